@@ -1,0 +1,39 @@
+"""What jaxsel raises and warns."""
+
+import inspect
+import warnings
+from collections.abc import Iterable
+from difflib import get_close_matches
+from pathlib import Path
+
+
+class DataError(ValueError):
+    """Input that cannot be analysed. The message names the column or argument, and the cause."""
+
+
+class FitWarning(UserWarning):
+    """A result that should not be taken at face value. The message says what to do."""
+
+
+def warn(message: str) -> None:
+    """Raise a FitWarning that points at the user's own line."""
+    package, frame, level = str(Path(__file__).parent), inspect.currentframe(), 1
+    while frame is not None and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, FitWarning, stacklevel=level)
+
+
+def suggestion(name: object, known: Iterable[object]) -> str:
+    """A sentence that offers the nearest known name, or else lists some."""
+    names = [str(each) for each in known]
+    if close := get_close_matches(str(name), names, n=1):
+        if close[0] != str(name):
+            return f"Did you mean {close[0]!r}?"
+    shown = ", ".join(map(repr, list(known)[:12]))
+    return f"Choose from {shown}{', ...' if len(names) > 12 else ''}."
+
+
+def check_choice(argument: str, value: object, choices: Iterable[object]) -> None:
+    known = list(choices)
+    if not any(type(value) is type(choice) and value == choice for choice in known):
+        raise DataError(f"{argument}={value!r} is not available. {suggestion(value, known)}")

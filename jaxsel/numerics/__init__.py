@@ -1,0 +1,1 @@
+"""Solvers, quadrature, derivatives and special functions. Nothing here knows statistics."""

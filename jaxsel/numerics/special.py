@@ -1,0 +1,126 @@
+"""Special functions whose first two derivatives are right at ties and in the tails."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
+from scipy.special import erfcx
+
+from jaxsel.numerics.jets import Array
+
+LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+# (x + 5) Φ(-x) exp(x² / 2) is smooth in (x - 5) / (x + 5), so one polynomial covers x ≥ 0.
+_PIVOT = 5.0
+_TAIL = (
+    Chebyshev.interpolate(lambda t: erfcx(_PIVOT * (1 + t) / (1 - t) / 2**0.5) * _PIVOT / (1 - t), 22)
+    .convert(kind=Polynomial)
+    .coef
+)
+_STIRLING = np.array([1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156])
+_STIRLING_FROM = 8
+
+
+def _polynomial(coefficients: Array, x: Array) -> Array:
+    total = coefficients[-1]
+    for coefficient in coefficients[-2::-1]:
+        total = jax.lax.add(jax.lax.mul(total, x), coefficient)
+    return total
+
+
+def _scaled_tail(x: Array) -> Array:
+    """Φ(-x) exp(x² / 2) for x ≥ 0."""
+    inverse = 1 / (x + _PIVOT)
+    return _polynomial(_TAIL, (x - _PIVOT) * inverse) * inverse
+
+
+@jax.custom_jvp
+def scaled_ndtr(x: Array, shift: Array) -> Array:
+    """Φ(x) exp(shift), for a constant shift that is zero wherever x is positive."""
+    tail = _scaled_tail(jnp.abs(x)) * jnp.exp(shift - 0.5 * x * x)
+    return jnp.where(x <= 0, tail, 1 - tail)
+
+
+@scaled_ndtr.defjvp
+def _scaled_ndtr_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> Array:
+    x, shift = primals
+    density = jnp.exp(shift - 0.5 * x * x) / math.sqrt(2 * math.pi)
+    return scaled_ndtr(x, shift), density * tangents[0]
+
+
+@jax.custom_jvp
+def _log_ndtr_and_slope(x: Array) -> tuple[Array, Array]:
+    tail, bell = _scaled_tail(jnp.abs(x)), jnp.exp(-0.5 * x * x)
+    below = x < 0
+    mass = jnp.where(below, tail, 1 - tail * bell)
+    # The last term restores what rounding took from 1 - tail * bell.
+    value = jnp.log(mass) + jnp.where(below, -0.5 * x * x, (1 - mass) - tail * bell)
+    return value, jnp.where(below, 1.0, bell) / (mass * math.sqrt(2 * math.pi))
+
+
+@_log_ndtr_and_slope.defjvp
+def _log_ndtr_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    (x,), (tangent,) = primals, tangents
+    value, slope = _log_ndtr_and_slope(x)
+    # x + slope cancels far below zero, where its expansion takes over.
+    inverse = 1 / jnp.minimum(x, -100.0)
+    excess = jnp.where(x < -100, _polynomial(np.array([-1.0, 2, -10]), inverse**2) * inverse, x + slope)
+    return (value, slope), (slope * tangent, -slope * excess * tangent)
+
+
+def log_ndtr(x: Array) -> Array:
+    """log Φ(x)."""
+    return _log_ndtr_and_slope(x)[0]
+
+
+@jax.custom_jvp
+def _log_expit_parts(x: Array) -> tuple[Array, Array, Array]:
+    small = jnp.exp(-jnp.abs(x))
+    large = 1 / (1 + small)
+    value = jnp.minimum(x, 0.0) - jnp.log1p(small)
+    return value, jnp.where(x < 0, large, small * large), jnp.where(x < 0, small * large, large)
+
+
+@_log_expit_parts.defjvp
+def _log_expit_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    value, complement, probability = _log_expit_parts(*primals)
+    change = complement * tangents[0]
+    return (value, complement, probability), (change, -probability * change, probability * change)
+
+
+def log_expit(x: Array) -> Array:
+    """log(1 / (1 + exp(-x)))."""
+    return _log_expit_parts(x)[0]
+
+
+def expit(x: Array) -> Array:
+    """1 / (1 + exp(-x)), with derivatives that do not round to zero for large x."""
+    return _log_expit_parts(x)[2]
+
+
+def stirling_error(x: Array) -> Array:
+    """log Γ(x) less Stirling's (x - ½) log x - x + ½ log 2π; differences of it do not cancel."""
+    is_small = x < _STIRLING_FROM
+    small = jnp.where(is_small, x, 1.0)
+    raised = small + _STIRLING_FROM
+    inverse = 1 / jnp.where(is_small, raised, x)
+    rising = math.prod(small + k for k in range(1, _STIRLING_FROM))
+    recurrence = (
+        (raised - 0.5) * jnp.log(raised)
+        - (small + 0.5) * jnp.log(small)
+        - jnp.log(rising)
+        - _STIRLING_FROM
+    )
+    return _polynomial(_STIRLING, inverse**2) * inverse + jnp.where(is_small, recurrence, 0.0)
+
+
+def log_rising(base: Array, count: Array) -> Array:
+    """log(Γ(base + count) / (Γ(base) base^count)), which tends to zero as the base grows."""
+    return (
+        (base + count - 0.5) * jnp.log1p(count / base)
+        - count
+        + stirling_error(base + count)
+        - stirling_error(base)
+    )
