@@ -15,7 +15,9 @@ LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 # (x + 5) Φ(-x) exp(x² / 2) is smooth in (x - 5) / (x + 5), so one polynomial covers x ≥ 0.
 _PIVOT = 5.0
 _TAIL = (
-    Chebyshev.interpolate(lambda t: erfcx(_PIVOT * (1 + t) / (1 - t) / 2**0.5) * _PIVOT / (1 - t), 22)
+    Chebyshev.interpolate(
+        lambda t: erfcx(_PIVOT * (1 + t) / (1 - t) / 2**0.5) * _PIVOT / (1 - t), 22
+    )
     .convert(kind=Polynomial)
     .coef
 )
@@ -50,6 +52,11 @@ def _scaled_ndtr_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]
     return scaled_ndtr(x, shift), density * tangents[0]
 
 
+def ndtr(x: Array) -> Array:
+    """Φ(x)."""
+    return scaled_ndtr(x, 0.0)
+
+
 @jax.custom_jvp
 def _log_ndtr_and_slope(x: Array) -> tuple[Array, Array]:
     tail, bell = _scaled_tail(jnp.abs(x)), jnp.exp(-0.5 * x * x)
@@ -66,7 +73,9 @@ def _log_ndtr_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array,
     value, slope = _log_ndtr_and_slope(x)
     # x + slope cancels far below zero, where its expansion takes over.
     inverse = 1 / jnp.minimum(x, -100.0)
-    excess = jnp.where(x < -100, _polynomial(np.array([-1.0, 2, -10]), inverse**2) * inverse, x + slope)
+    excess = jnp.where(
+        x < -100, _polynomial(np.array([-1.0, 2, -10]), inverse**2) * inverse, x + slope
+    )
     return (value, slope), (slope * tangent, -slope * excess * tangent)
 
 

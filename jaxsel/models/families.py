@@ -1,0 +1,329 @@
+"""Distributions of an outcome, given its linear predictor `eta` and the logs of their extras."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsel.errors import DataError, check_choice
+from jaxsel.models.links import LINKS, Link
+from jaxsel.numerics.jets import Array
+from jaxsel.numerics.special import LOG_ROOT_TWO_PI, log_rising, stirling_error
+
+Start = tuple[float, tuple[float, ...]]
+
+# Past exp(this), a shape, df or 1/alpha is at its limit to rounding, and its powers could overflow.
+_LOG_LIMIT = 100.0
+
+
+@dataclass(frozen=True)
+class Family(ABC):
+    """A distribution with its link. A `pooled` binomial takes proportions as outcomes."""
+
+    link: Link
+    pooled: bool = False
+
+    name: ClassVar[str]
+    # The first is the default.
+    links: ClassVar[tuple[str, ...]]
+    extras: ClassVar[tuple[str, ...]] = ()
+    support: ClassVar[str]
+    separable: ClassVar[bool] = False
+    # Inside every family's support, so it can stand in for a missing outcome.
+    safe_value: ClassVar[float] = 1.0
+
+    @property
+    def concave(self) -> bool:
+        """Whether a regression has a single maximum."""
+        return True
+
+    @property
+    def linear_mean(self) -> bool:
+        """Whether the mean is `eta` itself."""
+        return self.link.name == "identity" and self.support == "real"
+
+    @property
+    def mean_range(self) -> tuple[float, float]:
+        return -math.inf if self.linear_mean else 0.0, 1.0 if self.support == "binary" else math.inf
+
+    @property
+    def sample_average(self) -> Callable[[Array, Array, Array], Array] | None:
+        """A sampler `(key, count, eta)` of the mean of `count` outcomes, if that is sufficient."""
+        return None
+
+    @abstractmethod
+    def log_density(self, y: Array, eta: Array, *extras: Array) -> Array:
+        """The log density or probability of y, with all its constants."""
+
+    def pooled_log_density(self, y: Array, eta: Array) -> Array:
+        """The mean log probability of 0/1 outcomes whose average is y."""
+        event, none = (self.link.log_probability(eta, side) for side in (True, False))
+        return y * event + (1 - y) * jnp.where(y < 1, none, 0.0)
+
+    def mean(self, eta: Array, *extras: Array) -> Array:
+        return self.link.inverse(eta)
+
+    @abstractmethod
+    def sample(self, key: Array, eta: Array, *extras: Array) -> Array:
+        """One outcome, as a float, for each element of `eta`."""
+
+    def check(self, y: Array, column: str) -> None:
+        """Refuse observed outcomes that the family cannot produce."""
+        y = np.asarray(y, float)
+        self._refuse(y, ~np.isfinite(y), column, "finite", "Correct them or set them to missing.")
+        if self.support == "positive":
+            advice = "For counts use 'poisson' or 'negative_binomial'; else 'gaussian' may suit."
+            self._refuse(y, y <= 0, column, "above zero", advice)
+        elif self.support == "count":
+            advice = "For a rate, give the count and put the log of the exposure in offset=."
+            self._refuse(y, (y < 0) | (y % 1 != 0), column, "whole numbers from 0 up", advice)
+        elif self.support == "binary" and self.pooled:
+            advice = "Events must lie between 0 and the number of trials."
+            self._refuse(y, (y < 0) | (y > 1), column, "proportions", advice)
+        elif self.support == "binary":
+            advice = "Recode it; for counts of events, name the column of totals in trials=."
+            self._refuse(y, (y != 0) & (y != 1), column, "0 or 1", advice)
+
+    def _refuse(self, y: Array, bad: Array, column: str, need: str, advice: str) -> None:
+        if count := int(bad.sum()):
+            shown = ", ".join(f"{value:.10g}" for value in np.unique(y[bad])[:4])
+            raise DataError(
+                f"The values of {column!r} must be {need} for family={self.name!r}, but "
+                f"{count} {'is' if count == 1 else 'are'} not, such as {shown}. {advice}"
+            )
+
+    def working(self, y: Array, weights: Array) -> Array:
+        """A finite link-scale version of y, whose least-squares fit is a start for `eta`."""
+        if self.link.name == "identity":
+            return np.asarray(y, float)
+        # One scoring step from the overall mean is unbiased, but far off for skewed outcomes.
+        return np.log(np.maximum(y, 0) + 0.1 * (_average(np.abs(y), weights) or 1.0))
+
+    def start(self, y: Array, eta: Array, weights: Array) -> Start:
+        """The size of a moderate change in `eta`, and the logs of starting extras."""
+        return 1.0, ()
+
+
+def _average(values: Array, weights: Array) -> float:
+    return float(np.sum(values * weights) / (np.sum(weights) or 1.0))
+
+
+def _spread(y: Array, fitted: Array, weights: Array) -> float:
+    """The residuals' root mean square, or the size of y if the fit is exact."""
+    size = math.sqrt(_average(y**2, weights))
+    spread = math.sqrt(_average((y - fitted) ** 2, weights))
+    return spread if spread > 1e-14 * size else size or 1.0
+
+
+def _ratio_to_mean(y: Array, eta: Array, weights: Array) -> tuple[Array, Array]:
+    """y over its mean, and that mean, after correcting the level of a rough log-linear fit."""
+    mean = np.exp(eta) * (_average(y, weights) / (_average(np.exp(eta), weights) or 1.0) or 1.0)
+    return y / mean, mean
+
+
+def _log_normal_density(y: Array, mean: Array, log_sigma: Array) -> Array:
+    return -0.5 * ((y - mean) * jnp.exp(-log_sigma)) ** 2 - (log_sigma + LOG_ROOT_TWO_PI)
+
+
+def _capped(log_size: Array) -> Array:
+    return jnp.where(log_size > _LOG_LIMIT, _LOG_LIMIT, log_size)
+
+
+class Gaussian(Family):
+    name, links, extras, support = "gaussian", ("identity", "log"), ("sigma",), "real"
+
+    @property
+    def concave(self) -> bool:
+        return self.linear_mean
+
+    def log_density(self, y: Array, eta: Array, *extras: Array) -> Array:
+        return _log_normal_density(y, self.mean(eta), *extras)
+
+    def sample(self, key: Array, eta: Array, *extras: Array) -> Array:
+        return self.mean(eta) + jnp.exp(extras[0]) * jax.random.normal(key, jnp.shape(eta))
+
+    def start(self, y: Array, eta: Array, weights: Array) -> Start:
+        mean = eta if self.linear_mean else np.exp(eta)
+        sigma = _spread(y, mean, weights)
+        unit = sigma if self.linear_mean else sigma / max(_average(mean, weights), sigma)
+        return unit, (math.log(sigma),)
+
+
+class StudentT(Family):
+    name, links, extras, support = "student_t", ("identity",), ("sigma", "df"), "real"
+
+    @property
+    def concave(self) -> bool:
+        return False
+
+    def log_density(self, y: Array, eta: Array, *extras: Array) -> Array:
+        log_sigma, log_df = extras[0], _capped(extras[1])
+        df = jnp.exp(log_df)
+        constant = log_rising(df / 2, 0.5) - log_sigma - LOG_ROOT_TWO_PI
+        return constant - (df + 1) / 2 * jnp.log1p(
+            (y - eta) ** 2 * jnp.exp(-2 * log_sigma - log_df)
+        )
+
+    def sample(self, key: Array, eta: Array, *extras: Array) -> Array:
+        # Bailey's (1994) polar method, which needs no rejection in this form.
+        df = jnp.exp(_capped(extras[1]))
+        radial, angular = jax.random.uniform(key, (2, *jnp.shape(eta)))
+        radius = jnp.sqrt(df * jnp.expm1(-2 / df * jnp.log1p(-radial)))
+        return eta + jnp.exp(extras[0]) * radius * jnp.cos(math.pi * angular)
+
+    def start(self, y: Array, eta: Array, weights: Array) -> Start:
+        sigma = _spread(y, eta, weights)
+        if np.sum(weights) > 0:
+            # Outliers rule the mean square. With 5 df, the quartiles are 1.45 scales apart.
+            low, high = np.quantile(y - eta, [0.25, 0.75], weights=weights, method="inverted_cdf")
+            sigma = float(high - low) / 1.45 if high - low > 1e-9 * sigma else sigma
+        return sigma, (math.log(sigma), math.log(5.0))
+
+
+class Positive(Family):
+    """A family defined through log y, which stays finite where y itself underflows."""
+
+    support = "positive"
+
+    @abstractmethod
+    def log_density_of_log(self, log_y: Array, eta: Array, *extras: Array) -> Array:
+        """The log density of log y."""
+
+    def log_density(self, y: Array, eta: Array, *extras: Array) -> Array:
+        log_y = jnp.log(y)
+        return self.log_density_of_log(log_y, eta, *extras) - log_y
+
+
+class Lognormal(Positive):
+    name, links, extras = "lognormal", ("identity",), ("sigma",)
+
+    def log_density_of_log(self, log_y: Array, eta: Array, *extras: Array) -> Array:
+        return _log_normal_density(log_y, eta, *extras)
+
+    def mean(self, eta: Array, *extras: Array) -> Array:
+        return jnp.exp(eta + jnp.exp(2 * extras[0]) / 2)
+
+    def sample(self, key: Array, eta: Array, *extras: Array) -> Array:
+        return jnp.exp(Gaussian(self.link).sample(key, eta, *extras))
+
+    def working(self, y: Array, weights: Array) -> Array:
+        return np.log(y)
+
+    def start(self, y: Array, eta: Array, weights: Array) -> Start:
+        return Gaussian(self.link).start(np.log(y), eta, weights)
+
+
+class Gamma(Positive):
+    name, links, extras = "gamma", ("log",), ("shape",)
+
+    def log_density_of_log(self, log_y: Array, eta: Array, *extras: Array) -> Array:
+        log_shape, log_ratio = _capped(extras[0]), log_y - eta
+        shape = jnp.exp(log_shape)
+        constant = 0.5 * log_shape - LOG_ROOT_TWO_PI - stirling_error(shape)
+        return constant + shape * (log_ratio - jnp.expm1(log_ratio))
+
+    def sample(self, key: Array, eta: Array, *extras: Array) -> Array:
+        shape = jnp.exp(_capped(extras[0]))
+        draws = jax.random.gamma(key, shape, jnp.shape(eta)) / shape
+        return jnp.maximum(jnp.exp(eta) * draws, np.finfo(float).tiny)
+
+    def start(self, y: Array, eta: Array, weights: Array) -> Start:
+        ratio, _ = _ratio_to_mean(y, eta, weights)
+        gap = _average(ratio - 1 - np.log(ratio), weights)
+        # The usual approximate root of log(shape) - digamma(shape) = gap.
+        shape = (3 - gap + math.sqrt((gap - 3) ** 2 + 24 * gap)) / (12 * gap) if gap > 1e-14 else 1
+        return min(shape**-0.5, 1.0), (math.log(shape),)
+
+
+class Binomial(Family):
+    name, links, support, separable = "binomial", ("logit", "probit", "cloglog"), "binary", True
+
+    @property
+    def sample_average(self) -> Callable[[Array, Array, Array], Array]:
+        return self._sample_proportion
+
+    def _sample_proportion(self, key: Array, count: Array, eta: Array) -> Array:
+        return jax.random.binomial(key, count, self.mean(eta)) / jnp.maximum(count, 1)
+
+    def log_density(self, y: Array, eta: Array, *extras: Array) -> Array:
+        if self.pooled:
+            return self.pooled_log_density(y, eta)
+        return self.link.log_probability(eta, y > 0.5)
+
+    def sample(self, key: Array, eta: Array, *extras: Array) -> Array:
+        return (jax.random.uniform(key, jnp.shape(eta)) < self.mean(eta)).astype(float)
+
+    def working(self, y: Array, weights: Array) -> Array:
+        # One scoring step from the overall risk, damped when events or their absence are rare.
+        total = float(np.sum(weights))
+        risk = (_average(y, weights) * total + 0.5) / (total + 1)
+        low, high = self.link.forward(np.array([0.9 * risk, 0.9 * risk + 0.1]))
+        return self.link.forward(risk) + (y - risk) * (high - low) / 0.1
+
+
+def _log_count_terms(y: Array, eta: Array) -> Array:
+    """y (eta + 1) - log y! - y, with the large terms of Stirling's formula cancelled by hand."""
+    positive = jnp.where(y > 0, y, 1.0)
+    log_y = jnp.log(positive)
+    rest = 0.5 * log_y + LOG_ROOT_TWO_PI + stirling_error(positive)
+    return jnp.where(y > 0, y * (eta - log_y) - rest, 0.0)
+
+
+class Poisson(Family):
+    name, links, support, separable = "poisson", ("log",), "count", True
+
+    def log_density(self, y: Array, eta: Array, *extras: Array) -> Array:
+        return _log_count_terms(y, eta) + (y - jnp.exp(eta))
+
+    def sample(self, key: Array, eta: Array, *extras: Array) -> Array:
+        return jax.random.poisson(key, jnp.exp(eta)).astype(float)
+
+
+class NegativeBinomial(Family):
+    name, links, extras, support, separable = (
+        "negative_binomial",
+        ("log",),
+        ("alpha",),
+        "count",
+        True,
+    )
+
+    def log_density(self, y: Array, eta: Array, *extras: Array) -> Array:
+        size, mean = jnp.exp(_capped(-extras[0])), jnp.exp(eta)
+        # log((size + y) / (size + mean)), through whichever ratio is above one.
+        sign = jnp.where(y > mean, 1.0, -1.0)
+        log_ratio = sign * jnp.log1p(sign * (y - mean) / (size + jnp.where(y > mean, mean, y)))
+        stirling = stirling_error(size + y) - stirling_error(size) - 0.5 * jnp.log1p(y / size)
+        return _log_count_terms(y, eta) + (size + y) * log_ratio + stirling
+
+    def sample(self, key: Array, eta: Array, *extras: Array) -> Array:
+        for_rate, for_count = jax.random.split(key)
+        rate = Gamma(self.link).sample(for_rate, eta, -extras[0])
+        return jax.random.poisson(for_count, rate).astype(float)
+
+    def start(self, y: Array, eta: Array, weights: Array) -> Start:
+        _, mean = _ratio_to_mean(y, eta, weights)
+        square = _average(mean**2, weights) or 1.0
+        alpha = _average((y - mean) ** 2 - mean, weights) / square
+        # The likelihood is flat in log alpha near zero, so start where the variance feels it.
+        return 1.0, (math.log(min(max(alpha, 0.1 / (1 + math.sqrt(square))), 20.0)),)
+
+
+_FAMILIES: dict[str, type[Family]] = {
+    kind.name: kind
+    for kind in (Gaussian, Binomial, Poisson, NegativeBinomial, Lognormal, Gamma, StudentT)
+}
+
+
+def get_family(name: str, link: str | None = None) -> Family:
+    """The family of that name, with its default link unless another is named."""
+    check_choice("family", name, _FAMILIES)
+    kind = _FAMILIES[name]
+    link = kind.links[0] if link is None else link
+    check_choice("link", link, kind.links)
+    return kind(LINKS[link])
