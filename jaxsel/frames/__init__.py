@@ -1,0 +1,24 @@
+"""The one checked path from data frames and formulas to float64 arrays."""
+
+from jaxsel.frames.design import Design, learn_design
+from jaxsel.frames.formula import Formula, read_formula
+from jaxsel.frames.outcome import count_recorded, outcome_columns, read_outcome
+from jaxsel.frames.rank import triangular_factor
+from jaxsel.frames.table import Table, pattern_table, read_table
+from jaxsel.frames.visits import Visits, read_visits
+
+__all__ = [
+    "Design",
+    "Formula",
+    "Table",
+    "Visits",
+    "count_recorded",
+    "learn_design",
+    "outcome_columns",
+    "pattern_table",
+    "read_formula",
+    "read_outcome",
+    "read_table",
+    "read_visits",
+    "triangular_factor",
+]

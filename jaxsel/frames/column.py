@@ -1,0 +1,227 @@
+"""One column in a form that no longer depends on the library or dtype it came in."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from itertools import islice
+from numbers import Integral, Real
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from jaxsel.errors import DataError
+
+Kind = Literal["float", "integer", "boolean", "text", "category", "other"]
+
+NUMBER_AS_TEXT = re.compile(r"\s*[<>]?\s*[-+−$€£]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*%?\s*")
+MISSING_AS_TEXT = {".", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none", "missing"}
+MOST_NUMBERED_LEVELS = 12
+
+
+def examples(values: Iterable[Any], limit: int = 4) -> str:
+    """A few values, as they would be typed."""
+    first = [v.item() if isinstance(v, np.generic) else v for v in islice(values, limit + 1)]
+    return ", ".join(map(repr, first[:limit])) + (", ..." if len(first) > limit else "")
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """Numbers with NaN for missing, or else codes into `levels` with -1 for missing."""
+
+    kind: Kind
+    values: np.ndarray
+    levels: list[Any] = field(default_factory=list)
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.kind in ("float", "integer", "boolean")
+
+    @property
+    def missing(self) -> np.ndarray:
+        return np.isnan(self.values) if self.is_numeric else self.values < 0
+
+    def take(self, rows: np.ndarray) -> "Column":
+        return replace(self, values=self.values[rows])
+
+    def take_or_missing(self, rows: np.ndarray) -> "Column":
+        """Like `take`, but row -1 is a missing value."""
+        if (rows >= 0).all():
+            return self.take(rows)
+        gap = np.nan if self.is_numeric else -1
+        return replace(self, values=np.where(rows < 0, gap, self.values[rows]))
+
+    def factorize(self) -> tuple[np.ndarray, list[Any]]:
+        """Codes, with -1 for missing, and the levels that occur."""
+        if self.is_numeric:
+            codes, unique = pd.factorize(self.values, sort=True)
+            if self.kind != "float":
+                unique = unique.astype(bool if self.kind == "boolean" else np.int64)
+            return codes, unique.tolist()
+        used = np.flatnonzero(np.bincount(self.values + 1, minlength=len(self.levels) + 1)[1:])
+        if len(used) == len(self.levels):
+            return self.values, self.levels
+        return _renumber(self.values, used, len(self.levels)), [self.levels[i] for i in used]
+
+    def floats(self, what: str) -> np.ndarray:
+        """The values as float64, not to be written to. Text is refused."""
+        if self.is_numeric:
+            return self.values.astype(np.float64, copy=False)
+        codes, levels = self.factorize()
+        if all(map(_is_number, levels)):
+            return np.array([*levels, np.nan], dtype=np.float64)[codes]
+        self.check_readable(what)
+        raise DataError(f"{what} must hold numbers, but {_describe_text(levels)}")
+
+    def check_readable(self, what: str) -> None:
+        if self.kind == "other":
+            raise DataError(
+                f"{what} holds neither numbers nor text: {examples(self.levels, 2)}. Convert it "
+                "first; a date or a duration can become a number of days."
+            )
+
+
+def read_column(values: Any) -> Column:
+    """Read a pandas or polars Series, or an array. Faults are left for whoever uses the result."""
+    if type(values).__module__.startswith("polars"):
+        return _from_polars(values)
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        categorical = values.array if isinstance(values, pd.Series | pd.Index) else values
+        codes, levels = categorical.codes.astype(np.intp), categorical.categories.tolist()
+        return _without_blanks("category", codes, levels, list(range(len(levels))))
+    code = values.dtype.kind
+    if code in "biuf":
+        kind: Kind = "float" if code == "f" else "boolean" if code == "b" else "integer"
+        if not isinstance(values.dtype, np.dtype) and pd.isna(values).any():
+            return Column(kind, values.to_numpy(dtype=np.float64, na_value=np.nan))
+        # Integers stay exact, since they may be identifiers beyond 2**53.
+        return Column(kind, np.asarray(values, np.int64 if kind == "integer" else np.float64))
+    try:
+        codes, unique = pd.factorize(values)
+    except (TypeError, NotImplementedError):  # Lists, dicts and the like.
+        shown = np.array([None if v is None else repr(v) for v in values], dtype=object)
+        codes, unique = pd.factorize(shown)
+        return Column("other", codes, list(unique))
+    return _from_levels(codes, pd.Index(unique).tolist() if code in "mM" else unique.tolist())
+
+
+def _from_polars(series: Any) -> Column:
+    name = series.dtype.base_type().__name__
+    if name == "Enum":
+        codes = series.to_physical().cast(int).fill_null(-1).to_numpy().astype(np.intp)
+        levels = series.dtype.categories.to_list()
+        return _without_blanks("category", codes, levels, list(range(len(levels))))
+    if name in ("String", "Categorical"):  # A polars Categorical has no order of its own.
+        text = series.cast(str)
+        levels = text.drop_nulls().unique().to_list()
+        if not levels:
+            return Column("float", np.full(len(series), np.nan))
+        codes = text.replace_strict(levels, range(len(levels)), default=-1, return_dtype=int)
+        return _from_levels(codes.to_numpy().astype(np.intp), levels)
+    if name == "Boolean":
+        return Column("boolean", series.cast(float).to_numpy(writable=True))
+    if series.dtype.is_integer():
+        exact = not series.null_count() and name not in ("UInt64", "Int128", "UInt128")
+        if exact or not series.cast(int, strict=False).null_count():
+            return Column("integer", series.cast(int).to_numpy(writable=True))
+        if series.null_count():
+            return Column("integer", series.cast(float).to_numpy(writable=True))
+    elif series.dtype.is_numeric():
+        return Column("float", series.cast(float).to_numpy(writable=True))
+    return read_column(np.fromiter(series.to_list(), dtype=object, count=len(series)))
+
+
+def _from_levels(codes: np.ndarray, levels: list[Any]) -> Column:
+    """Decide what a column of Python objects holds, from its distinct values."""
+    present = [level for level in levels if not _is_blank(level)]
+    if all(map(_is_number, present)):
+        if present and all(isinstance(v, Integral) for v in present) and max(map(abs, present)) > 2**53:
+            return _without_blanks("category", codes, levels, _sorted_positions(levels))
+        kind: Kind = "float"
+        if present and all(isinstance(level, bool | np.bool_) for level in present):
+            kind = "boolean"
+        elif present and all(isinstance(level, Integral) for level in present):
+            kind = "integer"
+        numbers = [np.nan if _is_blank(level) else float(level) for level in levels]
+        return Column(kind, np.array([*numbers, np.nan])[codes])
+    if all(isinstance(level, str) for level in present):
+        return _without_blanks("text", codes, levels, _sorted_positions(levels))
+    if all(isinstance(level, str) or _is_number(level) for level in present):
+        merged, text = pd.factorize(np.array([str(level) for level in levels], dtype=object))
+        return _from_levels(np.append(merged, -1)[codes], text.tolist())
+    return _without_blanks("other", codes, levels, _sorted_positions(levels))
+
+
+def _sorted_positions(levels: list[Any]) -> list[int]:
+    try:
+        return sorted(range(len(levels)), key=levels.__getitem__)
+    except TypeError:
+        return sorted(range(len(levels)), key=lambda i: str(levels[i]))
+
+
+def _without_blanks(kind: Kind, codes: np.ndarray, levels: list[Any], order: list[int]) -> Column:
+    kept = [i for i in order if not _is_blank(levels[i])]
+    return Column(kind, _renumber(codes, kept, len(levels)), [levels[i] for i in kept])
+
+
+def _renumber(codes: np.ndarray, kept: Any, count: int) -> np.ndarray:
+    new = np.full(count + 1, -1)  # The spare last entry serves code -1.
+    new[kept] = np.arange(len(kept))
+    return new[codes]
+
+
+def _is_blank(value: Any) -> bool:
+    return isinstance(value, str) and not value.strip()
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real | Decimal | np.bool_) and not isinstance(value, np.timedelta64)
+
+
+def _describe_text(levels: list[Any]) -> str:
+    text = [str(level) for level in levels]
+    words = [level for level in text if not NUMBER_AS_TEXT.fullmatch(level)]
+    if markers := [word for word in words if word.strip().lower() in MISSING_AS_TEXT]:
+        return (
+            f"it holds the text {examples(markers)}. If that means missing, read the file with "
+            f"na_values={markers[:1]} (null_values in polars)."
+        )
+    if words:
+        return f"it holds text such as {examples(words)}. Recode those values as numbers."
+    if commas := [level for level in text if "," in level]:
+        return (
+            f"it holds text such as {examples(commas)}. Read the file with decimal=',' "
+            "(decimal_comma=True in polars) or thousands=','."
+        )
+    return f"it holds text such as {examples(text)}. Convert it, as with pandas.to_numeric."
+
+
+def check_spelling(levels: list[Any], what: str) -> None:
+    """Refuse levels that are surely one level, typed in two ways."""
+    seen: dict[str, str] = {}
+    for level in levels:
+        if isinstance(level, str):
+            first = seen.setdefault("".join(level.split()).casefold(), level)
+            if first != level:
+                raise DataError(
+                    f"{what} has levels that differ only in case or spaces: {first!r} and "
+                    f"{level!r}. Spell each level in one way, as with .str.strip().str.lower()."
+                )
+
+
+def check_not_numbers(levels: list[str], what: str) -> None:
+    """Refuse text that is more likely a badly read number than a factor."""
+    numbers = [level for level in levels if NUMBER_AS_TEXT.fullmatch(level)]
+    markers = [level for level in levels if level.strip().lower() in MISSING_AS_TEXT]
+    if len(numbers) <= MOST_NUMBERED_LEVELS:
+        # A few codes such as "01" and "02", or "0", "1" and "2+", are an ordinary factor.
+        has_words = len(numbers) + len(markers) < len(levels)
+        if not numbers or has_words or all(level.strip().isdigit() for level in levels):
+            return
+    elif 2 * len(numbers) < len(levels):
+        return
+    raise DataError(
+        f"{what} looks like numbers, but {_describe_text(levels)} If it is meant as a factor, "
+        "write C(...) around it or make it a Categorical."
+    )

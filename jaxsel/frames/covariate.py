@@ -1,0 +1,258 @@
+"""One factor on the right of a formula: what it learns from the fitted rows, and its columns."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic.transforms import encode_contrasts
+
+from jaxsel.errors import DataError, suggestion
+from jaxsel.frames.column import Column, Kind, check_not_numbers, check_spelling, examples, read_column
+from jaxsel.frames.expression import Expression, Marked
+from jaxsel.frames.table import Table
+
+MOST_REPEATED_ROWS = 2**23
+
+
+@dataclass(frozen=True)
+class Coding:
+    """Named columns of a factor: rows of a numeric value, or a table with an entry per level."""
+
+    names: list[str]
+    rows: list[int] | None = None
+    by_level: np.ndarray | None = None
+
+    def apply(self, value: np.ndarray) -> list[np.ndarray]:
+        if self.by_level is None:
+            return [value[row] for row in self.rows or ()]
+        return [entries[value] for entries in self.by_level]
+
+
+class Covariate:
+    """A factor's value is level codes if it has `levels`, or else floats as (columns, rows)."""
+
+    def __init__(self, expression: Expression, argument: str) -> None:
+        self.expression, self.argument = expression, argument
+        self.variables: list[str] = []
+        self.levels: list[Any] | None = None
+        self.spans_intercept = False
+        self._state: dict[str, Any] = {}
+        self._input_levels: dict[str, list[Any]] = {}
+        self._input_kinds: dict[str, Kind] = {}
+        self._contrasts: Any = None
+        self._fields: list[Any] | None = None
+        self._dropped_field: Any = None
+        self._probes: list[tuple[Table, np.ndarray]] = []
+
+    @property
+    def _what(self) -> str:
+        kind = "Column" if self.expression.code is None else "The term"
+        return f"{kind} {self.expression.text!r}"
+
+    def learn(self, table: Table, weights: np.ndarray) -> np.ndarray:
+        self.variables = self.expression.variables(table.columns)
+        columns = {name: table.complete(name, self.argument) for name in self.variables}
+        for name, column in columns.items():
+            column.check_readable(f"Column {name!r}")
+            self._input_kinds[name] = column.kind
+            if not column.is_numeric:
+                levels = self._input_levels[name] = column.factorize()[1]
+                check_spelling(levels, f"Column {name!r}")
+                if column.kind == "text" and "." in levels:
+                    raise DataError(
+                        f"Column {name!r} holds the text '.', which usually means missing. Read "
+                        "the file with na_values=['.'], then fill in or remove those rows."
+                    )
+        if not self.expression.row_wise and (rows := _repeated_rows(weights)) is not None:
+            self._evaluate({name: column.take(rows) for name, column in columns.items()})
+        result = self._evaluate(columns)
+        value = self._learn_value(result, columns, table)
+        if not self.expression.row_wise:
+            self._keep_probes(columns, value)
+        return value
+
+    def value(self, table: Table) -> np.ndarray:
+        """The value on new rows, with everything that was learnt held fixed."""
+        self._check_probes()
+        return self._value(table)
+
+    def width(self, reduced: bool) -> int:
+        return len(self.levels or self._fields or [None]) - reduced
+
+    def coding(self, reduced: bool) -> Coding:
+        name = self.expression.text
+        if self.levels is None:
+            if self._fields is None:
+                return Coding([name], rows=[0])
+            rows = [i for i, f in enumerate(self._fields) if not reduced or f != self._dropped_field]
+            return Coding([f"{name}[{self._fields[i]}]" for i in rows], rows=rows)
+        if self._contrasts is None:
+            names = [f"{name}[{'T.' * reduced}{level}]" for level in self.levels[reduced:]]
+            return Coding(names, by_level=np.eye(len(self.levels))[reduced:])
+        try:
+            coded = encode_contrasts(
+                pd.Series(self.levels),
+                self._contrasts,
+                levels=self.levels,
+                reduced_rank=reduced,
+                output="numpy",
+            )
+        except Exception as error:
+            raise DataError(
+                f"{self._what} cannot be coded: {error} Its levels are {examples(self.levels, 8)}."
+            ) from error
+        metadata = coded.__formulaic_metadata__
+        names = [metadata.get_format().format(name=name, field=f) for f in metadata.column_names]
+        return Coding(names, by_level=np.array(coded.__wrapped__, dtype=np.float64).T)
+
+    def _evaluate(self, columns: dict[str, Column]) -> Any:
+        if self.expression.code is None:
+            return columns[self.expression.text]
+        return self.expression.evaluate(columns, self._state)
+
+    def _learn_value(self, result: Any, columns: dict[str, Column], table: Table) -> np.ndarray:
+        metadata = getattr(result, "__formulaic_metadata__", None)
+        if metadata is not None and metadata.encoder is not None:
+            raise DataError(f"{self._what} has a coding that is not supported. Use C(...).")
+        self._fields, parts = self._split(result, table)
+        marked = result if isinstance(result, Marked) else None
+        if marked is None and (self._fields is not None or parts[0].is_numeric):
+            if metadata is not None:
+                self.spans_intercept = metadata.spans_intercept
+                self._dropped_field = metadata.drop_field
+            return self._floats(parts, table)
+        if self._fields is not None:
+            raise DataError(f"{self._what} must have one column inside C(...).")
+        column = parts[0]
+        column.check_readable(self._what)
+        if column.kind == "float":
+            self._floats(parts, table)
+            column = _with_kind_of_inputs(column, columns)
+        codes, self.levels = column.factorize()
+        if marked is None and column.kind == "text":
+            check_not_numbers(self.levels, self._what)
+        self.spans_intercept = marked is None or marked.spans_intercept
+        if marked is not None:
+            self._contrasts = marked.contrasts
+            if marked.levels is not None:
+                self.levels = list(marked.levels)
+        if marked is not None and marked.levels is not None or codes.min() < 0:
+            codes = self._codes(column, self.levels, self._what, table)
+        if len(self.levels) < 2:
+            raise DataError(
+                f"{self._what} has only one level, {examples(self.levels)}, so its effect cannot "
+                f"be estimated. Remove it from {self.argument}."
+            )
+        return codes
+
+    def _value(self, table: Table) -> np.ndarray:
+        columns = {}
+        for name in self.variables:
+            column, what = table.complete(name, self.argument), f"Column {name!r}"
+            if (levels := self._input_levels.get(name)) is not None:
+                # Even inside I(arm == "drug"), a misspelt level must not pass as "not drug".
+                codes = self._codes(column, levels, what, table)
+                if self.expression.code is None:
+                    return codes
+                column = Column(self._input_kinds[name], codes, levels)
+            else:
+                column = Column(self._input_kinds[name], column.floats(what))
+            columns[name] = column
+        parts = self._split(self._evaluate(columns), table)[1]
+        if self.levels is None:
+            return self._floats(parts, table)
+        return self._codes(parts[0], self.levels, self._what, table)
+
+    def _split(self, result: Any, table: Table) -> tuple[list[Any] | None, list[Column]]:
+        """The columns of an evaluated expression, and their names if there may be several."""
+        if isinstance(result, Column):
+            return None, [result]
+        result = result.data if isinstance(result, Marked) else result
+        metadata = getattr(result, "__formulaic_metadata__", None)
+        result = getattr(result, "__wrapped__", result)
+        fields: list[Any] | None = None
+        if isinstance(result, dict | pd.DataFrame):
+            fields = [field for field in result if not str(field).startswith("__")]
+            parts = [result[field] for field in fields]
+        elif isinstance(result, np.ndarray) and result.ndim == 2:
+            parts = list(result.T)
+            fields = list(getattr(metadata, "column_names", None) or range(len(parts)))
+        else:
+            parts = [result]
+        if not parts or any(np.shape(part) != (len(table),) for part in parts):
+            raise DataError(f"{self._what} must give one value for each row.")
+        return fields, [read_column(p if hasattr(p, "dtype") else pd.Series(p)) for p in parts]
+
+    def _floats(self, parts: list[Column], table: Table) -> np.ndarray:
+        if self.expression.code is None:  # Already checked, and need not be copied.
+            return parts[0].floats(self._what)[None]
+        value = np.stack([part.floats(self._what) for part in parts])
+        if (undefined := ~np.isfinite(value).all(axis=0)).any():
+            inputs = "; ".join(
+                f"{name!r} is {examples(table.column(name).take(undefined).factorize()[1])}"
+                for name in self.variables
+            )
+            raise DataError(
+                f"{self._what} is not finite in {table.describe_rows(undefined)}, where {inputs}. "
+                "Use a transform that is defined for every row."
+            )
+        return value
+
+    def _codes(self, column: Column, known: list[Any], what: str, table: Table) -> np.ndarray:
+        codes, levels = column.factorize()
+        if (missing := codes < 0).any():
+            raise DataError(f"{what} is missing in {table.describe_rows(missing)}.")
+        positions = {level: i for i, level in enumerate(known)}
+        if unseen := [level for level in levels if level not in positions]:
+            raise DataError(
+                f"{what} has no level {examples(unseen)} in the model. "
+                f"{suggestion(unseen[0], known)}"
+            )
+        return np.array([positions[level] for level in levels], dtype=np.intp)[codes]
+
+    def _keep_probes(self, columns: dict[str, Column], value: np.ndarray) -> None:
+        """Keep a few fitted rows. The extremes are the likeliest to change when taken alone."""
+        arrays = [np.atleast_2d(value)[0], *(column.values for column in columns.values())]
+        rows = {int(pick(array)) for array in arrays for pick in (np.argmin, np.argmax)}
+        for row in sorted(rows | {len(arrays[0]) // 2}):
+            alone = {name: column.take(np.array([row])) for name, column in columns.items()}
+            self._probes.append((Table(alone, pd.RangeIndex(1), "data"), value[..., [row]]))
+
+    def _check_probes(self) -> None:
+        if not self._probes:
+            return
+        tolerance = 1e-9 * max(np.abs(fitted).max() for _, fitted in self._probes)
+        try:
+            same = all(
+                np.abs(self._value(alone) - fitted).max() <= tolerance
+                for alone, fitted in self._probes
+            )
+        except DataError:
+            same = False
+        if not same:
+            raise DataError(
+                f"{self._what} depends on other rows, so it would change its meaning on new ones. "
+                "Use center() or scale(), which remember the fitted data, or compute it as a "
+                "column of the frame before fitting."
+            )
+        self._probes = []
+
+
+def _with_kind_of_inputs(column: Column, inputs: dict[str, Column]) -> Column:
+    """Code runs on floats, but C(week) of integers must name a level 4, and not 4.0."""
+    kinds = {each.kind for each in inputs.values()}
+    if kinds == {"boolean"} and np.isin(column.values, (0, 1)).all():
+        return replace(column, kind="boolean")
+    if "float" not in kinds and (column.values == np.rint(column.values)).all():
+        return replace(column, kind="integer")
+    return column
+
+
+def _repeated_rows(weights: np.ndarray) -> np.ndarray | None:
+    """The rows that frequency weights stand for; None if the weights are all 1, or fractions."""
+    if (weights == 1).all() or (weights != np.rint(weights)).any():
+        return None
+    # A census cannot be written out in full: thin it in proportion, keeping every row.
+    share = min(1.0, MOST_REPEATED_ROWS / weights.sum())
+    return np.repeat(np.arange(len(weights)), np.ceil(weights * share).astype(np.intp))

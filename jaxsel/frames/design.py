@@ -1,0 +1,90 @@
+"""Design matrices: learnt once from the fitted rows, then rebuilt for any others."""
+
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+
+import numpy as np
+
+from jaxsel.errors import DataError
+from jaxsel.frames.covariate import Coding, Covariate
+from jaxsel.frames.formula import Formula, Product, expand
+from jaxsel.frames.table import Table
+
+MOST_COLUMNS = 2_000
+MOST_CELLS = 2**28
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """The right side of a formula, with the levels and transforms that the fit gave it."""
+
+    names: list[str]
+    variables: frozenset[str]
+    _covariates: list[Covariate]
+    _products: tuple[Product, ...]
+    _codings: dict[tuple[int, bool], Coding]
+
+    def matrix(self, table: Table) -> np.ndarray:
+        """The design on new rows, as (columns, rows)."""
+        _check_size(len(self.names), len(table), self._covariates, table.argument)
+        return self._assemble([each.value(table) for each in self._covariates], table)
+
+    def _assemble(self, values: list[np.ndarray], table: Table) -> np.ndarray:
+        coded = {key: coding.apply(values[key[0]]) for key, coding in self._codings.items()}
+        matrix = np.empty((len(self.names), len(table)))
+        rows = zip(self.names, matrix, strict=True)
+        for scale, factors in self._products:
+            for parts in product(*(coded[key] for key in reversed(factors))):
+                name, row = next(rows)
+                if scale == 1 and len(parts) == 1:
+                    row[:] = parts[0]
+                    continue
+                row[:] = scale
+                try:
+                    with np.errstate(over="raise"):
+                        for part in parts:
+                            row *= part
+                except FloatingPointError:
+                    raise DataError(f"The term {name!r} overflows. Rescale its columns.") from None
+        return matrix
+
+
+def learn_design(formula: Formula, table: Table, weights: np.ndarray) -> tuple[Design, np.ndarray]:
+    """The design of a formula's right side, and its matrix on these rows as (columns, rows)."""
+    if not len(table):
+        raise DataError(f"No rows are left for {formula.argument}={formula.text!r}.")
+    covariates = [Covariate(factor, formula.argument) for factor in formula.right.factors]
+    values = [covariate.learn(table, np.asarray(weights)) for covariate in covariates]
+    products = expand(formula.right, tuple(each.spans_intercept for each in covariates))
+    width = sum(prod(covariates[i].width(reduced) for i, reduced in keys) for _, keys in products)
+    _check_size(width, len(table), covariates, formula.argument)
+    used = {key for _, keys in products for key in keys}
+    codings = {(i, reduced): covariates[i].coding(reduced) for i, reduced in used}
+    names = [
+        ":".join(reversed(parts)) or "Intercept"  # As in formulaic, the first varies fastest.
+        for _, keys in products
+        for parts in product(*(codings[key].names for key in reversed(keys)))
+    ]
+    if len(set(names)) < len(names):
+        twice = next(name for name in names if names.count(name) > 1)
+        raise DataError(f"Two coefficients would be named {twice!r}. Rename that column.")
+    variables = frozenset(name for each in covariates for name in each.variables)
+    design = Design(names, variables, covariates, products, codings)
+    return design, design._assemble(values, table)
+
+
+def _check_size(columns: int, rows: int, covariates: list[Covariate], argument: str) -> None:
+    if columns <= MOST_COLUMNS and columns * rows <= MOST_CELLS:
+        return
+    advice = "Use fewer terms, or merge identical rows and give their counts as weights."
+    widest = max(covariates, key=lambda each: each.width(False), default=None)
+    if widest is not None and widest.levels is not None and len(widest.levels) > 20:
+        advice = (
+            f"{widest.expression.text!r} has {len(widest.levels):,} levels: leave it out if it is "
+            "an identifier, or else merge levels."
+        )
+    raise DataError(
+        f"The design for {argument} would have {columns:,} columns and {rows:,} rows; the limit "
+        f"is {MOST_COLUMNS:,} columns and {MOST_CELLS:,} cells. {advice}"
+    )

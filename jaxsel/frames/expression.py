@@ -1,0 +1,124 @@
+"""One factor of a formula, such as `age` or `np.log(dose)`: its columns, and its value."""
+
+import ast
+from collections.abc import Container, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic.transforms import TRANSFORMS
+from formulaic.utils.code import sanitize_variable_names
+from formulaic.utils.stateful_transforms import stateful_eval
+
+from jaxsel.errors import DataError
+from jaxsel.frames.column import Column, examples
+
+# Names that may stand as a value without being a column, as in C(arm, contr.sum).
+NOT_COLUMNS = {"np", "contr", "Treatment", "Poly", "Sum", "Helmert", "Diff"}
+NOT_COLUMNS |= {"int", "float", "str", "bool"}
+ROW_WISE_CALLS = {"I", "C", "abs", "log", "log2", "log10", "exp", "exp2", "np.where", "Treatment"}
+
+
+@dataclass(frozen=True)
+class Marked:
+    """What C(...) returns here. Coding waits until the levels have been checked and counted."""
+
+    data: Any
+    contrasts: Any = None
+    levels: Any = None
+    spans_intercept: bool = True
+
+
+@dataclass(frozen=True)
+class Expression:
+    text: str
+    code: str | None  # None for a bare column.
+    identifiers: tuple[tuple[str, str], ...]  # Each name in `code`, with the column it means.
+    row_wise: bool = True  # Whether a row's value is sure to depend on that row alone.
+    logical: bool = False  # Whether it needs booleans as such; otherwise True + True must be 2.
+
+    def variables(self, available: Container[str] = ()) -> list[str]:
+        return [
+            name
+            for _, name in self.identifiers
+            if self.code is None or name not in NOT_COLUMNS or name in available
+        ]
+
+    def evaluate(self, columns: Mapping[str, Column], state: dict[str, Any]) -> Any:
+        """Run the code. Stateful transforms learn into an empty `state`, and reuse a filled one."""
+        scope = {**TRANSFORMS, "C": Marked}
+        for identifier, name in self.identifiers:
+            if name in columns:
+                columns[name].check_readable(f"Column {name!r}")
+                scope[identifier] = self._series(columns[name])
+            else:
+                scope[identifier] = eval(name, dict(TRANSFORMS))  # One of NOT_COLUMNS.
+        try:
+            with np.errstate(all="ignore"):  # The caller refuses what is not finite.
+                return stateful_eval(self.code, scope, None, state, None)
+        except Exception as error:
+            text = [
+                f" Column {name!r} holds text or categories, such as {examples(column.levels)}."
+                for name, column in columns.items()
+                if not column.is_numeric
+            ]
+            raise DataError(
+                f"{self.text} cannot be computed: {str(error).rstrip('.')}.{''.join(text)}"
+                + " A formula sees only the data's columns, np and formulaic's transforms."
+                * isinstance(error, NameError)
+            ) from error
+
+    def _series(self, column: Column) -> pd.Series:
+        if column.kind == "boolean" and self.logical:
+            return pd.Series(column.values.astype(bool))
+        if column.is_numeric:
+            # A copy, as the code could write to it; floats, as integers overflow in x**9.
+            return pd.Series(column.values.astype(np.float64), copy=False)
+        if column.kind == "category":
+            return pd.Series(pd.Categorical.from_codes(column.values, column.levels, ordered=True))
+        return pd.Series(np.array([*column.levels, None], dtype=object)[column.values], dtype=object)
+
+
+def parse_expression(text: str, is_column: bool) -> Expression:
+    if is_column:
+        return Expression(text, None, ((text, text),))
+    quoted: dict[str, str] = {}
+    tree = ast.parse(sanitize_variable_names(text, {}, quoted, template="_quoted_{}"), mode="eval")
+    nodes = list(ast.walk(tree))
+    called = [node.func for node in nodes if isinstance(node, ast.Call)]
+    row_wise = all(_is_row_wise(node, called) for node in nodes)
+    bound = {node.arg for node in nodes if isinstance(node, ast.arg)}
+    bound |= {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+    identifiers: dict[str, str] = {}
+
+    def identify(name: str) -> ast.Name:
+        # Columns get names of their own, so that one called `center` cannot hide center().
+        return ast.Name(identifiers.setdefault(name, f"_column_{len(identifiers)}"), ast.Load())
+
+    class Rename(ast.NodeTransformer):
+        def visit_Name(self, node: ast.Name) -> ast.AST:
+            if node in called or node.id in bound:
+                return node
+            return identify(quoted.get(node.id, node.id))
+
+        def visit_Call(self, node: ast.Call) -> ast.AST:
+            match node:
+                case ast.Call(func=ast.Name(id="Q"), args=[ast.Constant(value=str(name))]):
+                    return identify(name)
+            return self.generic_visit(node)
+
+    code = ast.unparse(Rename().visit(tree))
+    logical = any(isinstance(node, ast.Invert | ast.BitAnd | ast.BitOr | ast.BitXor) for node in nodes)
+    pairs = tuple((identifier, name) for name, identifier in identifiers.items())
+    return Expression(text, code, pairs, row_wise, logical)
+
+
+def _is_row_wise(node: ast.AST, called: list[ast.expr]) -> bool:
+    if node in called:
+        name = ast.unparse(node)
+        is_ufunc = name.startswith("np.") and isinstance(getattr(np, name[3:], None), np.ufunc)
+        return is_ufunc or name in ROW_WISE_CALLS or name.startswith("contr.")
+    if isinstance(node, ast.Attribute):
+        return ast.unparse(node.value) in ("np", "contr")
+    return not isinstance(node, ast.Subscript | ast.MatMult | ast.comprehension)

@@ -1,0 +1,59 @@
+"""The left side of a formula: the one place where a value may be missing."""
+
+import numpy as np
+
+from jaxsel.errors import DataError
+from jaxsel.frames.column import examples, read_column
+from jaxsel.frames.formula import Formula
+from jaxsel.frames.table import Table
+
+
+def outcome_columns(formula: Formula) -> frozenset[str]:
+    return frozenset(formula.outcome.variables() if formula.outcome else ())
+
+
+def count_recorded(formula: Formula, table: Table, mask: np.ndarray) -> int:
+    """How many rows in `mask` hold a value in every column of the outcome."""
+    return int(np.count_nonzero(_recorded(formula, table) & mask))
+
+
+def read_outcome(formula: Formula, table: Table, only: np.ndarray | None = None) -> np.ndarray:
+    """The outcome, with NaN where it is missing and in rows outside the mask `only`."""
+    expression = formula.outcome
+    if expression is None or not outcome_columns(formula):
+        raise DataError(f"{formula.argument}={formula.text!r} needs an outcome column on the left.")
+    recorded = _recorded(formula, table)
+    if only is not None:
+        recorded &= np.asarray(only, dtype=bool)
+    outcome = np.full(len(table), np.nan)
+    if not recorded.any():
+        return outcome
+    # Only recorded rows are evaluated, or I(y > 0) would turn a missing y into a 0.
+    rows, what = table.take(recorded), f"The outcome {expression.text!r}"
+    columns = {name: rows.complete(name, "the outcome") for name in expression.variables()}
+    if expression.code is None:
+        outcome[recorded] = columns[expression.text].floats(what)
+        return outcome
+    result = np.asarray(expression.evaluate(columns, {}))
+    if result.shape != (len(rows),):
+        raise DataError(f"{what} must give one number for each row.")
+    values = read_column(result).floats(what)
+    if (undefined := ~np.isfinite(values)).any():
+        inputs = "; ".join(
+            f"{name!r} is {examples(column.take(undefined).factorize()[1])}"
+            for name, column in columns.items()
+        )
+        raise DataError(
+            f"{what} is not finite in {rows.describe_rows(undefined)}, where {inputs}. Those "
+            "values were recorded, so they cannot count as missing. Correct them, or use another "
+            "transform."
+        )
+    outcome[recorded] = values
+    return outcome
+
+
+def _recorded(formula: Formula, table: Table) -> np.ndarray:
+    recorded = np.ones(len(table), dtype=bool)
+    for name in sorted(outcome_columns(formula)):
+        recorded &= ~table.column(name, formula.argument).missing
+    return recorded

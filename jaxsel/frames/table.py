@@ -1,0 +1,239 @@
+"""A private snapshot of a data frame, whose columns are read and checked only when used."""
+
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxsel.errors import DataError, check_choice, suggestion
+from jaxsel.frames.column import Column, check_spelling, examples, read_column
+
+# A column, or how to get it. Partials rather than closures, so that a Table can be pickled.
+Source = Column | Callable[[], Column]
+
+
+class Table:
+    """Named columns of one length. Its methods return new tables and fresh arrays."""
+
+    def __init__(self, sources: Mapping[str, Source], labels: pd.Index, argument: str) -> None:
+        self._sources = dict(sources)
+        self.labels = labels
+        self.argument = argument
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self._sources)
+
+    def column(self, name: Any, argument: str = "") -> Column:
+        key = self.resolve(name, argument)
+        source = self._sources[key]
+        if not isinstance(source, Column):
+            source = self._sources[key] = source()
+        return source
+
+    def resolve(self, name: Any, argument: str = "") -> str:
+        """The name under which a column is held; `argument` is what asked for it."""
+        if not isinstance(name, str | tuple) and np.ndim(name) > 0:
+            raise DataError(f"{argument} must be the name of a column, not its values.")
+        if str(name) not in self._sources:
+            raise DataError(
+                f"{self.argument} has no column {name!r}{f', named in {argument}' * bool(argument)}"
+                f". {suggestion(name, self.columns)}"
+            )
+        return str(name)
+
+    def describe_rows(self, mask: np.ndarray) -> str:
+        """For messages: how many rows are marked, and which."""
+        rows = np.flatnonzero(mask)
+        return f"{len(rows)} of {len(self)} rows (at {examples(self.labels[rows[:5]])})"
+
+    def complete(self, name: Any, argument: str) -> Column:
+        """A column in which every value is present and finite."""
+        column = self.column(name, argument)
+        if column.is_numeric and np.isfinite(column.values).all():
+            return column
+        if (missing := column.missing).any():
+            raise DataError(
+                f"Column {name!r}, used in {argument}, is missing in "
+                f"{self.describe_rows(missing)}. Fill in those values, or remove the rows."
+            )
+        if column.is_numeric:
+            self.check_not_infinite(column.values, f"Column {name!r}, used in {argument},")
+        return column
+
+    def check_not_infinite(self, values: np.ndarray, what: str) -> None:
+        if (infinite := np.isinf(values)).any():
+            raise DataError(
+                f"{what} is infinite in {self.describe_rows(infinite)}. Look for a division by "
+                "zero or a log of zero where it was computed."
+            )
+
+    def take(self, rows: Any) -> "Table":
+        """The rows picked by a mask, or by positions."""
+        rows = np.asarray(rows)
+        if rows.dtype == bool and len(rows) == len(self) and rows.all():
+            return self
+        rows = np.arange(len(self))[rows if rows.size else slice(0)]
+        sources = {name: partial(_take, self, name, rows) for name in self._sources}
+        return Table(sources, self.labels[rows], self.argument)
+
+    def assign(self, values: Mapping[Any, Any], argument: str = "at") -> "Table":
+        """Set columns, each to one value or to one value per row."""
+        _check_mapping(values, argument)
+        sources: dict[str, Source] = {n: partial(self.column, n) for n in self._sources}
+        for name, value in values.items():
+            sources[self.resolve(name)] = _given_column(name, value, len(self))
+        return Table(sources, self.labels, self.argument)
+
+    def numbers(self, column: Any, argument: str, allow_missing: bool = False) -> np.ndarray:
+        what = f"Column {column!r}, used in {argument},"
+        values = self.column(column, argument).floats(what)
+        self.check_not_infinite(values, what)
+        if not allow_missing:
+            self.complete(column, argument)
+        return values.copy()
+
+    def weights(self, column: Any, weight_type: str = "frequency") -> np.ndarray:
+        check_choice("weight_type", weight_type, ("frequency", "sampling"))
+        if column is None:
+            return np.ones(len(self))
+        weights = self.numbers(column, "weights")
+        if (negative := weights < 0).any():
+            raise DataError(
+                f"The weights in column {column!r} are negative in {self.describe_rows(negative)}"
+                f": {examples(weights[negative])}. A weight must be zero or more."
+            )
+        if weight_type == "frequency":
+            whole = np.rint(weights)
+            if (fraction := np.abs(weights - whole) > 1e-12 * whole).any():
+                raise DataError(
+                    f"The weights in column {column!r} count repeated rows, but some are "
+                    f"fractions: {examples(weights[fraction])}. For survey or inverse-probability "
+                    'weights, pass weight_type="sampling".'
+                )
+            weights = whole
+        if not weights.any():
+            raise DataError(f"The weights in column {column!r} are all zero: no row is left.")
+        return weights
+
+    def factor(self, column: Any, argument: str) -> tuple[np.ndarray, list[Any]]:
+        """Codes, and the levels that occur: in Categorical order, or else sorted."""
+        codes, levels = self.complete(column, argument).factorize()
+        check_spelling(levels, f"Column {column!r}, used in {argument},")
+        whole = [int(v) if isinstance(v, float) and v.is_integer() else v for v in levels]
+        return codes.copy(), whole
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """Every column as numbers. Codes with a missing value become floats, to hold the NaN.
+
+        Dates and other objects are coded like text: a likelihood may never look at them.
+        """
+        arrays = {}
+        for name in self._sources:
+            column = self.column(name)
+            values = column.values if column.is_numeric else column.factorize()[0]
+            if (missing := column.missing).any():
+                arrays[name] = np.where(missing, np.nan, values)
+            else:
+                is_float = column.kind in ("float", "boolean")
+                arrays[name] = values.astype(np.float64 if is_float else np.int64)
+        return arrays
+
+
+def read_table(data: Any, argument: str = "data") -> Table:
+    """Snapshot a pandas or polars frame, without its wholly empty rows."""
+    polars = sys.modules.get("polars")
+    if isinstance(data, pd.DataFrame):
+        frame, labels = data.copy(deep=True), data.index
+        text_last = np.argsort([dtype.kind not in "biuf" for dtype in frame.dtypes], kind="stable")
+    elif polars is not None and isinstance(data, polars.DataFrame):
+        frame, labels = data.clone(), pd.RangeIndex(len(data))
+        text_last = np.argsort([not dtype.is_numeric() for dtype in frame.dtypes], kind="stable")
+    else:
+        fix = "Call .collect() first." if hasattr(data, "collect") else "Try pandas.DataFrame(...)."
+        raise DataError(
+            f"{argument} must be a pandas or polars DataFrame, not {type(data).__name__}. {fix}"
+        )
+    names = [str(name) for name in frame.columns]
+    sources: dict[str, Source] = {}
+    for position, name in enumerate(names):
+        sources[name] = (
+            partial(_refuse_duplicate, name, argument)
+            if name in sources
+            else partial(_read_position, frame, position)
+        )
+    empty = np.ones(len(labels), dtype=bool)
+    for position in text_last.tolist():  # One complete column of numbers usually settles it.
+        empty &= _read_position(frame, position).missing
+        if not empty.any():
+            break
+    if empty.all():
+        raise DataError(f"{argument} has no rows that hold a value.")
+    table = Table(sources, labels, argument)
+    if not empty.any():
+        return table
+    kept = np.flatnonzero(~empty)
+    sources = {name: partial(_take_restoring_integers, table, name, kept) for name in sources}
+    return Table(sources, labels[kept], argument)
+
+
+def pattern_table(values: Mapping[Any, Any], argument: str) -> Table:
+    """One row, from a mapping of columns to values."""
+    _check_mapping(values, argument)
+    sources = {str(name): _given_column(name, value, 1) for name, value in values.items()}
+    return Table(sources, pd.RangeIndex(1), argument)
+
+
+def _check_mapping(values: Any, argument: str) -> None:
+    if not isinstance(values, Mapping | pd.Series):
+        raise DataError(
+            f"{argument} must be a dict from column names to values, not {type(values).__name__}."
+        )
+
+
+def _given_column(name: Any, value: Any, rows: int) -> Column:
+    if np.ndim(value) == 0:
+        single = value.item() if isinstance(value, np.ndarray) else value
+        column = read_column(np.fromiter([single], dtype=object)).take(np.zeros(rows, np.intp))
+    elif np.shape(value) == (rows,):
+        column = read_column(pd.Series(value if isinstance(value, pd.Series | pd.Categorical) else np.asarray(value), copy=True))
+    else:
+        raise DataError(
+            f"Column {name!r} must be set to one value{f', or to {rows}' * (rows > 1)}, "
+            f"but was given shape {np.shape(value)}."
+        )
+    if column.missing.any():
+        raise DataError(f"Column {name!r} cannot be set to a missing value.")
+    return column
+
+
+def _read_position(frame: Any, position: int) -> Column:
+    if not isinstance(frame, pd.DataFrame):
+        return read_column(frame.to_series(position))
+    name = frame.columns[position]
+    by_name = isinstance(name, str) and frame.columns.is_unique  # Several times faster.
+    return read_column(frame[name] if by_name else frame.iloc[:, position])
+
+
+def _refuse_duplicate(name: str, argument: str) -> Column:
+    raise DataError(f"{argument} has more than one column named {name!r}. Rename or drop the rest.")
+
+
+def _take(table: Table, name: str, rows: np.ndarray) -> Column:
+    return table.column(name).take(rows)
+
+
+def _take_restoring_integers(table: Table, name: str, rows: np.ndarray) -> Column:
+    """An empty row turns a pandas column of integers to floats; that must not rename levels."""
+    column = _take(table, name, rows)
+    values = column.values
+    if column.kind == "float" and ((values == np.rint(values)) & (np.abs(values) < 2**53)).all():
+        return replace(column, kind="integer")
+    return column
