@@ -68,6 +68,10 @@ class Family(ABC):
     def mean(self, eta: Array, *extras: Array) -> Array:
         return self.link.inverse(eta)
 
+    def bulk(self, eta: Array, *extras: Array) -> tuple[Array, Array]:
+        """A rough centre and width of y, or of log y for a positive family."""
+        return self.link.inverse(eta), jnp.exp(extras[0])
+
     @abstractmethod
     def sample(self, key: Array, eta: Array, *extras: Array) -> Array:
         """One outcome, as a float, for each element of `eta`."""
@@ -227,6 +231,9 @@ class Gamma(Positive):
         constant = 0.5 * log_shape - LOG_ROOT_TWO_PI - stirling_error(shape)
         return constant + shape * (log_ratio - jnp.expm1(log_ratio))
 
+    def bulk(self, eta: Array, *extras: Array) -> tuple[Array, Array]:
+        return eta, jnp.exp(-0.5 * _capped(extras[0]))
+
     def sample(self, key: Array, eta: Array, *extras: Array) -> Array:
         shape = jnp.exp(_capped(extras[0]))
         draws = jax.random.gamma(key, shape, jnp.shape(eta)) / shape
@@ -266,32 +273,32 @@ class Binomial(Family):
         return self.link.forward(risk) + (y - risk) * (high - low) / 0.1
 
 
-def _log_count_terms(y: Array, eta: Array) -> Array:
-    """y (eta + 1) - log y! - y, with the large terms of Stirling's formula cancelled by hand."""
+def _log_poisson(y: Array, eta: Array) -> Array:
+    """Loader's (2000) form, in which the terms that grow with y have already cancelled."""
     positive = jnp.where(y > 0, y, 1.0)
     log_y = jnp.log(positive)
-    rest = 0.5 * log_y + LOG_ROOT_TWO_PI + stirling_error(positive)
-    return jnp.where(y > 0, y * (eta - log_y) - rest, 0.0)
+    log_ratio = eta - log_y
+    excess = jnp.expm1(log_ratio)
+    at_peak = -0.5 * log_y - LOG_ROOT_TWO_PI - stirling_error(positive)
+    return jnp.where(y > 0, at_peak + y * (log_ratio - excess), -jnp.exp(eta))
 
 
 class Poisson(Family):
     name, links, support, separable = "poisson", ("log",), "count", True
 
     def log_density(self, y: Array, eta: Array, *extras: Array) -> Array:
-        return _log_count_terms(y, eta) + (y - jnp.exp(eta))
+        return _log_poisson(y, eta)
+
+    def bulk(self, eta: Array, *extras: Array) -> tuple[Array, Array]:
+        return jnp.exp(eta), jnp.exp(eta / 2)
 
     def sample(self, key: Array, eta: Array, *extras: Array) -> Array:
         return jax.random.poisson(key, jnp.exp(eta)).astype(float)
 
 
 class NegativeBinomial(Family):
-    name, links, extras, support, separable = (
-        "negative_binomial",
-        ("log",),
-        ("alpha",),
-        "count",
-        True,
-    )
+    name, links, extras = "negative_binomial", ("log",), ("alpha",)
+    support, separable = "count", True
 
     def log_density(self, y: Array, eta: Array, *extras: Array) -> Array:
         size, mean = jnp.exp(_capped(-extras[0])), jnp.exp(eta)
@@ -299,7 +306,12 @@ class NegativeBinomial(Family):
         sign = jnp.where(y > mean, 1.0, -1.0)
         log_ratio = sign * jnp.log1p(sign * (y - mean) / (size + jnp.where(y > mean, mean, y)))
         stirling = stirling_error(size + y) - stirling_error(size) - 0.5 * jnp.log1p(y / size)
-        return _log_count_terms(y, eta) + (size + y) * log_ratio + stirling
+        mixing = size * (log_ratio - (y - mean) / (size + mean))
+        return _log_poisson(y, eta + log_ratio) + mixing + stirling
+
+    def bulk(self, eta: Array, *extras: Array) -> tuple[Array, Array]:
+        mean = jnp.exp(eta)
+        return mean, jnp.sqrt(mean + jnp.exp(extras[0]) * mean**2)
 
     def sample(self, key: Array, eta: Array, *extras: Array) -> Array:
         for_rate, for_count = jax.random.split(key)

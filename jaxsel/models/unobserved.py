@@ -1,15 +1,19 @@
 """What a row with a missing outcome adds to the likelihood of a selection model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
 
-from jaxsel.models.families import Family
+from jaxsel.models.families import Binomial, Family, Gaussian, Positive
 from jaxsel.models.links import Link
+from jaxsel.numerics.adaptive import Counts, Domain, Line, log_integrals
 from jaxsel.numerics.jets import Array
 from jaxsel.numerics.logistic_normal import log_logistic_normal
-from jaxsel.numerics.special import log_expit, log_ndtr
+from jaxsel.numerics.special import expit, log_expit, log_ndtr
+
+# Keeps y and its square finite at the farthest nodes.
+_LARGEST_LOG = 300.0
 
 
 def log_unobserved(
@@ -22,18 +26,92 @@ def log_unobserved(
     refine: Array = 0,
 ) -> Array:
     """log P(not observed), where P(observed | y) is the inverse link of intercept + slope * y."""
-    if family.name == "gaussian":
+    if isinstance(family, Gaussian):
         centre, spread = intercept + slope * family.mean(eta), slope * jnp.exp(extras[0])
         if response_link.name == "probit":
             return log_ndtr(-centre * jax.lax.rsqrt(1 + spread * spread))
         return log_logistic_normal(centre, spread, refine)
-    if family.name == "binomial":
-        zero, one = (
-            family.link.log_probability(eta, bool(y))
-            + response_link.log_probability(intercept + slope * y, False)
-            for y in (0, 1)
-        )
+    if isinstance(family, Binomial):
+        zero, one = _binary_terms(family, response_link, eta, intercept, slope)
         return jnp.where(one > zero, one, zero) - log_expit(
-            jnp.where(one > zero, 1, -1) * (one - zero)
+            jnp.where(one > zero, one - zero, zero - one)
         )
-    raise NotImplementedError(family.name)
+    arguments = (intercept, slope, eta, *extras)
+    return _log_moments(family, response_link, arguments, refine, lambda *_: [])[0]
+
+
+def unobserved_mean(
+    family: Family,
+    response_link: Link,
+    eta: Array,
+    extras: Sequence[Array],
+    intercept: Array,
+    slope: Array,
+    refine: Array = 0,
+) -> Array:
+    """E[y | not observed]; NaN where a heavy tail leaves it undefined."""
+    if isinstance(family, Gaussian):
+        # Stein's lemma: the shift in the mean is the variance times the score of the mean.
+        def at(shift: Array) -> Array:
+            moved = intercept + slope * shift
+            return log_unobserved(family, response_link, eta, extras, moved, slope, refine)
+
+        return family.mean(eta) + jax.jvp(at, (0.0,), (jnp.exp(2.0 * extras[0]),))[1]
+    if isinstance(family, Binomial):
+        zero, one = _binary_terms(family, response_link, eta, intercept, slope)
+        return expit(one - zero)
+    unit = family.bulk(eta, *extras)[1]
+
+    def log_factors(x: Array, parameters: Sequence[Array]) -> list[Array]:
+        if family.support != "real":
+            return [x if isinstance(family, Positive) else jnp.log(x)]
+        # A signed deviation is the difference of two positive terms: z = sinh(asinh(z)).
+        centre, scale = family.bulk(*parameters)
+        angle = jnp.arcsinh((x - centre) / scale)
+        return [angle, -angle]
+
+    logs = _log_moments(
+        family, response_link, (intercept, slope, eta, *extras), refine, log_factors
+    )
+    means = jnp.exp(logs[1:] - logs[0])
+    return eta + unit * (means[0] - means[1]) / 2 if family.support == "real" else means[0]
+
+
+def _binary_terms(
+    family: Family, response_link: Link, eta: Array, intercept: Array, slope: Array
+) -> list[Array]:
+    return [
+        family.link.log_probability(eta, event) + response_link.log_probability(predictor, False)
+        for event, predictor in ((False, intercept), (True, intercept + slope))
+    ]
+
+
+def _log_moments(
+    family: Family,
+    response_link: Link,
+    arguments: Sequence[Array],
+    refine: Array,
+    log_factors: Callable[[Array, Sequence[Array]], list[Array]],
+) -> Array:
+    """log P(not observed), and then the same integral with each factor in it."""
+
+    def log_integrands(x: Array, varied: Sequence[Array], _: object) -> Array:
+        intercept, slope, *parameters = varied
+        if isinstance(family, Positive):
+            y = jnp.exp(jnp.minimum(x, _LARGEST_LOG))
+            log_density = family.log_density_of_log(x, *parameters)
+        else:
+            y, log_density = x, family.log_density(x, *parameters)
+        joint = log_density + response_link.log_probability(intercept + slope * y, False)
+        return jnp.stack([joint, *(joint + factor for factor in log_factors(x, parameters))])
+
+    arguments = [jnp.asarray(argument, float) for argument in arguments]
+    return log_integrals(log_integrands, arguments, _domain(family, *arguments), refine=refine)
+
+
+def _domain(family: Family, intercept: Array, slope: Array, *parameters: Array) -> Domain:
+    # Where the response turns, a long tail can hold a second peak.
+    centre, scale, turn = jnp.broadcast_arrays(*family.bulk(*parameters), -intercept / slope)
+    if family.support == "count":
+        return Counts(centre, scale)
+    return Line(centre, scale, jnp.log(turn) if isinstance(family, Positive) else turn)

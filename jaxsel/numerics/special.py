@@ -116,12 +116,8 @@ def stirling_error(x: Array) -> Array:
     raised = small + _STIRLING_FROM
     inverse = 1 / jnp.where(is_small, raised, x)
     rising = math.prod(small + k for k in range(1, _STIRLING_FROM))
-    recurrence = (
-        (raised - 0.5) * jnp.log(raised)
-        - (small + 0.5) * jnp.log(small)
-        - jnp.log(rising)
-        - _STIRLING_FROM
-    )
+    powers = jnp.log(raised ** (_STIRLING_FROM - 1) / rising)
+    recurrence = (small + 0.5) * jnp.log(raised / small) + powers - _STIRLING_FROM
     return _polynomial(_STIRLING, inverse**2) * inverse + jnp.where(is_small, recurrence, 0.0)
 
 
