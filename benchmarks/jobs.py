@@ -1,0 +1,68 @@
+"""Every benchmark by name. Each runs in its own process, so that its first call is really first."""
+
+from typing import Any, NamedTuple
+
+
+class Job(NamedTuple):
+    function: str  # "module.function"; named, not imported, so that JAX loads after pinning
+    arguments: tuple[Any, ...] = ()
+    cores: int = 1
+
+
+DEFAULT = [
+    "bootstrap",
+    "analysis",
+    "profile",
+    "logistic",
+    "heckman",
+    "longitudinal",
+    "startup",
+    "growth",
+]
+FAMILIES = [
+    "gaussian",
+    "binomial",
+    "poisson",
+    "negative_binomial",
+    "lognormal",
+    "gamma",
+    "student_t",
+]
+
+
+def at_sizes(name: str, function: str, sizes: list[int], *arguments: Any) -> dict[str, Job]:
+    return {f"{name}/{size}": Job(function, (*arguments, size)) for size in sizes}
+
+
+JOBS = {
+    "bootstrap": Job("peer_tmb.bootstrap"),
+    "analysis": Job("peer_tmb.analysis"),
+    "profile": Job("peer_iminuit.profile"),
+    **at_sizes("logistic", "peer_statsmodels.logistic", [1_000, 1_000_000]),
+    **at_sizes("heckman", "peer_sampleselection.heckman", [1_000, 100_000]),
+    **at_sizes("longitudinal", "peer_mmrm.longitudinal", [200, 5_000]),
+    "startup": Job("startup.startup"),
+    "growth": Job("scale.growth"),
+    "sensitivity": Job("scale.sensitivity"),
+}
+
+for group, calls, shapes in [
+    ("scale", 2, [(2_000, 1_000), (20_000, 1_000), (2_000, 10_000), (200, 100_000)]),
+    # These take so long that compilation is lost in them, so one call is enough.
+    ("scale-full", 1, [(1_000_000, 1_000), (200, 1_000_000)]),
+]:
+    for replicates, rows in shapes:
+        for cores in (1, 2):
+            job = Job("scale.throughput", (replicates, rows, calls), cores)
+            JOBS[f"{group}/{replicates}x{rows}/{cores}-core"] = job
+
+for family in FAMILIES:
+    JOBS |= at_sizes(f"wide/glm/{family}", "wide.glm", [1_000, 100_000], family)
+for family in FAMILIES:
+    JOBS |= at_sizes(f"wide/selection/{family}", "wide.selection", [1_000, 20_000], family)
+JOBS |= at_sizes("wide/diggle-kenward", "wide.diggle_kenward", [200, 5_000])
+JOBS |= at_sizes("wide/fit", "wide.user_likelihood", [1_000, 100_000])
+JOBS |= at_sizes("wide/numpyro", "wide.numpyro_model", [1_000, 100_000])
+JOBS |= at_sizes("wide/200-parameters", "wide.many_parameters", [2_000, 20_000])
+JOBS |= at_sizes("wide/calibration", "wide.calibration", [20, 2_000])
+JOBS |= at_sizes("wide/coverage", "wide.coverage", [200, 1_000])

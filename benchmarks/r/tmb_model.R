@@ -1,0 +1,47 @@
+# Build selection.cpp, and fit it.
+source("common.R")
+library(TMB)
+
+if (!file.exists(dynlib("selection"))) {
+  # A Makevars file, so that these flags replace R's own -O2.
+  writeLines(paste0("CXX", c("", 11, 14, 17), "FLAGS = -O3 -march=native"), "flags.mk")
+  Sys.setenv(R_MAKEVARS_USER = normalizePath("flags.mk"))
+  compile("selection.cpp", safebounds = FALSE, framework = "TMBad")
+}
+dyn.load(dynlib("selection"))
+
+ARM <- 2 # the place of the treatment effect among the parameters
+
+# Gauss-Hermite nodes for a standard normal, by Golub and Welsch's method.
+jacobi <- matrix(0, 20, 20)
+jacobi[cbind(2:20, 1:19)] <- sqrt(1:19)
+hermite <- eigen(jacobi, symmetric = TRUE)
+rule <- list(nodes = hermite$values, weights = hermite$vectors[1, ]^2)
+
+designs <- function(frame) {
+  list(
+    X = model.matrix(~ arm + x0 + x1 + x2 + x3, frame),
+    Z = model.matrix(~ arm + x0 + x1 + x4, frame)
+  )
+}
+
+split_rows <- function(design, y) {
+  seen <- !is.na(y)
+  list(
+    X = design$X[seen, ], Z = design$Z[seen, ], y = y[seen], observed = rep(1, sum(seen)),
+    X_missing = design$X[!seen, ], Z_missing = design$Z[!seen, ], missing = rep(1, sum(!seen))
+  )
+}
+
+tape <- function(data, theta, reuse_tape = 0L) {
+  parameters <- list(beta = theta[1:6], gamma = theta[7:11], log_sigma = theta[12], delta = theta[13])
+  MakeADFun(c(data, rule, reuse_tape = reuse_tape), parameters, DLL = "selection", silent = TRUE)
+}
+
+fit_selection <- function(design, y) {
+  data <- split_rows(design, y)
+  start <- c(.lm.fit(data$X, data$y)$coefficients, rep(0, 7))
+  model <- tape(data, start)
+  best <- nlminb(model$par, model$fn, model$gr)
+  list(model = model, theta = unname(best$par), loglik = -best$objective)
+}

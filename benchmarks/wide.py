@@ -1,0 +1,144 @@
+"""The first and second call of fit, Wald and profile for every kind of model."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+
+import jaxsel as js
+from benchmarks.harness import (
+    Answer,
+    Disagreement,
+    Row,
+    compared,
+    fresh,
+    measure,
+    profile_answer,
+    require_regular_profile,
+)
+from benchmarks.peer_statsmodels import fit_regression
+from benchmarks.workload import (
+    OUTCOME,
+    RESPONSE,
+    VISITS_OUTCOME,
+    design,
+    family_trial,
+    many_covariates,
+    visits,
+)
+
+CALLS = 2
+DELTA = -0.2
+
+Analysis = Callable[[pd.DataFrame], Answer]
+
+
+def timed(
+    work: str, analyse: Analysis, frames: list[pd.DataFrame], peer: Analysis | None = None
+) -> list[Row]:
+    ours = measure(analyse, frames)
+    for answer in ours.answers:
+        require_regular_profile(answer)
+    if peer is None:
+        return [Row(work, ours.first, ours.median)]
+    return [compared(work, ours, "statsmodels, no profile", measure(peer, frames), target=None)]
+
+
+def family_frames(family: str, rows: int, delta: float | None = None) -> list[pd.DataFrame]:
+    return list(fresh(partial(family_trial, family, delta=delta), rows, CALLS))
+
+
+def analyse_glm(family: str, formula: str, frame: pd.DataFrame) -> Answer:
+    fit = js.glm(formula, frame, family=family)
+    return profile_answer(fit, fit.compare("arm", 0, 1)) | {"coefficient": fit.params["arm"]}
+
+
+def glm(family: str, rows: int) -> list[Row]:
+    ours, peer = partial(analyse_glm, family, OUTCOME), partial(fit_regression, family, OUTCOME)
+    return timed(f"glm, {family}, {rows:,} rows", ours, family_frames(family, rows), peer)
+
+
+def many_parameters(rows: int) -> list[Row]:
+    frames = list(fresh(partial(many_covariates, 198), rows, CALLS))
+    formula = "y ~ arm + " + " + ".join(frames[0].columns.drop(["arm", "y"]))
+    ours, peer = (partial(side, "binomial", formula) for side in (analyse_glm, fit_regression))
+    return timed(f"Logistic regression, 200 parameters, {rows:,} rows", ours, frames, peer)
+
+
+def selection(family: str, rows: int) -> list[Row]:
+    def analyse(frame: pd.DataFrame) -> Answer:
+        fit = js.selection(OUTCOME, RESPONSE, frame, family=family, delta=DELTA)
+        return profile_answer(fit, fit.compare("arm", 0, 1))
+
+    work = f"selection, {family}, δ fixed, {rows:,} rows"
+    return timed(work, analyse, family_frames(family, rows, DELTA))
+
+
+def diggle_kenward(subjects: int) -> list[Row]:
+    def analyse(frame: pd.DataFrame) -> Answer:
+        fit = js.diggle_kenward(
+            VISITS_OUTCOME, "~ arm", frame, subject="id", visit="week", delta=DELTA
+        )
+        return profile_answer(fit, fit.compare("arm", 0, 1))
+
+    work = f"Diggle–Kenward, δ fixed, {subjects:,} subjects"
+    return timed(work, analyse, list(fresh(visits, subjects, CALLS)))
+
+
+def own_logistic(
+    name: str, fit_arrays: Callable[[np.ndarray, np.ndarray], Any], rows: int
+) -> list[Row]:
+    """A logistic regression that the user wrote, with its coefficients in `beta`."""
+
+    def analyse(frame: pd.DataFrame) -> Answer:
+        fit = fit_arrays(design(frame, OUTCOME), frame["y"].to_numpy(float))
+        answer = profile_answer(fit, fit.contrast("beta[1]"))
+        return answer | {"coefficient": answer["estimate"]}
+
+    work, peer = f"{name}, logistic, {rows:,} rows", partial(fit_regression, "binomial", OUTCOME)
+    return timed(work, analyse, family_frames("binomial", rows), peer)
+
+
+def user_likelihood(rows: int) -> list[Row]:
+    def loglik(params: dict[str, jax.Array], data: dict[str, jax.Array]) -> jax.Array:
+        eta = data["x"] @ params["beta"]
+        return data["y"] * eta - jnp.logaddexp(0.0, eta)
+
+    def fit_arrays(x: np.ndarray, y: np.ndarray) -> Any:
+        return js.fit(loglik, {"beta": np.zeros(x.shape[1])}, {"x": x, "y": y})
+
+    return own_logistic("js.fit", fit_arrays, rows)
+
+
+def numpyro_model(rows: int) -> list[Row]:
+    import numpyro  # late, so that the other rows pay for it if jaxsel needs it
+    import numpyro.distributions as dist
+
+    def model(x: jax.Array, y: jax.Array) -> None:
+        beta = numpyro.sample("beta", dist.Normal().expand([x.shape[1]]).to_event(1))
+        with numpyro.plate("rows", len(y)):
+            numpyro.sample("y", dist.Bernoulli(logits=x @ beta), obs=y)
+
+    return own_logistic("js.from_numpyro", partial(js.from_numpyro, model), rows)
+
+
+def calibration(trials: int) -> list[Row]:
+    def calibrate(seed: int) -> Any:
+        events = (trials // 5 + seed, 3 * trials // 5)
+        return js.two_binomial(events, (trials, trials)).profile(cutoff="bootstrap", seed=1)
+
+    ours = measure(calibrate, range(CALLS))
+    for interval in ours.answers:
+        if not -1 < interval.lower < interval.estimate < interval.upper < 1:
+            raise Disagreement(f"the calibrated limits are {interval.lower}, {interval.upper}")
+    return [Row(f"Calibrated profile, {trials:,} against {trials:,}", ours.first, ours.median)]
+
+
+def coverage(rows: int) -> list[Row]:
+    fits = (js.glm(OUTCOME, frame, family="binomial") for frame in family_frames("binomial", rows))
+    ours = measure(lambda fit: fit.compare("arm", 0, 1).coverage(200, seed=1), fits)
+    return [Row(f"Coverage study, 200 trials, logistic, {rows:,} rows", ours.first, ours.median)]
