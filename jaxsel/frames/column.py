@@ -74,6 +74,18 @@ class Column:
         self.check_readable(what)
         raise DataError(f"{what} must hold numbers, but {_describe_text(levels)}")
 
+    def checked_levels(self, what: str) -> list[Any]:
+        """The levels that occur, provided none looks like a slip in typing or reading."""
+        self.check_readable(what)
+        levels = self.factorize()[1]
+        check_spelling(levels, what)
+        if self.kind == "text" and "." in levels:
+            raise DataError(
+                f"{what} holds the text '.', which usually means missing. Read the file with "
+                "na_values=['.'] (null_values in polars)."
+            )
+        return levels
+
     def check_readable(self, what: str) -> None:
         if self.kind == "other":
             raise DataError(
@@ -87,14 +99,17 @@ def read_column(values: Any) -> Column:
     if type(values).__module__.startswith("polars"):
         return _from_polars(values)
     if isinstance(values.dtype, pd.CategoricalDtype):
-        categorical = values.array if isinstance(values, pd.Series | pd.Index) else values
+        categorical = pd.Categorical(values)
         codes, levels = categorical.codes.astype(np.intp), categorical.categories.tolist()
         return _without_blanks("category", codes, levels, list(range(len(levels))))
     code = values.dtype.kind
-    if code in "biuf":
+    if code in "biuf" and not (code == "u" and (values >= 2**63).any()):
         kind: Kind = "float" if code == "f" else "boolean" if code == "b" else "integer"
         if not isinstance(values.dtype, np.dtype) and pd.isna(values).any():
-            return Column(kind, values.to_numpy(dtype=np.float64, na_value=np.nan))
+            floats = values.to_numpy(dtype=np.float64, na_value=np.nan)
+            if kind == "integer" and (np.abs(floats) >= 2**53).any():
+                return read_column(values.to_numpy(dtype=object))
+            return Column(kind, floats)
         # Integers stay exact, since they may be identifiers beyond 2**53.
         return Column(kind, np.asarray(values, np.int64 if kind == "integer" else np.float64))
     try:
@@ -122,11 +137,11 @@ def _from_polars(series: Any) -> Column:
     if name == "Boolean":
         return Column("boolean", series.cast(float).to_numpy(writable=True))
     if series.dtype.is_integer():
-        exact = not series.null_count() and name not in ("UInt64", "Int128", "UInt128")
-        if exact or not series.cast(int, strict=False).null_count():
-            return Column("integer", series.cast(int).to_numpy(writable=True))
-        if series.null_count():
-            return Column("integer", series.cast(float).to_numpy(writable=True))
+        if not (exact := series.cast(int, strict=False)).null_count():
+            return Column("integer", exact.to_numpy(writable=True))
+        floats = series.cast(float).to_numpy(writable=True)
+        if not (np.abs(floats) >= 2**53).any():
+            return Column("integer", floats)
     elif series.dtype.is_numeric():
         return Column("float", series.cast(float).to_numpy(writable=True))
     return read_column(np.fromiter(series.to_list(), dtype=object, count=len(series)))
@@ -136,7 +151,8 @@ def _from_levels(codes: np.ndarray, levels: list[Any]) -> Column:
     """Decide what a column of Python objects holds, from its distinct values."""
     present = [level for level in levels if not _is_blank(level)]
     if all(map(_is_number, present)):
-        if present and all(isinstance(v, Integral) for v in present) and max(map(abs, present)) > 2**53:
+        if any(isinstance(level, Integral) and abs(int(level)) > 2**53 for level in present):
+            # Floats would merge neighbouring identifiers.
             return _without_blanks("category", codes, levels, _sorted_positions(levels))
         kind: Kind = "float"
         if present and all(isinstance(level, bool | np.bool_) for level in present):

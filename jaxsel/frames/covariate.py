@@ -8,7 +8,7 @@ import pandas as pd
 from formulaic.transforms import encode_contrasts
 
 from jaxsel.errors import DataError, suggestion
-from jaxsel.frames.column import Column, Kind, check_not_numbers, check_spelling, examples, read_column
+from jaxsel.frames.column import Column, Kind, check_not_numbers, examples, read_column
 from jaxsel.frames.expression import Expression, Marked
 from jaxsel.frames.table import Table
 
@@ -54,22 +54,18 @@ class Covariate:
         self.variables = self.expression.variables(table.columns)
         columns = {name: table.complete(name, self.argument) for name in self.variables}
         for name, column in columns.items():
-            column.check_readable(f"Column {name!r}")
             self._input_kinds[name] = column.kind
             if not column.is_numeric:
-                levels = self._input_levels[name] = column.factorize()[1]
-                check_spelling(levels, f"Column {name!r}")
-                if column.kind == "text" and "." in levels:
-                    raise DataError(
-                        f"Column {name!r} holds the text '.', which usually means missing. Read "
-                        "the file with na_values=['.'], then fill in or remove those rows."
-                    )
-        if not self.expression.row_wise and (rows := _repeated_rows(weights)) is not None:
-            self._evaluate({name: column.take(rows) for name, column in columns.items()})
-        result = self._evaluate(columns)
-        value = self._learn_value(result, columns, table)
-        if not self.expression.row_wise:
-            self._keep_probes(columns, value)
+                self._input_levels[name] = column.checked_levels(f"Column {name!r}")
+        if self.expression.row_wise:
+            return self._learn_value(self._evaluate(columns), columns, table)
+        if (rows := _repeated_rows(weights)) is None:
+            value = self._learn_value(self._evaluate(columns), columns, table)
+        else:
+            repeated = {name: column.take(rows) for name, column in columns.items()}
+            value = self._learn_value(self._evaluate(repeated), repeated, table.take(rows))
+            value = value[..., np.searchsorted(rows, np.arange(len(table)))]
+        self._keep_probes(columns, value)
         return value
 
     def value(self, table: Table) -> np.ndarray:
@@ -85,7 +81,9 @@ class Covariate:
         if self.levels is None:
             if self._fields is None:
                 return Coding([name], rows=[0])
-            rows = [i for i, f in enumerate(self._fields) if not reduced or f != self._dropped_field]
+            rows = [
+                i for i, f in enumerate(self._fields) if not reduced or f != self._dropped_field
+            ]
             return Coding([f"{name}[{self._fields[i]}]" for i in rows], rows=rows)
         if self._contrasts is None:
             names = [f"{name}[{'T.' * reduced}{level}]" for level in self.levels[reduced:]]
@@ -137,7 +135,7 @@ class Covariate:
             self._contrasts = marked.contrasts
             if marked.levels is not None:
                 self.levels = list(marked.levels)
-        if marked is not None and marked.levels is not None or codes.min() < 0:
+        if (marked is not None and marked.levels is not None) or codes.min() < 0:
             codes = self._codes(column, self.levels, self._what, table)
         if len(self.levels) < 2:
             raise DataError(
@@ -250,8 +248,8 @@ def _with_kind_of_inputs(column: Column, inputs: dict[str, Column]) -> Column:
 
 
 def _repeated_rows(weights: np.ndarray) -> np.ndarray | None:
-    """The rows that frequency weights stand for; None if the weights are all 1, or fractions."""
-    if (weights == 1).all() or (weights != np.rint(weights)).any():
+    """The rows that frequency weights stand for; None if they are all 1, or are not counts."""
+    if (weights == 1).all() or (weights != np.rint(weights)).any() or not weights.all():
         return None
     # A census cannot be written out in full: thin it in proportion, keeping every row.
     share = min(1.0, MOST_REPEATED_ROWS / weights.sum())

@@ -76,8 +76,11 @@ class Expression:
             # A copy, as the code could write to it; floats, as integers overflow in x**9.
             return pd.Series(column.values.astype(np.float64), copy=False)
         if column.kind == "category":
-            return pd.Series(pd.Categorical.from_codes(column.values, column.levels, ordered=True))
-        return pd.Series(np.array([*column.levels, None], dtype=object)[column.values], dtype=object)
+            levels = pd.Index(column.levels)
+            return pd.Series(pd.Categorical.from_codes(column.values, levels, ordered=True))
+        return pd.Series(
+            np.array([*column.levels, None], dtype=object)[column.values], dtype=object
+        )
 
 
 def parse_expression(text: str, is_column: bool) -> Expression:
@@ -109,7 +112,9 @@ def parse_expression(text: str, is_column: bool) -> Expression:
             return self.generic_visit(node)
 
     code = ast.unparse(Rename().visit(tree))
-    logical = any(isinstance(node, ast.Invert | ast.BitAnd | ast.BitOr | ast.BitXor) for node in nodes)
+    logical = any(
+        isinstance(node, ast.Invert | ast.BitAnd | ast.BitOr | ast.BitXor) for node in nodes
+    )
     pairs = tuple((identifier, name) for name, identifier in identifiers.items())
     return Expression(text, code, pairs, row_wise, logical)
 

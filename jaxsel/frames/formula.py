@@ -86,7 +86,9 @@ def _read_terms(side: formulaic.SimpleFormula) -> Terms:
         if method == "literal":
             float(factor.expr)  # A quoted string is a literal too, but no multiplier.
             return str(factor.expr)
-        return positions.setdefault(parse_expression(factor.expr, method == "lookup"), len(positions))
+        return positions.setdefault(
+            parse_expression(factor.expr, method == "lookup"), len(positions)
+        )
 
     terms = tuple(tuple(map(place, term.factors)) for term in side)
     return Terms(tuple(positions), terms)

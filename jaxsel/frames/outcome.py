@@ -34,6 +34,9 @@ def read_outcome(formula: Formula, table: Table, only: np.ndarray | None = None)
     if expression.code is None:
         outcome[recorded] = columns[expression.text].floats(what)
         return outcome
+    for name, column in columns.items():
+        if not column.is_numeric:  # In I(y == "yes"), a "Yes" or a "." must not pass as "no".
+            column.checked_levels(f"Column {name!r}")
     result = np.asarray(expression.evaluate(columns, {}))
     if result.shape != (len(rows),):
         raise DataError(f"{what} must give one number for each row.")

@@ -11,7 +11,7 @@ from jaxsel.frames.column import examples
 # Bounds on the inverse of the factor of unit-length columns; roughly its condition number.
 GRAM_IS_ACCURATE = 1e3  # Squaring it still leaves ten digits.
 ALIASED = 1e11  # Rounding alone gives 1e13 or more; a cubic in calendar year about 1e9.
-BLOCK_CELLS = 2**15  # Blocks that stay in the cache.
+BLOCK_CELLS = 2**13  # Small enough to stay in the cache, and to keep BLAS from starting threads.
 
 
 def triangular_factor(
@@ -63,7 +63,7 @@ def _check_rank(factor: np.ndarray, names: Sequence[str], context: str) -> None:
     inverse = np.abs(lapack.dtrtri(unit)[0])
     for j, name in enumerate(names):
         if (largest := inverse[:, j].max()) > ALIASED:
-            others = [names[i] for i in np.flatnonzero(inverse[:j, j] > 1e-7 * largest)]
+            others = [names[i] for i in np.flatnonzero(inverse[:j, j] > 1e-7 * largest).tolist()]
             cause = f"is a linear combination of {examples(others, 8)}"
             raise DataError(
                 f"{name!r} {'is constant' if others == ['Intercept'] else cause}{context}, so "

@@ -203,7 +203,9 @@ def _given_column(name: Any, value: Any, rows: int) -> Column:
         single = value.item() if isinstance(value, np.ndarray) else value
         column = read_column(np.fromiter([single], dtype=object)).take(np.zeros(rows, np.intp))
     elif np.shape(value) == (rows,):
-        column = read_column(pd.Series(value if isinstance(value, pd.Series | pd.Categorical) else np.asarray(value), copy=True))
+        column = read_column(
+            pd.Series(value if hasattr(value, "dtype") else list(value), copy=True)
+        )
     else:
         raise DataError(
             f"Column {name!r} must be set to one value{f', or to {rows}' * (rows > 1)}, "

@@ -40,7 +40,9 @@ def read_visits(
         raise DataError(f"subject and visit must be different columns, but both are {visit!r}.")
     subject_codes, subjects = table.factor(subject, "subject")
     if table.column(subject).kind == "category":  # The order must not depend on the dtype.
-        subject_codes, subjects = _reorder(subject_codes, subjects, [(isinstance(s, str), s) for s in subjects])
+        subject_codes, subjects = _reorder(
+            subject_codes, subjects, [(isinstance(s, str), s) for s in subjects]
+        )
     visit_codes, levels = table.factor(visit, "visit")
     if not 2 <= len(levels) <= MOST_VISITS:
         fix = "For one visit, use selection()." if len(levels) < 2 else "Use the scheduled visit."
@@ -54,8 +56,8 @@ def read_visits(
 
     shape = len(subjects), len(levels)
     cells = subject_codes * shape[1] + visit_codes
-    grid_subject, grid_visit = np.indices(shape).reshape(2, -1)
-    labels = pd.MultiIndex([subjects, levels], [grid_subject, grid_visit], names=[subject, visit])
+    grid_codes: Any = np.indices(shape).reshape(2, -1)
+    labels = pd.MultiIndex([subjects, levels], list(grid_codes), names=[subject, visit])
     if (repeated := np.bincount(cells, minlength=len(labels)) > 1).any():
         raise DataError(
             f"Some pairs of {subject!r} and {visit!r} have more than one row: "
@@ -83,7 +85,7 @@ def read_visits(
         for name in table.columns
     }
     if visit_is_text:  # So that a design takes the first visit as its reference.
-        sources[visit] = Column("category", grid_visit, levels)
+        sources[visit] = Column("category", grid_codes[1], levels)
     grid = Table(sources, labels, table.argument)
     for name in sorted(needed):
         if (unknown := grid.column(name).missing & unseen.ravel()).any():
