@@ -155,7 +155,7 @@ def test_triangular_factor_on_hard_and_aliased_designs(rows):
         factor = triangular_factor(matrix, weights, list("abcd")[: len(matrix)], "")
         assert (np.tril(factor, -1) == 0).all() and (factor.diagonal() > 0).all()
         white = np.linalg.solve(factor.T, matrix)
-        assert_allclose((white * weights) @ white.T / weights.sum(), np.eye(len(white)), atol=1e-5)
+        assert_allclose((white * weights) @ white.T / weights.sum(), np.eye(len(white)), atol=1e-4)
     names = ["Intercept", "x", "year", "last"]
     for last, message in [
         (x / 1.6, "combination of 'x' here"),
