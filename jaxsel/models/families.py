@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxsel.errors import DataError, check_choice
 from jaxsel.models.links import LINKS, Link
+from jaxsel.numerics import draws
 from jaxsel.numerics.jets import Array
 from jaxsel.numerics.special import LOG_ROOT_TWO_PI, log_rising, stirling_error
 
@@ -105,7 +106,7 @@ class Family(ABC):
         """A finite link-scale version of y, whose least-squares fit is a start for `eta`."""
         if self.link.name == "identity":
             return np.asarray(y, float)
-        # One scoring step from the overall mean is unbiased, but far off for skewed outcomes.
+        # The lift keeps zeros finite, and tiny values from ruling the fit.
         return np.log(np.maximum(y, 0) + 0.1 * (_average(np.abs(y), weights) or 1.0))
 
     def start(self, y: Array, eta: Array, weights: Array) -> Start:
@@ -235,9 +236,8 @@ class Gamma(Positive):
         return eta, jnp.exp(-0.5 * _capped(extras[0]))
 
     def sample(self, key: Array, eta: Array, *extras: Array) -> Array:
-        shape = jnp.exp(_capped(extras[0]))
-        draws = jax.random.gamma(key, shape, jnp.shape(eta)) / shape
-        return jnp.maximum(jnp.exp(eta) * draws, np.finfo(float).tiny)
+        ratio = draws.gamma(key, jnp.exp(_capped(extras[0])), jnp.shape(eta))
+        return jnp.maximum(jnp.exp(eta) * ratio, np.finfo(float).tiny)
 
     def start(self, y: Array, eta: Array, weights: Array) -> Start:
         ratio, _ = _ratio_to_mean(y, eta, weights)
@@ -255,7 +255,7 @@ class Binomial(Family):
         return self._sample_proportion
 
     def _sample_proportion(self, key: Array, count: Array, eta: Array) -> Array:
-        return jax.random.binomial(key, count, self.mean(eta)) / jnp.maximum(count, 1)
+        return draws.binomial(key, count, self.mean(eta)) / jnp.maximum(count, 1)
 
     def log_density(self, y: Array, eta: Array, *extras: Array) -> Array:
         if self.pooled:
@@ -293,7 +293,7 @@ class Poisson(Family):
         return jnp.exp(eta), jnp.exp(eta / 2)
 
     def sample(self, key: Array, eta: Array, *extras: Array) -> Array:
-        return jax.random.poisson(key, jnp.exp(eta)).astype(float)
+        return draws.poisson(key, jnp.exp(eta))
 
 
 class NegativeBinomial(Family):
@@ -316,7 +316,7 @@ class NegativeBinomial(Family):
     def sample(self, key: Array, eta: Array, *extras: Array) -> Array:
         for_rate, for_count = jax.random.split(key)
         rate = Gamma(self.link).sample(for_rate, eta, -extras[0])
-        return jax.random.poisson(for_count, rate).astype(float)
+        return draws.poisson(for_count, rate)
 
     def start(self, y: Array, eta: Array, weights: Array) -> Start:
         _, mean = _ratio_to_mean(y, eta, weights)

@@ -56,7 +56,7 @@ def unobserved_mean(
             moved = intercept + slope * shift
             return log_unobserved(family, response_link, eta, extras, moved, slope, refine)
 
-        return family.mean(eta) + jax.jvp(at, (0.0,), (jnp.exp(2.0 * extras[0]),))[1]
+        return family.mean(eta) + jnp.exp(2 * extras[0]) * jax.jvp(at, (0.0,), (1.0,))[1]
     if isinstance(family, Binomial):
         zero, one = _binary_terms(family, response_link, eta, intercept, slope)
         return expit(one - zero)
@@ -114,4 +114,7 @@ def _domain(family: Family, intercept: Array, slope: Array, *parameters: Array) 
     centre, scale, turn = jnp.broadcast_arrays(*family.bulk(*parameters), -intercept / slope)
     if family.support == "count":
         return Counts(centre, scale)
-    return Line(centre, scale, jnp.log(turn) if isinstance(family, Positive) else turn)
+    if isinstance(family, Positive):
+        # A narrower density is lost in the rounding of y.
+        return Line(centre, jnp.where(scale > 1e-12, scale, jnp.nan), jnp.log(turn))
+    return Line(centre, scale, turn)

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.polynomial import chebyshev
 from scipy.special import bernoulli
 
-from jaxsel.numerics.jets import Array, Jet, elementwise_jet, log_of, with_known_derivatives
+from jaxsel.numerics.jets import Array, Jet, log_of, with_known_derivatives
 
 # Maps points (nodes, rows), arguments and constants to the logs of one or more integrands,
 # shaped (integrands, nodes, rows). They share their panels.
@@ -53,6 +53,7 @@ def _chebyshev_means(length: float) -> Array:
 
 
 _NODES = np.sin(np.linspace(0, np.pi / 2, _DEGREE + 1)) ** 2
+_HALVES = (np.outer([-1, 1], np.arange(_DEGREE + 1) - _DEGREE / 2) >= 0)[:, None, :, None]
 _WEIGHTS = _weights(_NODES, _chebyshev_means(np.inf))
 
 
@@ -78,12 +79,13 @@ class Line(NamedTuple):
     landmark: Array = None
 
     def edges(self) -> Array:
-        edges = _mirrored(_LINE_EDGES) + jnp.zeros_like(self.centre)
+        # Nodes that all round to the centre would look like a smooth integrand.
+        limits = _mirrored(_LINE_EDGES)
+        edges = jnp.where(self.scale > 1e-12 * jnp.abs(self.centre), limits, jnp.nan)
         if self.landmark is None:
             return edges
         # The nearest edge moves onto the landmark.
         place = jnp.arcsinh((self.landmark - self.centre) / self.scale)
-        limits = _mirrored(_LINE_EDGES)
         between = (limits[1:] + limits[:-1]) / 2
         moves = (place >= between[:-1]) & (place < between[1:])
         return jnp.where(jnp.pad(moves, ((1, 1), (0, 0))), place, edges)
@@ -134,7 +136,7 @@ class _Progress(NamedTuple):
     high: Array
     bound: Array
     # The accepted panels' sums of the integrands and their derivatives, over exp(shift).
-    sums: Jet
+    sums: Array
     shift: Array
     # The log of the largest bound among what lies outside the queue and the total.
     lost: Array
@@ -145,10 +147,37 @@ def _log_bound(logs: Array, jacobian: Array) -> Array:
     return jnp.where(jacobian > 0, logs + jnp.log(jacobian), -jnp.inf)
 
 
+def _node_derivatives(
+    function: Callable[..., Array], point: Sequence[Array]
+) -> tuple[Array, list[Array]]:
+    """The logs, and the first and distinct second derivatives of their exponential, over it.
+
+    Taken one pair at a time, each derivative skips the terms that its arguments do not enter.
+    """
+
+    def along(k: int, inner: Callable[..., Array]) -> Callable[..., Array]:
+        def derivative(*at: Array) -> Array:
+            varied = lambda x: inner(*at[:k], x, *at[k + 1 :])  # noqa: E731
+            return jax.jvp(varied, (at[k],), (jnp.ones_like(at[k]),))[1]
+
+        return derivative
+
+    first = [along(k, function)(*point) for k in range(len(point))]
+    second = [
+        along(j, along(i, function))(*point) + first[i] * first[j]
+        for i, j in zip(*np.triu_indices(len(point)), strict=True)
+    ]
+    return function(*point), first + second
+
+
 def _jet(log_integrands: LogIntegrands, *inputs: Any) -> Jet:
     *arguments, domain, constants, refine = inputs
     tolerance = jnp.where(refine > 0, _FINE_TOLERANCE, _TOLERANCE)
-    slots = np.arange(_QUEUE)[:, None]
+    slots, count = np.arange(_QUEUE)[:, None], len(arguments)
+    # Where each second derivative lies in the sums.
+    pairs = np.zeros((count, count), int)
+    pairs[np.triu_indices(count)] = 1 + count + np.arange(count * (count + 1) // 2)
+    pairs = np.maximum(pairs, pairs.T)
 
     def survey() -> _Progress:
         edges = domain.edges()
@@ -165,14 +194,14 @@ def _jet(log_integrands: LogIntegrands, *inputs: Any) -> Jet:
             jnp.pad(low, spare, constant_values=0.0),
             jnp.pad(high, spare, constant_values=_DEGREE),
             jnp.pad(bound, ((0, 0), *spare), constant_values=-jnp.inf),
-            Jet(*(jnp.zeros((len(arguments),) * order + beyond.shape) for order in range(3))),
+            jnp.zeros((pairs.max() + 1, *beyond.shape)),
             jnp.full_like(beyond, np.finfo(float).min),
             beyond,
             0,
         )
 
     def negligible(state: _Progress) -> Array:
-        return state.shift + jnp.log(state.sums.value * tolerance / 10)
+        return state.shift + jnp.log(state.sums[0] * tolerance / 10)
 
     def is_pending(state: _Progress) -> Array:
         failed = jnp.isnan(state.lost).any(0)
@@ -190,27 +219,23 @@ def _jet(log_integrands: LogIntegrands, *inputs: Any) -> Jet:
 
         nodes, weights = domain.rule(low, width)
         points, jacobian = domain.locate(nodes)
-        logs, first, second = elementwise_jet(
+        logs, derivatives = _node_derivatives(
             lambda *varied: log_integrands(points, varied, constants), arguments
         )
         logs = jnp.where(jacobian > 0, logs, -jnp.inf)
-        halves = jnp.stack([logs[:, : _DEGREE // 2 + 1].max(1), logs[:, _DEGREE // 2 :].max(1)])
+        halves = jnp.where(_HALVES, logs, -jnp.inf).max(-2)
         shift = jnp.maximum(state.shift, halves.max(0))
         heights = jnp.exp(logs - shift[:, None]) * jacobian * width
         mass, *errors = (weights[:, None] * heights).sum(-2)
         carried = jnp.exp(state.shift - shift)
         # Logs far from zero carry rounding errors that no rule can remove.
-        allowed = (tolerance + 1e-14 * jnp.abs(shift)) * (state.sums.value * carried + mass)
+        allowed = (tolerance + 1e-14 * jnp.abs(shift)) * (state.sums[0] * carried + mass)
         accept = pending & (jnp.abs(errors[0]) + jnp.abs(errors[1]) <= allowed).all(0)
         split = pending & ~accept
 
-        def total(terms: Array) -> Array:
-            return jnp.where(heights > 0, terms * (heights * weights[0]), 0.0).sum(-2)
-
-        panel = Jet(mass, total(first), total(second + first[:, None] * first))
-        sums = jax.tree.map(
-            lambda old, new: jnp.where(accept, old * carried + new, old), state.sums, panel
-        )
+        terms = [jnp.where(heights > 0, d * (heights * weights[0]), 0.0) for d in derivatives]
+        panel = jnp.stack([heights * weights[0], *terms]).sum(-2)
+        sums = jnp.where(accept, state.sums * carried + panel, state.sums)
 
         # The left half takes its parent's slot, and the right half the least promising other one.
         worth = jnp.where(best, jnp.inf, (state.bound - state.shift[:, None]).max(0))
@@ -233,7 +258,7 @@ def _jet(log_integrands: LogIntegrands, *inputs: Any) -> Jet:
         lambda state: is_pending(state).any() & (state.steps < _MOST_STEPS), step, survey()
     )
     reached = ~is_pending(end) & (end.lost < negligible(end))
-    value, gradient, hessian = log_of(end.sums)
+    value, gradient, hessian = log_of(Jet(end.sums[0], end.sums[1 : count + 1], end.sums[pairs]))
     # Zeros keep a failed row that the caller masks out of everyone else's derivatives.
     return Jet(
         jnp.where(reached, value + end.shift, jnp.nan),

@@ -12,11 +12,13 @@ from jaxsel.numerics.special import scaled_ndtr
 
 _CHUNK = 16
 # The largest |s| that each count of Gauss-Hermite nodes serves. The mixture takes the rest.
-_REACH = {16: 1.05, 32: 1.65, 48: 2.1}
+_REACH = {16: 1.0, 32: 1.55, 48: 2.0}
 
 
 def _hermite_chunks() -> tuple[Array, Array]:
-    nodes, weights = np.hstack([roots_hermitenorm(count) for count in _REACH]).reshape(2, -1, _CHUNK)
+    nodes, weights = np.hstack([roots_hermitenorm(count) for count in _REACH]).reshape(
+        2, -1, _CHUNK
+    )
     moments = np.stack([weights * nodes**power for power in range(3)], axis=1)
     return nodes, moments / math.sqrt(2 * math.pi)
 
@@ -42,21 +44,20 @@ def _hermite(m: Array, s: Array, rule: Array) -> Array:
         return sums + jnp.concatenate([moments[: k + 1] @ part for k, part in enumerate(at_nodes)])
 
     chunks = jnp.asarray(_FIRST_CHUNK)
-    return jax.lax.fori_loop(chunks[rule], chunks[rule + 1], add_chunk, jnp.zeros((6, len(m))))
+    first, last = chunks.take(rule + np.arange(2), mode="clip")
+    return jax.lax.fori_loop(first, last, add_chunk, jnp.zeros((6, len(m))))
 
 
 def _mixture(m: Array, s: Array, shift: Array) -> Array:
-    rate, slope, bend = scalar_jet(lambda t: jax.lax.rsqrt(_SCALES[:, None] ** 2 + t * t), s)
-    value, first, second = scalar_jet(lambda t: scaled_ndtr(t, shift), -m * rate)
-    terms = [
-        value,
-        -first * rate,
-        -first * m * slope,
-        second * rate**2,
-        (second * m * rate - first) * slope,
-        (second * m * slope**2 - first * bend) * m,
-    ]
-    return _SHARES @ jnp.stack(terms)
+    precision = 1 / (_SCALES[:, None] ** 2 + s * s)
+    rate = jnp.sqrt(precision)
+    value, density = jax.jvp(lambda t: scaled_ndtr(t, shift), (-m * rate,), (rate + 0 * m,))
+    # Weighted sums of the density give four derivatives in m; the heat equation gives those in s.
+    sum1, sum3, sum5, sum7 = (_SHARES @ (density * precision**k) for k in range(4))
+    second, third, fourth = m * sum3, sum3 - m * m * sum5, m * (m * m * sum7 - 3 * sum5)
+    return jnp.stack(
+        [_SHARES @ value, -sum1, s * second, second, s * third, second + s * s * fourth]
+    )
 
 
 def _jet(m: Array, s: Array, refine: int) -> Jet:
@@ -64,7 +65,10 @@ def _jet(m: Array, s: Array, refine: int) -> Jet:
     steep = rule >= len(_REACH)
     # Keeps the mixture's terms from underflowing far in the tail.
     shift = jnp.where(steep, 0.5 * jnp.maximum(m, 0.0) ** 2 / (_SCALES[-1] ** 2 + s * s), 0.0)
-    sums = jax.lax.cond(steep, lambda: _mixture(m, s, shift), lambda: _hermite(m, s, rule))
+    # A loop of one turn or none: under vmap, a cond would always pay for the mixture.
+    sums = jax.lax.fori_loop(
+        0, steep.astype(int), lambda turn, _: _mixture(m + turn, s, shift), _hermite(m, s, rule)
+    )
     value, gradient, hessian = log_of(Jet(sums[0], sums[1:3], jnp.stack([sums[3:5], sums[4:]])))
     return Jet(value - shift, gradient, hessian)
 

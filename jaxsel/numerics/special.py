@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
-from scipy.special import erfcx
+from scipy.special import bernoulli, erfcx
 
-from jaxsel.numerics.jets import Array
+from jaxsel.numerics.jets import Array, Jet, with_known_derivatives
 
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
@@ -21,7 +21,11 @@ _TAIL = (
     .convert(kind=Polynomial)
     .coef
 )
-_STIRLING = np.array([1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156])
+# Stirling's series and its two derivatives, in powers of 1 / x².
+_POWERS = np.arange(1, 15, 2)
+_STIRLING = np.cumprod([bernoulli(14)[2::2] / (_POWERS * (_POWERS + 1)), -_POWERS, -_POWERS - 1], 0)
+# m (m² - 1) (m² - 4) (m² - 9) over m, its first derivative, and its second over m, in powers of m².
+_PAIRED = np.array([[-36.0, 49, -14, 1], [-36, 147, -70, 7], [294, -280, 42, 0]])
 _STIRLING_FROM = 8
 
 
@@ -109,16 +113,34 @@ def expit(x: Array) -> Array:
     return _log_expit_parts(x)[2]
 
 
-def stirling_error(x: Array) -> Array:
-    """log Γ(x) less Stirling's (x - ½) log x - x + ½ log 2π; differences of it do not cancel."""
+def _stirling_jet(x: Array) -> Jet:
+    # Small arguments are raised, by Γ(x + 1) = x Γ(x), to where the series is accurate.
     is_small = x < _STIRLING_FROM
     small = jnp.where(is_small, x, 1.0)
     raised = small + _STIRLING_FROM
-    inverse = 1 / jnp.where(is_small, raised, x)
-    rising = math.prod(small + k for k in range(1, _STIRLING_FROM))
-    powers = jnp.log(raised ** (_STIRLING_FROM - 1) / rising)
-    recurrence = (small + 0.5) * jnp.log(raised / small) + powers - _STIRLING_FROM
-    return _polynomial(_STIRLING, inverse**2) * inverse + jnp.where(is_small, recurrence, 0.0)
+    up = 1 / jnp.where(is_small, raised, x)
+    log_growth = jnp.log(raised / small)
+    # The factors (small + k) for k from 1 to 7 pair off around the middle one.
+    middle = small + 4
+    square = middle * middle
+    product, slope, bend = (_polynomial(each, square) for each in _PAIRED)
+    first, second = slope / (middle * product), bend / product
+    down, powers = 1 / small, jnp.log(up**7 * middle * product)
+    recurrence = (
+        (small + 0.5) * log_growth - powers - _STIRLING_FROM,
+        log_growth - (up + down) / 2 - first,
+        up - down + (up * up + down * down) / 2 + first * first - second,
+    )
+    value, gradient, hessian = (
+        _polynomial(series, up * up) * up ** (order + 1) + jnp.where(is_small, extra, 0.0)
+        for order, (series, extra) in enumerate(zip(_STIRLING, recurrence, strict=True))
+    )
+    return Jet(value, gradient[None], hessian[None, None])
+
+
+def stirling_error(x: Array) -> Array:
+    """log Γ(x) less Stirling's (x - ½) log x - x + ½ log 2π; differences of it do not cancel."""
+    return with_known_derivatives(_stirling_jet, (x,))
 
 
 def log_rising(base: Array, count: Array) -> Array:
