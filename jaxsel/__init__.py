@@ -2,4 +2,35 @@
 
 import jax
 
+from jaxsel.api import pure
+from jaxsel.api.contrast import Contrast
+from jaxsel.api.fit import Fit
+from jaxsel.api.interval import Interval
+from jaxsel.api.missing import diggle_kenward, heckman, selection
+from jaxsel.api.own import custom, fit, from_numpyro
+from jaxsel.api.regression import glm, two_binomial
+from jaxsel.api.wald import wald
+from jaxsel.errors import DataError, FitWarning
+from jaxsel.models.selected import Selected
+
+# Nothing above makes a JAX array at import, so this comes in time.
 jax.config.update("jax_enable_x64", True)
+
+__all__ = [
+    "Contrast",
+    "DataError",
+    "Fit",
+    "FitWarning",
+    "Interval",
+    "Selected",
+    "custom",
+    "diggle_kenward",
+    "fit",
+    "from_numpyro",
+    "glm",
+    "heckman",
+    "pure",
+    "selection",
+    "two_binomial",
+    "wald",
+]

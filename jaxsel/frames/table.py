@@ -84,12 +84,14 @@ class Table:
         sources = {name: partial(_take, self, name, rows) for name in self._sources}
         return Table(sources, self.labels[rows], self.argument)
 
-    def assign(self, values: Mapping[Any, Any], argument: str = "at") -> "Table":
-        """Set columns, each to one value or to one value per row."""
+    def assign(
+        self, values: Mapping[Any, Any], argument: str = "at", known: "Table | None" = None
+    ) -> "Table":
+        """Set columns of this table or of `known`, each to one value or to one value per row."""
         _check_mapping(values, argument)
         sources: dict[str, Source] = {n: partial(self.column, n) for n in self._sources}
         for name, value in values.items():
-            sources[self.resolve(name)] = _given_column(name, value, len(self))
+            sources[(known or self).resolve(name, argument)] = _given_column(name, value, len(self))
         return Table(sources, self.labels, self.argument)
 
     def numbers(self, column: Any, argument: str, allow_missing: bool = False) -> np.ndarray:

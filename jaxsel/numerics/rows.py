@@ -31,11 +31,18 @@ class Rows(NamedTuple):
 
     def column(self, name: str) -> Array:
         """One column with rows along its last axis, padding included."""
-        blocks = self.columns[name][: self.used]
-        return np.moveaxis(np.asarray(blocks), 0, -2).reshape(*blocks.shape[1:-1], -1)
+        blocks = np.asarray(self.columns[name])[: int(self.used)]
+        return np.moveaxis(blocks, 0, -2).reshape(*blocks.shape[1:-1], -1)
 
     def replace(self, **columns: Array) -> "Rows":
         return Rows(self.columns | columns, self.used)
+
+    def trimmed(self) -> "Rows":
+        """Without the spare blocks."""
+        used = int(self.used)
+        return jax.device_put(
+            Rows({k: np.asarray(v)[:used] for k, v in self.columns.items()}, self.used)
+        )
 
 
 def pack(columns: Mapping[str, Array], *, spare: bool = True) -> Rows:
@@ -51,7 +58,9 @@ def pack(columns: Mapping[str, Array], *, spare: bool = True) -> Rows:
     def cut(name: str, values: Array) -> Array:
         blocks = np.zeros((capacity, *values.shape[:-1], size), values.dtype)
         by_block, whole = np.moveaxis(blocks, 0, -2), (used - 1) * size
-        by_block[..., : used - 1, :] = values[..., :whole].reshape(*values.shape[:-1], -1, size)
+        by_block[..., : used - 1, :] = values[..., :whole].reshape(
+            *values.shape[:-1], used - 1, size
+        )
         # Padding repeats the last row, so it is finite whenever the data are.
         blocks[used - 1] = 0 if name == "weight" else values[..., -1:]
         blocks[used - 1, ..., : count - whole] = values[..., whole:]
@@ -121,7 +130,9 @@ def weighted(values: Array, weight: Array) -> Array:
 
 
 def _row_jets(row: RowFunction, widths: Widths, coefficients: Array, block: Block) -> Jet:
-    return elementwise_jet(lambda *p: row(p, block), predictors(widths, coefficients, block["design"]))
+    return elementwise_jet(
+        lambda *p: row(p, block), predictors(widths, coefficients, block["design"])
+    )
 
 
 def total_jet(row: RowFunction, widths: Widths, coefficients: Array, rows: Rows) -> Jet:

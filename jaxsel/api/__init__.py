@@ -1,0 +1,1 @@
+"""What users hold: the model-building calls, fits, contrasts, intervals, tables and plots."""

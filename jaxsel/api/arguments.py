@@ -1,0 +1,56 @@
+"""Checks of the arguments that several calls share."""
+
+import secrets
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from jaxsel.errors import DataError
+from jaxsel.numerics.jets import Array
+
+
+def number(value: Any, argument: str, low: float = -np.inf, high: float = np.inf) -> float:
+    """A finite number strictly between the bounds."""
+    value = value.item() if hasattr(value, "item") and np.ndim(value) == 0 else value
+    if isinstance(value, bool) or not isinstance(value, Real) or not low < value < high:
+        bounds = f" above {low:g}" * (low > -np.inf) + f" and below {high:g}" * (high < np.inf)
+        raise DataError(f"{argument} must be a finite number{bounds}, not {value!r:.60}.")
+    return float(value)
+
+
+def numbers(values: Any, argument: str, allow_infinite: bool = False) -> Array:
+    try:
+        array = np.array(values, float)
+    except (TypeError, ValueError):
+        raise DataError(f"{argument} must be numbers, not {values!r:.60}.") from None
+    if not array.size or np.isnan(array).any() or (np.isinf(array).any() and not allow_infinite):
+        raise DataError(f"{argument} must be one or more finite numbers, not {values!r:.60}.")
+    return array
+
+
+def count(value: Any, argument: str, least: int = 1, most: int = 10**8) -> int:
+    if number(value, argument) % 1 or not least <= value <= most:
+        raise DataError(
+            f"{argument} must be a whole number from {least} to {most:,}, not {value!r}."
+        )
+    return int(value)
+
+
+def confidence(level: Any) -> float:
+    if number(level, "level") >= 1:
+        raise DataError(f"level is a share, such as 0.95, not {level!r}.")
+    return number(level, "level", 0, 1)
+
+
+def seed_or_fresh(seed: Any) -> int:
+    return secrets.randbits(32) if seed is None else count(seed, "seed", 0, 2**64)
+
+
+def by_level(values: Any, levels: list[Any], argument: str, column: str) -> list[Any]:
+    """The values of a dict that has exactly one entry for each level, in level order."""
+    unknown, absent = [k for k in values if k not in levels], [k for k in levels if k not in values]
+    if unknown or absent:
+        fault = f"has the unknown level {unknown[0]!r}" if unknown else f"lacks {absent[0]!r}"
+        raise DataError(f"{argument} {fault}. It needs each level of {column!r}: {levels}.")
+    return [values[level] for level in levels]

@@ -1,0 +1,80 @@
+"""Text and tables that read well in a terminal and in a notebook."""
+
+import html
+import textwrap
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+
+def digits(value: Any) -> str:
+    if not isinstance(value, float):
+        return str(value)
+    return (
+        f"{value:,.0f}"
+        if 1e4 <= abs(value) < 1e9
+        else f"{value:#.4g}".rstrip(".").replace("nan", "NaN")
+    )
+
+
+class Report(str):
+    """Paragraphs and tables. It is its own plain text, and notebooks show it as HTML."""
+
+    _parts: tuple[str | pd.DataFrame, ...]
+
+    def __new__(cls, *parts: str | pd.DataFrame) -> Self:
+        parts = tuple(
+            part if isinstance(part, str) else part.map(digits) for part in parts if len(part)
+        )
+        report = super().__new__(cls, "\n\n".join(map(_text, parts)))
+        report._parts = parts
+        return report
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        # The classes keep MathJax from reading a label with dollar signs as a formula.
+        body = "".join(map(_html, self._parts))
+        return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
+
+
+def _text(part: str | pd.DataFrame) -> str:
+    if isinstance(part, str):
+        return "\n".join(
+            textwrap.fill(line, 88, subsequent_indent="  ") for line in part.splitlines()
+        )
+    table = part.rename_axis(index=None, columns=part.index.name).to_string()
+    return "\n".join(line.rstrip() for line in table.splitlines())
+
+
+def _html(part: str | pd.DataFrame) -> str:
+    if isinstance(part, str):
+        return f"<p>{'<br>'.join(map(html.escape, part.splitlines()))}</p>"
+    return part.rename_axis(index=None, columns=part.index.name).to_html(border=0)
+
+
+class Reported:
+    """A result that prints as its `summary`."""
+
+    def summary(self) -> Report:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+
+def flag_text(flags: Any) -> str:
+    return ", ".join(sorted(flags))
+
+
+def warning_lines(messages: dict[str, str]) -> str:
+    return "\n".join(f"Warning ({flag}): {message}" for flag, message in messages.items())
+
+
+def percent(level: float) -> str:
+    return f"{np.round(100 * level, 8):g}%"

@@ -1,0 +1,82 @@
+"""The highest log-likelihood with a contrast held at given values."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxsel.inference.objective import Objective
+from jaxsel.inference.region import Region
+from jaxsel.numerics.goals import Penalty, Pin
+from jaxsel.numerics.jets import Array
+from jaxsel.numerics.newton import State, Status
+
+PINNED = 1e-10
+
+
+class Pinned(NamedTuple):
+    """For each target: -inf where it cannot be attained, and NaN where the search failed."""
+
+    loglik: Array
+    points: Array
+    anchors: Array
+
+
+def pin_goal(
+    targets: Array, misses: Array, scale: Array, multipliers: Array, tolerance: float
+) -> Pin:
+    """A penalty stiff enough to keep a start on its own branch, and no stiffer."""
+    return Pin(targets, Penalty(multipliers, 10 / (misses**2 + 0.3 * scale**2)), tolerance)
+
+
+def pinned_values(state: State, targets: Array) -> Array:
+    with np.errstate(invalid="ignore"):
+        goal = Pin(targets, state.plan.multipliers, 0.0)
+        value = goal.merit(state.here, state.plan.multipliers) + state.plan.decrement
+    failure = np.where(state.status == Status.UNATTAINABLE, -np.inf, np.nan)
+    return np.where(state.status == Status.CONVERGED, value, failure)
+
+
+def _result(state: State, targets: Array) -> Pinned:
+    small = state.plan.length[:, None] < 0.01
+    return Pinned(
+        pinned_values(state, targets), np.where(small, state.trial, state.here.point), state.anchor
+    )
+
+
+def _from_many_starts(objective: Objective, region: Region, targets: Array) -> Pinned:
+    starts, values = region.spread_starts
+    # The constraint can have several branches, and only the nearest would be found from the top.
+    lanes, each = np.tile(np.arange(len(starts)), len(targets)), np.repeat(targets, len(starts))
+    goal = pin_goal(each, each - values[lanes], region.width / 2, 0.0, PINNED)
+    found = _result(objective.solve(goal, region.estimand, starts[lanes], max_steps=150), each)
+    table = found.loglik.reshape(len(targets), -1)
+    # A solve that failed says nothing; one that met a fold says only that it can get no closer.
+    rank = np.nan_to_num(table, nan=-np.inf, neginf=-1e300)
+    best = np.arange(len(targets)) * len(starts) + rank.argmax(1)
+    return Pinned(*(part[best] for part in found))
+
+
+def pinned(objective: Objective, region: Region, targets: Array) -> Pinned:
+    """`targets` are on the working scale."""
+    size, hard = len(region.estimate.point), np.ones(len(targets), bool)
+    found = Pinned(np.full(len(targets), np.nan), *np.full((2, len(targets), size), np.nan))
+    misses = targets - region.centre
+    if region.width == 0:
+        found.points[:] = found.anchors[:] = region.estimate.point
+        level = np.abs(misses) <= 1e-12 * abs(region.centre)
+        return found._replace(loglik=np.where(level, region.estimate.loglik, -np.inf))
+    roots = misses / region.error if region.is_simple else np.full(len(targets), np.inf)
+    if (near := np.flatnonzero(region.stays_simple(np.abs(roots)))).size:
+        starts = region.predicted(roots[near])
+        goal = pin_goal(targets[near], 0.0, region.error, roots[near] / region.error, PINNED)
+        state = objective.solve(goal, region.estimand, starts, max_steps=30)
+        for whole, part in zip(found, _result(state, targets[near]), strict=True):
+            whole[near] = part
+        hard[near] = ~(np.isfinite(found.loglik[near]) & region.agrees(state, roots[near]))
+    for batch in np.array_split(np.flatnonzero(hard), 1 + hard.sum() * size**2 // 20_000):
+        if len(batch):
+            for whole, part in zip(
+                found, _from_many_starts(objective, region, targets[batch]), strict=True
+            ):
+                whole[batch] = part
+    return found

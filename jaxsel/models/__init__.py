@@ -1,0 +1,1 @@
+"""Likelihoods with their parameters, starts and simulators. They know nothing of fitting."""

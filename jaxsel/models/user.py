@@ -1,0 +1,164 @@
+"""Any pure JAX log-likelihood."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsel.errors import DataError, warn
+from jaxsel.models.constraints import Unconstrained, off_ties
+from jaxsel.models.model import HORIZON, Chart, Model
+from jaxsel.models.parameters import Parameters, unflatten
+from jaxsel.numerics.jets import Array, Jet, jet_of
+from jaxsel.numerics.rows import Rows, weighted
+from jaxsel.numerics.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class UserLikelihood:
+    """The rows are one block, with the user's `arrays` and `fixed` values beside the weights."""
+
+    loglik: Snapshot
+    simulator: Snapshot | None
+    no_simulator: str
+
+    def _units(self, coefficients: Array, rows: Rows) -> Array:
+        return self.loglik(off_ties(coefficients), rows.columns["fixed"], rows.columns["arrays"])
+
+    def total(self, coefficients: Array, rows: Rows) -> Array:
+        return weighted(self._units(coefficients, rows), rows.columns["weight"][0]).sum()
+
+    def __call__(self, coefficients: Array, rows: Rows) -> Jet:
+        return jet_of(lambda c: self.total(c, rows), coefficients)
+
+    def scores(self, coefficients: Array, rows: Rows) -> Array:
+        return jax.jacfwd(self._units)(coefficients, rows)
+
+    def simulate(self, key: Array, coefficients: Array, rows: Rows) -> Rows:
+        assert self.simulator is not None
+        arrays = self.simulator(key, coefficients, rows.columns["fixed"], rows.columns["arrays"])
+        return rows.replace(arrays=arrays)
+
+    def population(self, rows: Rows) -> tuple[Self, Rows]:
+        if self.simulator is None:
+            raise DataError(self.no_simulator)
+        return self, rows
+
+
+def _as_array(leaf: Any) -> Array | None:
+    """Arrays and floats are arguments of compiled code. Other leaves, like sizes, stay as they are."""
+    if not (isinstance(leaf, float) or hasattr(leaf, "__array__")):
+        return None
+    array = np.array(leaf)
+    if array.dtype.kind == "f" and array.dtype.itemsize < 8:
+        warn(
+            f"data holds {array.dtype} values. They are fitted in float64, but digits lost before "
+            "that stay lost: create JAX arrays after importing jaxsel, or use NumPy's float64."
+        )
+        return array.astype(float)
+    return array if array.dtype.kind in "fiub" else None
+
+
+def warn_of_float32(*snapshots: Snapshot) -> None:
+    if any(snapshot.uses_float32 for snapshot in snapshots):
+        warn(
+            "The likelihood computes with float32 values, which are too coarse for its curvature. "
+            "Create the JAX arrays that it reads after importing jaxsel, or use NumPy's float64."
+        )
+
+
+def free_space(start: Array, free: Array) -> dict[str, Any]:
+    """The chart, start, mask and horizon of a model whose scale is not known yet."""
+    size = int(free.sum())
+    if not size:
+        raise DataError("There is nothing to estimate: init is empty, or all of it is fixed.")
+    return {
+        "chart": Chart(start, np.eye(len(start))[:, free]),
+        "starts": np.zeros((1, size)),
+        "free": np.ones(size, bool),
+        "horizon": np.full(size, HORIZON),
+        "charted": False,
+    }
+
+
+def user_model(
+    loglik: Callable[..., Array],
+    space: Unconstrained,
+    data: Any,
+    simulate: Callable[..., Any] | None,
+    no_simulator: str,
+) -> Model:
+    leaves, structure = jax.tree.flatten(data, is_leaf=_is_numbers)
+    leaves = [np.array(leaf) if _is_numbers(leaf) else leaf for leaf in leaves]
+    arrays = {i: array for i, leaf in enumerate(leaves) if (array := _as_array(leaf)) is not None}
+    others = [None if i in arrays else leaf for i, leaf in enumerate(leaves)]
+
+    def arguments(coefficients: Array, fixed: Array, arrays: dict[int, Array]) -> tuple[Any, Any]:
+        data = structure.unflatten([arrays.get(i, leaf) for i, leaf in enumerate(others)])
+        return unflatten(space.layout, space.parameters(coefficients, fixed)), data
+
+    def units(*inputs: Any) -> Array:
+        values = loglik(*arguments(*inputs))
+        if not hasattr(values, "ndim") or values.ndim > 1 and values.size != len(values):
+            raise DataError(
+                "loglik must return one value for each independent unit, or their total, not "
+                f"{getattr(values, 'shape', values)!r}. Sum over the axes within a unit, and check "
+                "that a column and a vector have not been broadcast to a matrix."
+            )
+        return values.ravel().astype(float) if values.ndim else values.astype(float)
+
+    def simulated(key: Array, *inputs: Any) -> dict[int, Array]:
+        assert simulate is not None
+        new = simulate(key, *arguments(*inputs))
+        try:
+            fresh = structure.flatten_up_to(new)
+        except ValueError as error:
+            raise DataError(
+                f"simulate must return data of the structure it was given. {error}"
+            ) from None
+        for i, old in inputs[-1].items():
+            if jnp.shape(fresh[i]) != old.shape:
+                raise DataError(
+                    f"simulate turned an array of shape {old.shape} into {jnp.shape(fresh[i])}."
+                )
+        return {i: jnp.asarray(fresh[i]) for i in inputs[-1]}
+
+    examples = (space.start, space.fixed, arrays)
+    simulator = None
+    if simulate is not None:
+        simulator = Snapshot(simulated, jax.random.key(0), *examples, what="simulate")
+        # Whole numbers in the data must not make simulated real numbers whole.
+        wider = {
+            i: a.astype(np.result_type(a, simulator.output[i].dtype)) for i, a in arrays.items()
+        }
+        examples = (space.start, space.fixed, wider)
+        simulator = Snapshot(
+            lambda key, *inputs: {
+                i: a.astype(inputs[-1][i].dtype) for i, a in simulated(key, *inputs).items()
+            },
+            jax.random.key(0),
+            *examples,
+            what="simulate",
+        )
+    snapshot = Snapshot(units, *examples, what="loglik")
+    warn_of_float32(snapshot)
+    count = snapshot.output.shape[0] if snapshot.output.shape else None
+    columns = {"weight": np.ones((1, count or 1)), "fixed": space.fixed, "arrays": examples[-1]}
+    natural = Snapshot(space.parameters, space.start, space.fixed, what="constraints")
+    return Model(
+        likelihood=UserLikelihood(snapshot, simulator, no_simulator),
+        rows=jax.device_put(Rows(columns, np.int64(1))),
+        parameters=Parameters(
+            space.layout, space.ranges, ~np.isnan(space.fixed), natural, space.fixed
+        ),
+        nobs=count,
+        **free_space(space.start, space.free),
+    )
+
+
+def _is_numbers(node: Any) -> bool:
+    """A typed list of numbers is one array."""
+    return isinstance(node, list) and bool(node) and all(isinstance(x, int | float) for x in node)
