@@ -36,7 +36,7 @@ def assert_same_jet(found, expected, rtol, atol=0.0, label=""):
 
 
 def dense_rule(*features):
-    """Nodes and log weights that resolve the real line at every distance from each (place, width)."""
+    """Nodes and log weights for the real line, dense near each (place, width)."""
     steps = np.sinh(np.concatenate([np.arange(0, 8, 0.02), np.arange(8, 80, 0.25)]))
     edges = [place + side * width * steps for place, width in features for side in (-1, 1)]
     edges = np.unique(edges)[:, None]

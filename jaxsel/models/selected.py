@@ -82,15 +82,32 @@ def _read_support(support: Any) -> _Support:
 
 def _bound(support: Any, name: str) -> Array:
     bound = getattr(support, name, None)
-    if bound is None or (not isinstance(bound, jax.core.Tracer) and np.isinf(bound).all()):
+    if bound is None:
         return None
-    return _scalar(bound, "A bound of the outcome's support")
+    checked = _scalar(bound, "A bound of the outcome's support")
+    if isinstance(bound, jax.core.Tracer):
+        return checked
+    # A known bound stays a plain number, so no derivative is taken in it.
+    return float(bound) if np.isfinite(bound) else None
 
 
 def _scalar(value: Array, what: str) -> Array:
     if jnp.shape(value) != ():
         raise DataError(f"{what} has shape {jnp.shape(value)}, but must be a scalar. {_ONE_ROW}")
     return jnp.asarray(value, float)
+
+
+def _inputs(equation: Any) -> list[Any]:
+    return [v for v in equation.invars if not isinstance(v, Literal)]
+
+
+def _downstream(equations: Sequence[Any], sources: Sequence[Any]) -> set[Any]:
+    """The variables of a jaxpr that depend on `sources`."""
+    reached = set(sources)
+    for equation in equations:
+        if not reached.isdisjoint(_inputs(equation)):
+            reached.update(equation.outvars)
+    return reached
 
 
 def _hoist(function: Callable[[Array], Array]) -> tuple[Callable[..., Array], list[Array], Any]:
@@ -101,15 +118,10 @@ def _hoist(function: Callable[[Array], Array]) -> tuple[Callable[..., Array], li
     """
     traced = jax.make_jaxpr(function)(np.float64(0))
     whole = traced.jaxpr
-    varying, early, late = set(whole.invars), [], []
-    for equation in whole.eqns:
-        if any(v in varying for v in equation.invars if not isinstance(v, Literal)):
-            varying.update(equation.outvars)
-            late.append(equation)
-        else:
-            early.append(equation)
-    used = [v for equation in late for v in equation.invars if not isinstance(v, Literal)]
-    handed = list(dict.fromkeys(v for v in used if v not in varying))
+    varying = _downstream(whole.eqns, whole.invars)
+    early = [equation for equation in whole.eqns if varying.isdisjoint(_inputs(equation))]
+    late = [equation for equation in whole.eqns if not varying.isdisjoint(_inputs(equation))]
+    handed = list({v: None for equation in late for v in _inputs(equation) if v not in varying})
 
     def part(inputs: Sequence[Any], equations: Sequence[Any], outputs: Sequence[Any]) -> Any:
         unnamed = whole.debug_info._replace(arg_names=None, result_paths=None)
@@ -117,11 +129,10 @@ def _hoist(function: Callable[[Array], Array]) -> tuple[Callable[..., Array], li
         return lambda *values: jax.core.eval_jaxpr(jaxpr, [], *values)
 
     values = part(whole.constvars, early, handed)(*traced.consts)
-    # Only what is traced can have a derivative.
-    free = [
-        isinstance(value, jax.core.Tracer) and jnp.issubdtype(value.dtype, jnp.floating)
-        for value in values
-    ]
+    # Only what comes from a tracer can have a derivative.
+    sources = zip(whole.constvars, traced.consts, strict=True)
+    live = _downstream(early, [v for v, value in sources if isinstance(value, jax.core.Tracer)])
+    free = [v in live and jnp.issubdtype(v.aval.dtype, jnp.floating) for v in handed]
     pairs = list(zip(values, free, strict=True))
     scalars = [each for value, is_free in pairs if is_free for each in value.astype(float).ravel()]
     remainder = part([*whole.invars, *handed], late, whole.outvars)
@@ -188,7 +199,8 @@ class Selected:
         """The row's log-likelihood, with two derivatives. A NaN for `y` means it is missing.
 
         A missing row gives NaN if the outcome's density does not integrate to one, or if the
-        integral cannot be found to 1e-8.
+        integral cannot be found to 1e-8. The density and the response may have kinks and jumps
+        in y, but derivatives miss the movement of one whose place depends on a parameter.
         """
         y = _scalar(y, "y")
         missing, domain = jnp.isnan(y), self._domain()

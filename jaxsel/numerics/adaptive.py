@@ -8,6 +8,7 @@ can, unless a `landmark` points to it.
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from itertools import combinations_with_replacement
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -100,7 +101,7 @@ class Line(NamedTuple):
         return self.centre + half * (growth - 1 / growth), half * (growth + 1 / growth)
 
     def is_empty(self, high: Array) -> Array:
-        return False
+        return np.False_
 
 
 class Counts(NamedTuple):
@@ -165,7 +166,7 @@ def _node_derivatives(
     first = [along(k, function)(*point) for k in range(len(point))]
     second = [
         along(j, along(i, function))(*point) + first[i] * first[j]
-        for i, j in zip(*np.triu_indices(len(point)), strict=True)
+        for i, j in combinations_with_replacement(range(len(point)), 2)
     ]
     return function(*point), first + second
 

@@ -12,7 +12,7 @@ from scipy.special import roots_sh_legendre
 from jaxsel.numerics.jets import Array, Jet, with_known_derivatives
 from jaxsel.numerics.special import LOG_ROOT_TWO_PI, log_ndtr
 
-_NODES, _WEIGHTS = roots_sh_legendre(40)
+_NODES, _WEIGHTS = roots_sh_legendre(48)
 # The integrand is dropped where its log is this far below its largest.
 _DEPTH = 24.0
 
@@ -26,10 +26,10 @@ def _log_added(falling: Array, rising: Array, t: Array) -> Array:
     root = level + jnp.sqrt(jnp.maximum(level * level - 4 * falling * rising, 0.0))
     low = jnp.clip(0.5 * jnp.log(2 * falling / root), start, t)
     width = jnp.clip(0.5 * jnp.log(root / (2 * rising)), start, t) - low
-    growth = jnp.exp(low + jnp.tensordot(_NODES, width, 0))
+    growth = jnp.exp(low[..., None] + width[..., None] * _NODES)
     u = growth * growth
-    exponent = least - falling / u - rising * u
-    total = jnp.tensordot(_WEIGHTS, jnp.exp(jnp.minimum(exponent, 0.0)) * growth / (1 + u), 1)
+    exponent = least[..., None] - falling[..., None] / u - rising[..., None] * u
+    total = (jnp.exp(jnp.minimum(exponent, 0.0)) * growth / (1 + u)) @ _WEIGHTS
     # So far out that the range rounds to nothing, the exponent is all that matters.
     return jnp.log(total * jnp.maximum(width, 1e-30)) - least
 

@@ -12,7 +12,7 @@ from jaxsel.numerics.special import scaled_ndtr
 
 _CHUNK = 16
 # The largest |s| that each count of Gauss-Hermite nodes serves. The mixture takes the rest.
-_REACH = {16: 1.0, 32: 1.55, 48: 2.0}
+_REACH = {16: 1.0, 32: 1.55, 48: 1.95}
 
 
 def _hermite_chunks() -> tuple[Array, Array]:

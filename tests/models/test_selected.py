@@ -10,7 +10,10 @@ from pytest import approx
 from scipy import integrate, special, stats
 
 from jaxsel.errors import DataError
+from jaxsel.models.families import get_family
+from jaxsel.models.links import LINKS
 from jaxsel.models.selected import Selected, _hoist
+from jaxsel.models.unobserved import log_unobserved
 from jaxsel.numerics.jets import jet_of
 from jaxsel.numerics.logistic_normal import log_logistic_normal
 
@@ -54,7 +57,13 @@ OUTCOMES = {
 }
 
 
-@pytest.mark.parametrize("name", OUTCOMES)
+# Each case compiles for a second or two, so only these run by default.
+QUICK = ("no moments", "bounded above", "counts", "table", "own")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=() if n in QUICK else pytest.mark.slow) for n in OUTCOMES]
+)
 def test_each_support_with_a_response_that_is_not_monotone(name):
     outcome, law = OUTCOMES[name]
     y = float(law.median())
@@ -97,6 +106,20 @@ def test_derivatives_survive_a_round_trip_through_a_jaxpr():
 
     found = jets(lambda theta: jax.core.eval_jaxpr(traced.jaxpr, traced.consts, theta)[0])
     assert_same_jet(found, jets(direct), 1e-6, 1e-7)
+
+
+def test_a_density_that_is_infinite_at_zero_has_finite_derivatives():
+    def selected(x):
+        outcome = dist.Gamma(jnp.exp(x[0]), jnp.exp(x[0] - x[1]))
+        return Selected(outcome, lambda y: 1 - 0.4 * y).log_prob(np.nan)
+
+    def built_in(x):
+        return log_unobserved(get_family("gamma"), LINKS["logit"], x[1:], x[:1], 1.0, -0.4)[0]
+
+    point = np.array([-1.5, 0.7])
+    assert_same_jet(
+        *(jax.jit(jet_of, static_argnums=0)(f, point) for f in (selected, built_in)), 1e-6
+    )
 
 
 def test_a_support_that_moves_with_a_parameter_and_a_probability():

@@ -26,7 +26,7 @@ def test_relative_accuracy_in_the_tails_and_at_extreme_correlations():
     b[:200] = random.choice([-1, 1], 200) * a[:200] + near
     t = random.uniform(-1, 1, 400) * random.choice([0.1, 2, 11, 11], 400)
     ties = [(0, 0, 0), (0, 0, -11), (0, 0, 11), (1, -1, -3), (-2, -2, 4), (-30, -30, 0), (9, 9, -1)]
-    points = np.vstack([np.column_stack([a, b, t]), ties])
+    points = np.vstack([np.column_stack([a, b, t]), ties, (-8.85766145, 8.8576616, -0.03)])
     jets = jets_at(log_bivariate_ndtr, points)
     expected = [reference(*point) for point in points]
     np.testing.assert_allclose([jet.value for jet in jets], expected, rtol=1e-11, atol=1e-8)
