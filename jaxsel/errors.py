@@ -35,5 +35,5 @@ def suggestion(name: object, known: Iterable[object]) -> str:
 
 def check_choice(argument: str, value: object, choices: Iterable[object]) -> None:
     known = list(choices)
-    if not any(type(value) is type(choice) and value == choice for choice in known):
+    if not any(isinstance(value, type(choice)) and value == choice for choice in known):
         raise DataError(f"{argument}={value!r} is not available. {suggestion(value, known)}")

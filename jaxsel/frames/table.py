@@ -179,7 +179,8 @@ def read_table(data: Any, argument: str = "data") -> Table:
     if empty.all():
         raise DataError(f"{argument} has no rows that hold a value.")
     table = Table(sources, labels, argument)
-    if not empty.any():
+    # With only an outcome, an empty row is a subject whose outcome is missing.
+    if not empty.any() or len(names) == 1:
         return table
     kept = np.flatnonzero(~empty)
     sources = {name: partial(_take_restoring_integers, table, name, kept) for name in sources}

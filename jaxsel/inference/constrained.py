@@ -25,12 +25,12 @@ def pin_goal(
     targets: Array, misses: Array, scale: Array, multipliers: Array, tolerance: float
 ) -> Pin:
     """A penalty stiff enough to keep a start on its own branch, and no stiffer."""
-    return Pin(targets, Penalty(multipliers, 10 / (misses**2 + 0.3 * scale**2)), tolerance)
+    return Pin(targets, scale, Penalty(multipliers, 10 / (misses**2 + 0.3 * scale**2)), tolerance)
 
 
 def pinned_values(state: State, targets: Array) -> Array:
     with np.errstate(invalid="ignore"):
-        goal = Pin(targets, state.plan.multipliers, 0.0)
+        goal = Pin(targets, 0.0, state.plan.multipliers, 0.0)
         value = goal.merit(state.here, state.plan.multipliers) + state.plan.decrement
     failure = np.where(state.status == Status.UNATTAINABLE, -np.inf, np.nan)
     return np.where(state.status == Status.CONVERGED, value, failure)
@@ -75,8 +75,10 @@ def pinned(objective: Objective, region: Region, targets: Array) -> Pinned:
         hard[near] = ~(np.isfinite(found.loglik[near]) & region.agrees(state, roots[near]))
     for batch in np.array_split(np.flatnonzero(hard), 1 + hard.sum() * size**2 // 20_000):
         if len(batch):
-            for whole, part in zip(
-                found, _from_many_starts(objective, region, targets[batch]), strict=True
-            ):
-                whole[batch] = part
+            other = _from_many_starts(objective, region, targets[batch])
+            better = ~(other.loglik < found.loglik[batch]) & ~(
+                np.isnan(other.loglik) & np.isfinite(found.loglik[batch])
+            )
+            for whole, part in zip(found, other, strict=True):
+                whole[batch[better]] = part[better]
     return found

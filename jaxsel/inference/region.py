@@ -159,7 +159,7 @@ class Region:
         starts = [inner[:: 1 + len(inner) // 12], edges[::2], beyond, estimate.model.starts[:1]]
         starts += [m.anchor[None] for m in estimate.maxima[1:]]
         if estimate.scan is not None:
-            starts.append(estimate.scan.points[0, 0, 1::2])
+            starts.append(estimate.scan.points[0, 0][estimate.scan.values[0, 0] > -np.inf][::2])
         points = np.concatenate(starts)
         values = self.estimand.jets(points).value
         return points[np.isfinite(values)], values[np.isfinite(values)]

@@ -16,6 +16,8 @@ from jaxsel.numerics.quadratic import Quadratic
 
 # A maximum at infinity this far below the best is still worth knowing.
 BOUNDARY_DEPTH = 5.0
+# The last radii are visited only while the likelihood stays near its best.
+FAR_RINGS = 3
 
 
 class Scan(NamedTuple):
@@ -66,11 +68,24 @@ def scan(objective: Objective, count: int) -> Scan:
     state = take(state, which)
     rings = [_top(state, rays)]
     best = rings[0][1]
-    for gap in np.diff(radii, prepend=0.0):
-        starts = rings[-1][0] + gap * np.nan_to_num(tangents(state, rays))
-        state = objective.climb(starts, which, 0.02, best - 3, free=free, max_steps=40)
-        rings.append(_top(state, rays))
-        best = np.fmax(best, rings[-1][1])
+    lanes = np.arange(len(rays))
+    for ring, gap in enumerate(np.diff(radii, prepend=0.0)):
+        points, values, slopes = (part.copy() for part in rings[-1])
+        if ring >= len(radii) - FAR_RINGS:
+            # In small samples the likelihood can dip and then climb again toward infinity.
+            hopeful = (
+                values[lanes] + 3 * radii[ring] * np.maximum(slopes[lanes], 0) > best[lanes] - 12
+            )
+            values[lanes[~hopeful]], slopes[lanes[~hopeful]] = -np.inf, 0.0
+            state, lanes = take(state, hopeful), lanes[hopeful]
+        if len(lanes):
+            starts = points[lanes] + gap * np.nan_to_num(tangents(state, rays[lanes]))
+            state = objective.climb(
+                starts, which[lanes], 0.02, best[lanes] - 3, free=free, max_steps=40
+            )
+            points[lanes], values[lanes], slopes[lanes] = _top(state, rays[lanes])
+        rings.append((points, values, slopes))
+        best = np.fmax(best, values.reshape(2, count, -1).max((0, 2))[which])
 
     def along_lines(parts: tuple[Array, ...], flip: float) -> Array:
         forward, back = np.stack(parts, 1).reshape(
@@ -87,7 +102,7 @@ def promising_starts(found: Scan) -> tuple[Array, Array]:
     positions, points, values, slopes = found
     # The slope of the cubic through each pair of neighbours shows a top hidden between them.
     gaps, t = np.diff(positions), np.linspace(0, 1, 9)
-    chord = (np.diff(values) / gaps)[..., None]
+    chord = (np.diff(np.where(values > -np.inf, values, np.nan)) / gaps)[..., None]
     left, right = slopes[..., :-1, None], slopes[..., 1:, None]
     cubic = left * (1 - t) * (1 - 3 * t) + right * t * (3 * t - 2) + 6 * chord * t * (1 - t)
     sample, line, place, part = np.nonzero((cubic[..., :-1] > 0) & (cubic[..., 1:] <= 0))

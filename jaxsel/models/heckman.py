@@ -18,8 +18,8 @@ from jaxsel.numerics.jets import Array
 from jaxsel.numerics.rows import Block, Rows, map_blocks, pack, predictors
 from jaxsel.numerics.special import LOG_ROOT_TWO_PI, log_ndtr
 
-# In atanh(rho): correlations of 0.46, 0.80, 0.95 and 0.995.
-SCAN_RADII = np.array([0.5, 1.1, 1.85, 3.0])
+# In atanh(rho): correlations of 0.46, 0.80, 0.95, 0.993 and on.
+SCAN_RADII = np.array([0.5, 1.1, 1.85, 2.8, 3.8, 4.8, 5.8])
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from jaxsel.models.rowwise import Basis
 from jaxsel.numerics.jets import Array
 
 # In standard deviations of the outcome. The likelihood flattens far out, so the gaps can grow.
-SCAN_RADII = np.array([0.5, 1.0, 1.6, 2.6, 5.0, 16.0])
+SCAN_RADII = np.array([0.5, 1.0, 1.6, 2.6, 5.0, 12.0, 35.0, 120.0])
 STEEPEST = 3e4
 
 

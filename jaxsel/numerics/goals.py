@@ -1,5 +1,6 @@
 """The three problems that the solver is set: climb, pin a contrast, and push one to its limit."""
 
+import math
 from typing import Any, NamedTuple
 
 from jaxsel.numerics.jets import Array, apply, dot, outer
@@ -25,6 +26,14 @@ def _rounding(value: Array) -> Array:
 
 def _scaled(factor: Array, matrix: Array) -> Array:
     return factor[..., None, None] * matrix
+
+
+def _leaps_a_pole(here: Place, there: Place, step: Array, width: Array) -> Array:
+    """Whether the contrast moved quite unlike its own quadratic model."""
+    value, gradient, hessian = here.contrast
+    first, second = dot(gradient, step), 0.5 * dot(step, apply(hessian, step))
+    surprise = there.contrast.value - value - first - second
+    return (surprise * first < 0) & (abs(surprise) > abs(first) + abs(second) + 0.1 * width)
 
 
 class Climb(NamedTuple):
@@ -64,6 +73,7 @@ class Pin(NamedTuple):
     """
 
     target: Array
+    scale: Array  # of the contrast's uncertainty
     first: Penalty
     tolerance: Array
 
@@ -93,11 +103,15 @@ class Pin(NamedTuple):
         response = local.solve(normal)
         grip = weight * dot(normal, response)
         change = -weight * (miss + dot(gradient, response)) / xp.maximum(grip, 0.2)
-        firm = abs(grip - 1) < 0.2
-        met = abs(miss) <= 1e-14 * abs(self.target) + 1e-13 * self.first.weight**-0.5
+        # A penalty far stiffer than the likelihood only narrows the valley to be followed.
+        firm, stiff = (
+            abs(grip - 1) < 0.2,
+            settled & (abs(grip - 1) < 1e-4) & (weight > self.first.weight),
+        )
+        met = abs(miss) <= 1e-14 * abs(self.target) + 1e-13 * self.scale
         penalty = Penalty(
             xp.where(settled, multiplier + change, multiplier),
-            xp.where(settled & ~firm & ~met, 10 * weight, weight),
+            xp.where(settled & ~firm & ~met, 10 * weight, xp.where(stiff, weight / 10, weight)),
         )
         local, gradient = self._local(here, limits, penalty)
         decrement = local.decrement(gradient, reach(here.point))
@@ -113,7 +127,11 @@ class Pin(NamedTuple):
     def gain(self, here: Place, there: Place, plan: Plan) -> tuple[Array, Array]:
         before = self.merit(here, plan.multipliers)
         pull = plan.multipliers.multiplier * here.contrast.value
-        return self.merit(there, plan.multipliers) - before, _rounding(abs(before) + abs(pull))
+        leaps = _leaps_a_pole(here, there, plan.step, self.scale)
+        gain = here.point.__array_namespace__().where(
+            leaps, -math.inf, self.merit(there, plan.multipliers) - before
+        )
+        return gain, _rounding(abs(before) + abs(pull))
 
 
 class Barrier(NamedTuple):
@@ -158,14 +176,19 @@ class Push(NamedTuple):
         # Correct the price to the one at which the two gradients balance best.
         local, gradient = self._local(here, limits, price)
         balance = 1 - dot(inward, local.solve(gradient)) / slack
-        price = price * xp.where(balance > 0, xp.clip(balance, 0.3, 10.0), 1.0)
+        # Far from its goal a lane needs a high price, or it would creep along the edge.
+        remoteness = xp.sqrt(local.decrement(gradient, reach(here.point)) / self.depth)
+        price = price * xp.clip(
+            xp.where(balance > 0, balance, 1.0), xp.clip(2 * remoteness, 0.3, 1.0), 10.0
+        )
+        price = price * xp.where(balance < 2, xp.clip(remoteness, 1.0, 2.0), 1.0)
         local, gradient = self._local(here, limits, price)
         decrement = local.decrement(gradient, reach(here.point))
         saddle, stalled = local.is_saddle(decrement), _is_stalled(here, limits)
 
         # Close in on the floor only as fast as the other parameters settle.
         least = slack * xp.clip(slack / self.depth, 0.01, 0.2)
-        most = xp.maximum(slack, 0.03 * self.depth)
+        most = xp.maximum(slack, xp.clip(0.2 * decrement, 0.03 * self.depth, 0.25 * self.depth))
         aim = xp.where(saddle, most, xp.clip(3 * decrement, least, most))
         gradient = gradient + (aim / slack - 1)[..., None] * inward
         step, length, predicted = propose(local, gradient, saddle, here, limits)
@@ -200,5 +223,5 @@ class Push(NamedTuple):
         # Refuse to leap a gap in the region, or a pole of the contrast.
         leaving, arriving = (dot(p.loglik.gradient, plan.step) for p in (here, there))
         midway = (before + after) / 2 + (leaving - arriving) / 8
-        sound = (after > 0) & (midway > 0) & (gain < 20 * plan.predicted + 100 * rounding)
+        sound = (after > 0) & (midway > 0) & ~_leaps_a_pole(here, there, plan.step, self.width)
         return xp.where(sound, gain, -xp.inf), rounding
