@@ -2,6 +2,7 @@
 
 import jax
 
+from jaxsel import plot
 from jaxsel.api import pure
 from jaxsel.api.contrast import Contrast
 from jaxsel.api.fit import Fit
@@ -29,6 +30,7 @@ __all__ = [
     "from_numpyro",
     "glm",
     "heckman",
+    "plot",
     "pure",
     "selection",
     "two_binomial",

@@ -11,6 +11,7 @@ import pandas as pd
 from jaxsel.api import profile, resampling
 from jaxsel.api.coverage import coverage_study
 from jaxsel.api.fitted import Fitted, Target
+from jaxsel.api.influence import influence
 from jaxsel.api.interval import (
     BootstrapInterval,
     Interval,
@@ -152,7 +153,7 @@ class Contrast:
         )[0]
 
     def lr(self, d: Any) -> Any:
-        """The likelihood-ratio statistic at a number or an array; `inf` where `d` cannot be attained."""
+        """The likelihood-ratio statistic at a number or an array; `inf` where out of reach."""
         return profile.statistic(self._fitted, self._target, d)
 
     def at(self, d: float) -> ConstrainedFit:
@@ -181,32 +182,8 @@ class Contrast:
         return table.assign(estimate=estimand.natural(np.array(values)))
 
     def influence(self) -> pd.Series:
-        """For each row or subject, about how much the estimate falls if one such subject is left out."""
-        fitted, study = self._fitted, self._fitted.study
-        scores, weight = fitted.scores()
-        values = (
-            scores @ fitted.region(self._target).response * (weight if study.is_sampled else 1.0)
-        )
-        values, pull = (
-            values * (self.estimate if self._target.estimand.is_log else 1.0),
-            self._target.covariate_influence,
-        )
-        if not study.designs:
-            is_by_row = study.table is not None and len(study.table) == len(values)
-            return pd.Series(values, study.frame.labels if is_by_row else None, name="influence")
-        rows = study.rows_at({})
-        labels = study.frame.labels[rows]
-        units = np.arange(len(labels))[slice(None) if study.schedule else study.units]
-        # A row of counts holds subjects with and without the event: give their average.
-        values = np.bincount(units, values * weight, len(labels)) / study.weight[rows]
-        if pull is not None:
-            scale = (study.weight[rows] if study.is_sampled else 1.0) * (
-                self.estimate if self._target.estimand.is_log else 1.0
-            )
-            values += pull(fitted.estimate.point) * scale
-        return pd.Series(
-            values, labels.get_level_values(0) if study.schedule else labels, name="influence"
-        )
+        """By row or subject, about how much the estimate falls without one such subject."""
+        return influence(self._fitted, self._target)
 
     def sensitivity(
         self, delta: Any = None, *, shift: Any = None, method: str = "wald", level: float = 0.95
@@ -253,7 +230,17 @@ class Contrast:
         method: str = "wald",
         level: float = 0.95,
     ) -> pd.DataFrame:
-        """The tipping point of `group` (by default the second arm) at each of the `others` arm's slopes."""
+        """The tipping point of one arm at each of several slopes in the other.
+
+        The curve follows one limit: that which is nearer to `null` at missing at random.
+
+        Args:
+            group: The arm whose slope is solved for; by default the second.
+            others: The slopes of the other arm.
+            null: No effect, by default.
+            method: `"wald"` or `"profile"` limits.
+            level: The confidence level.
+        """
         return Sensitivity(self._fitted, self._target, method, level).tipping_curve(
             group, others, null
         )
@@ -359,7 +346,7 @@ class Contrast:
     def summary(
         self, level: float = 0.95, *, bootstrap: int = 0, seed: int | None = None
     ) -> Report:
-        """The estimand in words, the intervals side by side, the missing outcomes, and any warnings.
+        """The estimand in words, its intervals, the counts of missing outcomes, and any warnings.
 
         Args:
             level: The confidence level.

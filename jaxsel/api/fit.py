@@ -2,18 +2,19 @@
 
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc, ndtr, ndtri
 
 from jaxsel.api import averages, resampling
-from jaxsel.api.arguments import confidence
 from jaxsel.api.contrast import Contrast
 from jaxsel.api.fitted import Fitted, Target
 from jaxsel.api.interval import BootstrapInterval
-from jaxsel.api.report import Report, Reported, warning_lines
+from jaxsel.api.nested import LikelihoodRatioTest, lr_test
+from jaxsel.api.parameter_table import fit_summary, parameter_table
+from jaxsel.api.report import Report, Reported
+from jaxsel.api.sensitivity import departure_curve
 from jaxsel.api.study import Study
 from jaxsel.errors import DataError, suggestion
 from jaxsel.inference import estimand
@@ -21,20 +22,8 @@ from jaxsel.inference.diagnostics import Diagnostics
 from jaxsel.models.model import Model
 
 
-class LikelihoodRatioTest(NamedTuple):
-    """The test of a nested model."""
-
-    statistic: float
-    df: int
-    p_value: float
-
-    def to_frame(self) -> pd.DataFrame:
-        """One tidy row."""
-        return pd.DataFrame([self._asdict()])
-
-
 class Fit(Reported):
-    """The highest maximum found of a model's likelihood. Ask it for a contrast, and that for intervals."""
+    """The highest maximum found of a likelihood. Ask it for a contrast, and that for intervals."""
 
     def __init__(self, model: Model, study: Study) -> None:
         self._fitted = Fitted(model, study)
@@ -171,32 +160,7 @@ class Fit(Reported):
         """The χ² likelihood-ratio test between this fit and one nested in it, or it in that."""
         if not isinstance(other, Fit):
             raise DataError(f"other must be a Fit, not {type(other).__name__}.")
-        small, large = sorted([self, other], key=lambda fit: fit._fitted.model.free.sum())
-        inner, outer = small._fitted, large._fitted
-        for each in (inner, outer):
-            each.study.refuse_if_sampled("A likelihood-ratio test")
-        outcomes = [np.sort(each.study.y) for each in (inner, outer) if each.study.y is not None]
-        if small.nobs != large.nobs or (
-            len(outcomes) == 2 and not np.array_equal(*outcomes, equal_nan=True)
-        ):
-            raise DataError(
-                "The two fits are not of the same outcomes, so their likelihoods cannot be compared."
-            )
-        df, statistic = (
-            int(outer.model.free.sum() - inner.model.free.sum()),
-            2 * (large.loglik - small.loglik),
-        )
-        same_kind = type(inner.model.likelihood) is type(outer.model.likelihood) or not (
-            inner.model.charted and outer.model.charted
-        )
-        if (
-            not df
-            or statistic < -1e-3
-            or not same_kind
-            or not inner.study.variables <= outer.study.variables
-        ):
-            raise DataError("Neither fit is nested in the other. Compare them by .aic.")
-        return LikelihoodRatioTest(max(statistic, 0.0), df, float(chdtrc(df, max(statistic, 0.0))))
+        return lr_test(self._fitted, other._fitted)
 
     def maxima(self) -> pd.DataFrame:
         """The fit and each rival maximum: log-likelihood, whether on a boundary, and parameters."""
@@ -204,58 +168,19 @@ class Fit(Reported):
         values = [self._fitted.parameters_at(point) for point in points]
         return pd.concat([table, pd.DataFrame(values, columns=self._names)], axis=1)
 
+    def departure_curve(self, values: Any = None) -> pd.DataFrame:
+        """The likelihood along each δ, or along ρ, with columns `parameter`, `value` and `loglik`.
+
+        Args:
+            values: Where to hold it; by default, a range that takes in every finite maximum.
+                With `by`, the other slopes are estimated or fixed as in the fit.
+        """
+        return departure_curve(self._fitted, values)
+
     def to_frame(self, level: float = 0.95) -> pd.DataFrame:
         """A tidy row for each parameter, with Wald limits and the p-value for zero."""
-        known, values, se = (
-            self._fitted.model.parameters,
-            self.params.to_numpy(),
-            self.se.to_numpy(),
-        )
-        se = np.where(known.fixed, np.nan, se)
-        reach = ndtri((1 + confidence(level)) / 2) * se
-        can_be_zero = np.array([low < 0 < high for low, high in known.ranges])
-        with np.errstate(all="ignore"):
-            p_value = np.where(can_be_zero, 2 * ndtr(-np.abs(values / se)), np.nan)
-        columns = {
-            "estimate": values,
-            "se": se,
-            "lower": values - reach,
-            "upper": values + reach,
-            "p_value": p_value,
-        }
-        return pd.DataFrame({"parameter": self._names, **columns, "fixed": known.fixed})
+        return parameter_table(self._fitted, level)
 
     def summary(self) -> Report:
         """A table for people, with the counts of missing outcomes and any warnings."""
-        study, tidy = self._fitted.study, self.to_frame().set_index("parameter").rename_axis(None)
-        table = (
-            tidy[["estimate", "se", "p_value"]]
-            .astype(object)
-            .set_axis(["estimate", "SE", "p"], axis=1)
-        )
-        table.loc[tidy["fixed"], "SE"] = "fixed"
-        facts = [
-            f"Log-likelihood {self.loglik:.3f}" + (f", {self.nobs:,} units." if self.nobs else ".")
-        ]
-        if study.y is not None:
-            total, _, missing = study.missing_counts(None, {}).iloc[0]
-            place = (
-                f" at {study.schedule.visit} {study.schedule.levels[-1]}" if study.schedule else ""
-            )
-            facts.append(
-                f"{missing:,} of {total:,} outcomes are missing{place}. {self._fitted.assumption()}".strip()
-            )
-        facts += [
-            *study.notes,
-            *["Sampling weights: standard errors are from the sandwich."] * study.is_sampled,
-        ]
-        rivals = (
-            self._fitted.maxima()[0].rename_axis("maximum") if self._fitted.estimate.rivals else ""
-        )
-        return Report(
-            study.title,
-            table.fillna({"p": ""}),
-            "\n".join(facts),
-            rivals,
-            warning_lines(self.diagnostics.messages),
-        )
+        return fit_summary(self._fitted)

@@ -52,6 +52,10 @@ class Interval(Reported):
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"p_value": self.p_value, "_test": None}
 
+    @property
+    def _variant(self) -> str:
+        return f"{self.method} ({self.detail})" if self.detail else self.method
+
     def _extra_columns(self) -> dict[str, Any]:
         return {}
 
@@ -81,7 +85,7 @@ def side_by_side(intervals: list[Interval]) -> list[str | pd.DataFrame]:
     }
     table = pd.DataFrame(
         [[getattr(each, name) for name in headings] for each in intervals],
-        index=[each.method + f" ({each.detail})" * bool(each.detail) for each in intervals],
+        index=[each._variant for each in intervals],
         columns=list(headings.values()),
         dtype=object,
     )

@@ -36,15 +36,17 @@ def posterior_interval(
     for k, each in priors.items():
         if not isinstance(each, Distribution) or each.shape() or each.support.is_discrete:
             raise DataError(
-                f"prior[{model.parameters.names[k]!r}] must be a continuous numpyro distribution of one number."
+                f"prior[{model.parameters.names[k]!r}] must be a continuous numpyro "
+                "distribution of one number."
             )
     sizes = count(chains, "chains"), count(draws, "draws", 10), count(warmup, "warmup", 10)
     found = sample_posterior(fitted.estimate, target.estimand, priors, *sizes, seed)
     messages = {}
     if not found.r_hat < 1.02 or not found.effective_size > 100 or found.divergences:
         messages["not_mixed"] = (
-            f"The chains are not reliable: R-hat {found.r_hat:.3f}, effective size {found.effective_size:.0f}, "
-            f"{found.divergences} divergences. Take more draws, or put priors on parameters that the data leave open."
+            f"The chains are not reliable: R-hat {found.r_hat:.3f}, effective size "
+            f"{found.effective_size:.0f}, {found.divergences} divergences. Take more draws, "
+            "or put priors on parameters that the data leave open."
         )
         warn(messages["not_mixed"])
     values, points = found.contrast.ravel(), found.points.reshape(-1, len(model.free))

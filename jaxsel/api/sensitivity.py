@@ -11,13 +11,15 @@ import pandas as pd
 
 from jaxsel.api.arguments import by_level, confidence, numbers
 from jaxsel.api.fitted import Fitted, Target
+from jaxsel.api.profile import statistic
 from jaxsel.api.report import Report, Reported, digits, flag_text, percent
 from jaxsel.api.wald import null_value
 from jaxsel.errors import DataError, check_choice, suggestion, warn
-from jaxsel.inference import peaks
+from jaxsel.inference import estimand, peaks
 from jaxsel.inference.covariance import sandwich, unit_scores
 from jaxsel.inference.estimation import Estimate
 from jaxsel.inference.sensitivity import Departures, solve_shifts, tipping_position
+from jaxsel.models.model import Departure
 from jaxsel.numerics.drivers import take
 from jaxsel.numerics.jets import Array
 from jaxsel.numerics.newton import State
@@ -32,7 +34,7 @@ class TippingPoint(Reported):
 
     Attributes:
         delta: The slope there (for `heckman`, ρ), or NaN if there is none.
-        shift: By arm, how far the mean of the missing is there from what missing at random implies.
+        shift: By arm, how far the mean of the missing is from what missing at random implies.
         reason: Why there is no tipping point; empty if there is one.
         estimate: The contrast there.
         lower: Its lower limit.
@@ -65,33 +67,55 @@ class TippingPoint(Reported):
         shifts = ", ".join(
             f"{value:+.3g} ({level})" for level, value in self.shift.dropna().items()
         )
-        return Report(
-            f"Tipping point: {self._name} = {digits(self.delta)}, where the estimate is {digits(self.estimate)} "
-            f"and a {percent(self.level)} limit meets {self.null:g}.\nThere the mean of the missing outcomes "
-            f"differs from what missing at random implies by {shifts}."
-            + f"\nFlags: {flag_text(self.flags)}."
-            * bool(self.flags)
+        lines = [
+            f"Tipping point: {self._name} = {digits(self.delta)}, where the estimate is "
+            f"{digits(self.estimate)} and a {percent(self.level)} limit meets {self.null:g}."
+        ]
+        if shifts:
+            lines.append(
+                "There the mean of the missing outcomes differs from what missing at random "
+                f"implies by {shifts}."
+            )
+        if self.flags:
+            lines.append(f"Flags: {flag_text(self.flags)}.")
+        return Report("\n".join(lines))
+
+
+def departure_of(fitted: Fitted) -> Departure:
+    if fitted.model.departure is None:
+        raise DataError(
+            "Sensitivity analysis needs a fit from js.selection, js.heckman or js.diggle_kenward."
         )
+    return fitted.model.departure
+
+
+def _round_values(departure: Departure) -> Array:
+    """Round slopes, out to about 1.5 log-odds for each standard deviation of the outcome."""
+    if departure.is_correlation:
+        return np.arange(-8, 9) / 10
+    rough = 0.15 * departure.unit
+    power = 10 ** np.floor(np.log10(rough))
+    step = min(power * np.array([1, 2, 2.5, 5, 10]), key=lambda nice: abs(np.log(nice / rough)))
+    return np.array([float(f"{k * step:.6g}") for k in range(-10, 11)])
+
+
+def _check_correlations(departure: Departure, values: Array) -> None:
+    if departure.is_correlation and (np.abs(values) >= 1).any():
+        raise DataError("For js.heckman the grid is of rho, which must be between -1 and 1.")
 
 
 class Sensitivity:
+    """One contrast under departures from missing at random, with one kind of limits."""
+
     def __init__(
         self, fitted: Fitted, target: Target, method: str = "wald", level: float = 0.95
     ) -> None:
-        if fitted.model.departure is None:
-            raise DataError(
-                "Sensitivity analysis needs a fit from js.selection, js.heckman or js.diggle_kenward."
-            )
+        self.study, self.departure = fitted.study, departure_of(fitted)
         check_choice("method", method, ["wald", "profile"])
         if method == "profile":
             fitted.study.refuse_if_sampled("A profile interval")
-        self.fitted, self.target, self.method, self.level = (
-            fitted,
-            target,
-            method,
-            confidence(level),
-        )
-        self.study, self.departure = fitted.study, fitted.model.departure
+        self.fitted, self.target = fitted, target
+        self.method, self.level = method, confidence(level)
         self.departures = Departures.of(fitted.model, target.estimand)
         if self.study.is_sampled:
             self.departures = replace(self.departures, robust_error=self._robust_error)
@@ -129,7 +153,7 @@ class Sensitivity:
             lists = [numbers(values, argument)]
         elif not self.levels:
             raise DataError(
-                f"{argument} has values for each level, so fit the model with by= naming their column."
+                f"{argument} has values by level, so fit the model with by= naming their column."
             )
         else:
             lists = [
@@ -166,15 +190,9 @@ class Sensitivity:
             shifts_at, wanted, 10.0 if self.departure.is_correlation else 1e3
         ), wanted
 
-    def _default_values(self) -> Any:
-        """Round slopes, out to about 1.5 log-odds for each standard deviation of the outcome."""
-        if self.departure.is_correlation:
-            return np.arange(-8, 9) / 10
-        rough = 0.15 * self.departure.unit
-        power = 10 ** np.floor(np.log10(rough))
-        step = min(power * np.array([1, 2, 2.5, 5, 10]), key=lambda nice: abs(np.log(nice / rough)))
-        values = np.array([float(f"{k * step:.6g}") for k in range(-10, 11)])
-        return dict.fromkeys(self.levels, values) if len(self.levels) == 2 else values
+    @property
+    def default_slopes(self) -> Array:
+        return _round_values(self.departure)
 
     def table(self, values: Array) -> pd.DataFrame:
         """A row for each line of departures on their natural scale. A line of NaN keeps its row."""
@@ -207,43 +225,40 @@ class Sensitivity:
             index=range(len(values)), columns=columns
         )
         results["flags"] = results["flags"].astype(object).fillna("unattainable")
-        table = pd.concat([pd.DataFrame(values, columns=list(names)), results], axis=1)
-        table.attrs = {
-            "contrast": self.target.label,
-            "null": self.target.estimand.null,
-            "level": self.level,
-            "outcome": self.study.outcome,
-        }
-        return table
+        return pd.concat([pd.DataFrame(values, columns=list(names)), results], axis=1)
 
     def grid(self, delta: Any, shift: Any) -> pd.DataFrame:
         if shift is not None and delta is not None:
             raise DataError("Give the grid as delta or as shift, not both.")
         if shift is None:
-            values, is_by_level = self._product(
-                self._default_values() if delta is None else delta, "delta"
-            )
-            if self.departure.is_correlation and (np.abs(values) >= 1).any():
-                raise DataError(
-                    "For js.heckman the grid is of rho, which must be between -1 and 1."
-                )
+            if delta is None:
+                slopes = self.default_slopes
+                delta = dict.fromkeys(self.levels, slopes) if len(self.levels) == 2 else slopes
+            values, is_by_level = self._product(delta, "delta")
+            _check_correlations(self.departure, values)
+            stated = values
         else:
-            grid, wanted = self._grid_for_shifts(shift)
+            grid, stated = self._grid_for_shifts(shift)
             values, is_by_level = self.departure.from_point(grid), isinstance(shift, Mapping)
         table = self.table(values)
         if self.levels and not is_by_level:
             table.insert(0, "delta", values[:, 0])
-        if shift is not None:
-            for name, column in zip(
-                [f"shift[{k}]" for k in self.levels] if is_by_level else ["shift"],
-                wanted.T,
-                strict=True,
-            ):
-                table[name] = column
+        stem = "shift" if shift is not None else "rho" if self.departure.is_correlation else "delta"
+        axes = [f"{stem}[{level}]" for level in self.levels] if is_by_level else [stem]
+        if "shift" in axes and "shift" not in table:
+            table.insert(table.columns.get_loc("upper") + 1, "shift", np.nan)
+        table[axes] = stated
+        # What the plots need, so that they can draw a table that the user already has.
+        table.attrs = {
+            "axes": axes,
+            "contrast": self.target.label,
+            "null": self.target.estimand.null,
+            "is_log": self.target.estimand.is_ratio and not (table["estimate"] <= 0).any(),
+            "level": self.level,
+            "outcome": self.study.outcome,
+        }
         if troubled := int((table["flags"] != "").sum()):
-            warn(
-                f"{troubled} of {len(table)} rows carry flags. See the flags column before using them."
-            )
+            warn(f"{troubled} of {len(table)} rows carry flags. Read the flags column first.")
         return table
 
     def moving(self, group: Any) -> Array:
@@ -256,11 +271,13 @@ class Sensitivity:
             raise DataError(f"group={group!r} has no slope of its own. {advice}")
         return np.array([group is None or level == group for level in self.levels or [None]])
 
-    def tipping_point(self, group: Any, null: Any, held: Array = None) -> TippingPoint:
+    def tipping_point(
+        self, group: Any, null: Any, held: Array = None, only_end: int | None = None
+    ) -> TippingPoint:
         moving, null = self.moving(group), null_value(self.target, null)
         held = self.fitted.estimate.point[self.departure.coordinates] if held is None else held
         position, reason = tipping_position(
-            self.departures, held, moving, null, self.method, self.level
+            self.departures, held, moving, null, self.method, self.level, only_end
         )
         table = self.table(self.departure.from_point(np.where(moving, position, held))[None])
         row = table.iloc[0]
@@ -282,31 +299,65 @@ class Sensitivity:
         if len(self.levels) != 2:
             raise DataError("A tipping curve needs a fit whose by= column has two levels.")
         group = self.levels[1] if group is None else group
-        others = (
-            self._default_values()[self.levels[0]][::2]
-            if others is None
-            else numbers(others, "others").ravel()
-        )
+        others = self.default_slopes[::2] if others is None else numbers(others, "others").ravel()
+        # Were either limit allowed, the curve would jump to the other one where that is nearer.
+        at_random = self.table(np.zeros((1, 2)))["estimate"].iloc[0]
+        end = int(at_random < null_value(self.target, null))
         rows = [
-            self.tipping_point(group, null, np.full(2, self.departure.to_point(v))).to_frame()
-            for v in others
+            self.tipping_point(group, null, np.full(2, held), end).to_frame()
+            for held in self.departure.to_point(others)
         ]
         return pd.concat(rows, ignore_index=True)
 
     def local(self) -> pd.Series:
-        base, estimand = self.departures.at_random, self.target.estimand
-        value, gradient, _ = take(estimand.jets(base.here.point), 0)
+        base, contrast = self.departures.at_random, self.target.estimand
+        value, gradient, _ = take(contrast.jets(base.here.point), 0)
         slopes = self.departures.directions(base) @ gradient / self.departure.unit
         return pd.Series(
-            slopes * (np.exp(value) if estimand.is_log else 1.0), self.departure.names, name="slope"
+            slopes * (np.exp(value) if contrast.is_log else 1.0), self.departure.names, name="slope"
         )
 
 
+def _spanning_values(fitted: Fitted, departure: Departure) -> Array:
+    """Values out to strong selection, through and beyond every finite maximum."""
+    table, points = fitted.maxima()
+    tops = points[~table["boundary"].to_numpy()][:, departure.coordinates].ravel()
+    reach = max(6.0 if table["boundary"].any() else 2.5, 1.4 * np.abs(tops).max(initial=0.0))
+    # Profiling one slope over the others is a global search at each value, so take fewer.
+    count = 25 if fitted.model.scanned and len(departure.names) > 1 else 81
+    return departure.from_point(np.union1d(np.linspace(-reach, reach, count), tops))
+
+
+def departure_curve(fitted: Fitted, values: Any) -> pd.DataFrame:
+    model, departure = fitted.model, departure_of(fitted)
+    fitted.study.refuse_if_sampled("A likelihood curve")
+    if values is None:
+        values = _spanning_values(fitted, departure)
+    values = numbers(values, "values").ravel()
+    _check_correlations(departure, values)
+    curves = []
+    for name, moving in zip(departure.names, np.eye(len(departure.names), dtype=bool), strict=True):
+        slope = estimand.parameter(model, list(model.parameters.names).index(name))
+        if model.scanned and len(moving) > 1:
+            drop = statistic(fitted, Target(slope, name, ""), values) / 2
+            loglik = fitted.estimate.loglik - drop
+        else:
+            held = fitted.estimate.point[departure.coordinates]
+            grid = np.where(moving, departure.to_point(values)[:, None], held)
+            states = Departures.of(model, slope).refit(grid)
+            loglik = np.where(peaks.succeeded(states), states.here.loglik.value, np.nan)
+        curves.append(
+            pd.DataFrame({"parameter": name, "value": values, "loglik": loglik + model.constant})
+        )
+    return pd.concat(curves, ignore_index=True)
+
+
 def arm_column(fitted: Fitted, target: Target) -> str | None:
-    """The column by which to count and describe the missing: the one compared, if it has few levels."""
+    """The column by which to describe the missing: the one compared, if it has few levels."""
     study = fitted.study
     for column in (target.column, study.by):
-        if column is not None and not (study.schedule and column == study.schedule.visit):
-            if len(study.frame.column(column).factorize()[1]) <= 6:
-                return column
+        if column is None or (study.schedule and column == study.schedule.visit):
+            continue
+        if len(study.frame.column(column).factorize()[1]) <= 6:
+            return column
     return None

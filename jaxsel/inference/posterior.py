@@ -76,7 +76,7 @@ def sample_posterior(
         )
     ):
         raise DataError(
-            "prior can name only parameters that are estimated or are δ or ρ, and not derived from others."
+            "prior can name only δ, ρ and parameters that are estimated, not derived from others."
         )
     rest = np.eye(len(free))[:, free]
     rest = rest @ null_space(slopes[:, free] / lengths[:, None]) if chosen else rest

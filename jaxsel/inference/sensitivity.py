@@ -159,9 +159,18 @@ def solve_shifts(shifts_at: Callable[[Array], Array], wanted: Array, limit: floa
 
 
 def tipping_position(
-    departures: Departures, held: Array, moving: Array, null: float, method: str, level: float
+    departures: Departures,
+    held: Array,
+    moving: Array,
+    null: float,
+    method: str,
+    level: float,
+    only_end: int | None = None,
 ) -> tuple[float, str]:
-    """How far from zero the `moving` coordinates go before a limit meets `null`, or why never."""
+    """How far from zero the `moving` coordinates go before a limit meets `null`, or why never.
+
+    `only_end` is 0 to watch just the lower limit, and 1 for the upper.
+    """
 
     def margins(positions: Array) -> Array:
         grid = np.where(moving, positions[:, None], held)
@@ -183,7 +192,8 @@ def tipping_position(
         found = margins(positions.ravel()).reshape(2, len(radii), 2)
         has_failed |= bool(np.isnan(found).any())
         inside = inside if radii[0] else bool(found[0, 0, 0] <= 0 <= found[0, 0, 1])
-        side, place, end = np.nonzero(np.sign(found[:, :-1]) * np.sign(found[:, 1:]) <= 0)
+        crosses = np.sign(found[:, :-1]) * np.sign(found[:, 1:]) <= 0
+        side, place, end = np.nonzero(crosses & [only_end != 1, only_end != 0])
         if len(place):
             first = place == place.min()
             brackets = zip(side[first], place[first], end[first], strict=True)
@@ -191,7 +201,9 @@ def tipping_position(
     if has_failed:
         return (
             np.nan,
-            "No limit met the null, but some refits failed, so a tipping point cannot be ruled out.",
+            "No limit met the null, but some refits failed, so one cannot be ruled out.",
         )
+    if only_end is not None:
+        return np.nan, f"The {('lower', 'upper')[only_end]} limit never meets {null:g}."
     verb = "includes" if inside else "excludes"
     return np.nan, f"The interval {verb} {null:g} however far the data are from missing at random."
