@@ -1,6 +1,6 @@
 """New data sets from a fitted model, and the fit's own estimator applied to them in batches."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,15 +13,15 @@ from jaxsel.inference.estimation import Estimate, search
 from jaxsel.inference.objective import Objective
 from jaxsel.models.model import Chart, Likelihood, Model
 from jaxsel.numerics.drivers import join, solve_traced, take
-from jaxsel.numerics.goals import Climb
+from jaxsel.numerics.goals import QuickClimb
 from jaxsel.numerics.jets import Array
-from jaxsel.numerics.lanes import map_lanes, on_accelerator
-from jaxsel.numerics.newton import Place, State, Status
+from jaxsel.numerics.lanes import WIDE_VECTORS, map_lanes, on_accelerator
+from jaxsel.numerics.newton import Place, State, Status, tree_map
 from jaxsel.numerics.rows import Rows
 
 # A refit stops this close to its top and takes the last Newton step on trust, which leaves it
-# within about 1e-4 standard errors.
-LOOSE = 1e-4
+# within a thousandth of a standard error.
+LOOSE = 1e-3
 # Enough to tell a maximum at infinity from a finite one.
 FIRM = 1e-11
 _FIRST_PASS_STEPS = 12
@@ -51,35 +51,42 @@ def _draw(likelihood: Likelihood, seed: Array, index: Array, source: Any, rows: 
     return rows.replace(weight=times[source.group] * source.weight)
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(jax.jit, static_argnums=0, compiler_options=WIDE_VECTORS)
 def _draw_batch(
     likelihood: Likelihood, seed: Array, indices: Array, source: Any, rows: Rows
 ) -> Rows:
     return map_lanes(lambda index: _draw(likelihood, seed, index, source, rows), indices)
 
 
-@partial(jax.jit, static_argnums=0)
-def _compiled_refits(
+@partial(jax.jit, static_argnums=0, compiler_options=WIDE_VECTORS)
+def _first_pass(
     likelihood: Likelihood,
-    seed: Array,
-    indices: Array,
-    source: Any,
-    rows: Rows,
+    samples: Rows,
     chart: Chart,
-    *space: Array,
+    third: Array,
+    start: Array,
+    free: Array,
+    horizon: Array,
 ) -> State:
-    def refit(index: Array) -> State:
-        sample = _draw(likelihood, seed, index, source, rows)
-
+    def refit(sample: Rows) -> State:
         def evaluate(point: Array) -> Place:
             return Place(point, chart.pull_back(likelihood(chart.coefficients(point), sample)), ())
 
-        start, free, horizon = space
         return solve_traced(
-            Climb(LOOSE, -np.inf), evaluate, start, free, horizon, _FIRST_PASS_STEPS
+            QuickClimb(LOOSE, third), evaluate, start, free, horizon, _FIRST_PASS_STEPS
         )
 
-    return map_lanes(refit, indices)
+    return map_lanes(refit, samples)
+
+
+def third_derivatives(estimate: Estimate) -> Array:
+    """Those of the fit's log-likelihood, which every replicate's resemble. They only guide steps."""
+    size, step = len(estimate.point), 1e-4
+    if size > 60:
+        return np.zeros(0)
+    points = estimate.near_top + step * np.eye(size + 1, size)
+    hessians = Objective(estimate.model).loglik(points).hessian
+    return np.nan_to_num(hessians[:-1] - hessians[-1]) / step
 
 
 def seed_words(seed: int, *stream: int) -> Array:
@@ -107,6 +114,7 @@ class Replicates:
     seed: Array
     is_local: bool  # one climb from `start` finds the maximum that the full search would
     is_compiled: bool = False
+    third: Array = field(default_factory=lambda: np.zeros(0))
 
     @property
     def sample_bytes(self) -> int:
@@ -136,24 +144,19 @@ class Replicates:
     def refit(self, indices: Array, objective: Objective | None = None) -> State:
         """The maximum of each data set in one batch."""
         model, which = self.model, np.arange(len(indices))
+        objective = objective or self.objective(indices)
         if not self.is_local:
-            return search(objective or self.objective(indices), len(indices), FIRM).best()
-        if self.is_compiled and objective is None:
-            space = (model.chart, self.start, model.free, model.horizon)
-            states = take(
-                jax.device_get(_compiled_refits(*self._arguments(indices), *space)), which
-            )
-        else:
-            objective = objective or self.objective(indices)
-            starts = np.tile(self.start, (len(indices), 1))
-            states = objective.climb(starts, which, LOOSE, max_steps=_FIRST_PASS_STEPS)
+            return search(objective, len(indices), FIRM).best()
+        space = (model.chart, self.third, self.start, model.free, model.horizon)
+        states = tree_map(
+            lambda leaf: np.asarray(leaf)[: len(indices)],
+            _first_pass(model.likelihood, objective.samples, *space),
+        )
         # Slow, failed and runaway replicates are batched again, with the full search.
         hard = np.flatnonzero((states.status != Status.CONVERGED) | (states.plan.length > 0.05))
         if not len(hard):
             return states
-        retried = search(
-            (objective or self.objective(indices)).subset(hard), len(hard), FIRM
-        ).best()
+        retried = search(objective.subset(hard), len(hard), FIRM).best()
         which[hard] = len(which) + np.arange(len(hard))
         return take(join([states, retried]), which)
 
@@ -194,7 +197,7 @@ def local_refits_suffice(estimate: Estimate, replicates: Replicates) -> bool:
             replace(pilot, is_local=flag).refit(indices, objective) for flag in (True, False)
         )
         if (
-            np.any(full.here.loglik.value > local.here.loglik.value + 0.01)
+            np.any(full.here.loglik.value > local.here.loglik.value + local.plan.decrement + 0.01)
             or not peaks.succeeded(local).all()
         ):
             return False

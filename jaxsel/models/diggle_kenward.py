@@ -119,7 +119,7 @@ class DiggleKenward:
                 lambda c: weighted(self._subjects(c, block), block["weight"]).sum(), coefficients
             )
 
-        return sum_blocks(block_jet, rows, len(coefficients))
+        return sum_blocks(block_jet, rows, [coefficients.shape * order for order in range(3)])
 
     def scores(self, coefficients: Array, rows: Rows) -> Array:
         gradients = map_blocks(lambda block: jax.jacfwd(self._subjects)(coefficients, block), rows)

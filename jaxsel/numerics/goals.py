@@ -28,6 +28,15 @@ def _scaled(factor: Array, matrix: Array) -> Array:
     return factor[..., None, None] * matrix
 
 
+def _rise(here: Place, there: Place) -> tuple[Array, Array]:
+    return there.loglik.value - here.loglik.value, _rounding(here.loglik.value)
+
+
+def _bend(local: Quadratic, force: Array, length: Array) -> Array:
+    """A correction to a step of this `length`, for a term that the quadratic model leaves out."""
+    return apply(local.axes, local.newton(force, 0.5 * length + 1e-300)[1])
+
+
 def _leaps_a_pole(here: Place, there: Place, step: Array, width: Array) -> Array:
     """Whether the contrast moved quite unlike its own quadratic model."""
     value, gradient, hessian = here.contrast
@@ -58,7 +67,41 @@ class Climb(NamedTuple):
         return Plan(*propose(local, gradient, saddle, here, limits), decrement, status, ())
 
     def gain(self, here: Place, there: Place, plan: Plan) -> tuple[Array, Array]:
-        return there.loglik.value - here.loglik.value, _rounding(here.loglik.value)
+        return _rise(here, there)
+
+
+class QuickClimb(NamedTuple):
+    """A climb in compiled code, from near the top. It stalls where the likelihood is not concave.
+
+    `third` is the third derivative of a similar likelihood, or empty. It bends each step as in
+    Chebyshev's method, which saves about one step in three.
+    """
+
+    tolerance: Array
+    third: Array
+
+    def begin(self) -> tuple[()]:
+        return ()
+
+    def plan(self, here: Place, limits: Limits, multipliers: Any, moved: Array) -> Plan:
+        xp = here.point.__array_namespace__()
+        local = Quadratic.by_cholesky(-here.loglik.hessian, limits.free)
+        decrement = local.decrement(here.loglik.gradient, reach(here.point))
+        step, length, predicted = propose(
+            local, here.loglik.gradient, xp.asarray(False), here, limits
+        )
+        done = decrement < self.tolerance
+        if self.third.size:
+            force = 0.5 * self.third @ step @ step
+            step = step + _bend(local, force, length)
+            # What a bent step misses is a small part of the bend itself.
+            slight = local.decrement(force, reach(here.point)) < 0.01 * self.tolerance
+            done |= slight & (decrement < 100 * self.tolerance) & (length < 0.04)
+        status = _verdict(xp, (done, Status.CONVERGED), (xp.isnan(decrement), Status.STALLED))
+        return Plan(step, length, predicted, decrement, status, ())
+
+    def gain(self, here: Place, there: Place, plan: Plan) -> tuple[Array, Array]:
+        return _rise(here, there)
 
 
 class Penalty(NamedTuple):
@@ -187,19 +230,18 @@ class Push(NamedTuple):
         saddle, stalled = local.is_saddle(decrement), _is_stalled(here, limits)
 
         # Close in on the floor only as fast as the other parameters settle.
-        least = slack * xp.clip(slack / self.depth, 0.01, 0.2)
+        least = slack * xp.clip((slack / self.depth) ** 2, 0.003, 0.2)
         most = xp.maximum(slack, xp.clip(0.2 * decrement, 0.03 * self.depth, 0.25 * self.depth))
         aim = xp.where(saddle, most, xp.clip(3 * decrement, least, most))
         gradient = gradient + (aim / slack - 1)[..., None] * inward
         step, length, predicted = propose(local, gradient, saddle, here, limits)
-        discount = xp.clip((aim - dot(inward, step)) / slack, 0.01, 1.0)
+        discount = xp.clip((aim - dot(inward, step)) / slack, 0.003, 1.0)
         discount = xp.where(aim < slack, xp.maximum(discount, aim / slack), 1.0)
         # A second-order correction bends the step along the curved edge of the region.
         sag = xp.maximum(-0.5 * dot(step, apply(hessian, step)), 0.0)
-        _, moves = local.newton((sag / slack)[..., None] * inward, 0.5 * length + 1e-300)
-        step = step + apply(local.axes, moves)
+        step = step + _bend(local, (sag / slack)[..., None] * inward, length)
 
-        margin = xp.where(limits.radius < 1e-6, 1e-3, 1e-4) * xp.minimum(self.depth, 1.0)
+        margin = xp.where(limits.radius < 1e-6, 1e-3, 4e-4) * xp.minimum(self.depth, 1.0)
         level = decrement < xp.where(limits.radius < 1e-6, margin, 1e-3 * margin)
         status = _verdict(
             xp,

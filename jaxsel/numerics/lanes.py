@@ -11,6 +11,10 @@ import numpy as np
 from jaxsel.numerics.jets import Array, Jet
 
 
+# XLA's default leaves half of an AVX-512 unit idle. Other processors ignore this.
+WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
+
+
 def require_float64() -> None:
     if not jax.config.jax_enable_x64:  # type: ignore[attr-defined]
         raise RuntimeError(
@@ -28,7 +32,7 @@ def map_lanes(function: Callable[[Any], Any], inputs: Any) -> Any:
     return jax.vmap(function)(inputs) if on_accelerator() else jax.lax.map(function, inputs)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(jax.jit, static_argnums=(0, 1), compiler_options=WIDE_VECTORS)
 def _packed_jets(
     function: Callable[[Array, Any], Jet], stacked: bool, work: Array, data: Any
 ) -> Array:

@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
+
 from jaxsel.numerics.jets import Array, apply, dot, outer
 
 _ROUNDING = 1e-15
@@ -23,6 +26,16 @@ class Quadratic(NamedTuple):
         held = xp.eye(free.shape[-1]) * (largest * ~free)[..., None]
         curvatures, axes = xp.linalg.eigh(masked + held)
         return cls(curvatures, axes * free[..., None], free, _ROUNDING * largest)
+
+    @classmethod
+    def by_cholesky(cls, curvature: Array, free: Array) -> "Quadratic":
+        """Conjugate axes in place of eigenvectors: far cheaper, but NaN unless positive definite."""
+        identity = jnp.eye(free.shape[-1])
+        factor = jnp.linalg.cholesky(jnp.where(outer(free), curvature, identity))
+        axes = solve_triangular(factor, identity, lower=True, trans=1)
+        curvatures = 1 / (axes**2).sum(-2)
+        floor = _ROUNDING * curvatures.max(-1, keepdims=True)
+        return cls(curvatures, axes * jnp.sqrt(curvatures) * free[..., None], free, floor)
 
     def components(self, vector: Array) -> Array:
         return (vector[..., None, :] @ self.axes)[..., 0, :]

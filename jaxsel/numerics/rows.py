@@ -5,7 +5,7 @@ Hessian. Rows are held in blocks, so that work stays in cache and a few rows mor
 arrays of the same shape.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -16,6 +16,7 @@ from jaxsel.numerics.jets import Array, Jet, elementwise_jet
 
 # The number of coefficients in each predictor. Zero marks a scalar, which all rows share.
 Widths: TypeAlias = tuple[int, ...]
+Shape: TypeAlias = tuple[int, ...]
 Block: TypeAlias = Mapping[str, Array]
 RowFunction: TypeAlias = Callable[[tuple[Array, ...], Block], Array]
 
@@ -69,15 +70,14 @@ def pack(columns: Mapping[str, Array], *, spare: bool = True) -> Rows:
     return jax.device_put(Rows({name: cut(name, v) for name, v in columns.items()}, np.int64(used)))
 
 
-def sum_blocks(function: Callable[[Block], Jet], rows: Rows, size: int) -> Jet:
-    """Add up the jets, in `size` coefficients, of the blocks in use."""
+def sum_blocks(function: Callable[[Block], Jet], rows: Rows, shapes: Iterable[Shape]) -> Jet:
+    """Add up `function`, whose three parts have these `shapes`, over the blocks in use."""
 
     def add(index: Array, total: Jet) -> Jet:
         block = {name: values[index] for name, values in rows.columns.items()}
         return jax.tree.map(jnp.add, total, function(block))
 
-    zero = Jet(jnp.zeros(()), jnp.zeros(size), jnp.zeros((size, size)))
-    return jax.lax.fori_loop(0, rows.used, add, zero)
+    return jax.lax.fori_loop(0, rows.used, add, Jet(*map(jnp.zeros, shapes)))
 
 
 def map_blocks(function: Callable[[Block], Any], rows: Rows) -> Any:
@@ -135,20 +135,34 @@ def _row_jets(row: RowFunction, widths: Widths, coefficients: Array, block: Bloc
     )
 
 
+def _pairing(widths: Widths) -> tuple[Array, Array, Array]:
+    """Which (predictor, design line) pairs the Hessian needs, given that it is symmetric.
+
+    The third array holds, for each entry of the Hessian, its place in design @ pairs.
+    """
+    owners = _owners(widths)
+    rank = np.argsort(np.argsort(-np.array(widths), kind="stable"))
+    is_needed = rank[:, None] <= rank[owners]
+    column = np.cumsum(is_needed).reshape(is_needed.shape) - 1
+    places = np.arange(len(owners))[:, None] * is_needed.sum() + column[owners]
+    return *np.nonzero(is_needed), np.where(is_needed[owners], places, places.T)
+
+
 def total_jet(row: RowFunction, widths: Widths, coefficients: Array, rows: Rows) -> Jet:
     """The weighted sum of `row`, with its gradient and Hessian in the leading coefficients."""
-    owners, spans = _owners(widths), _spans(widths)
+    owners, (predictor, line, places) = _owners(widths), _pairing(widths)
 
-    def block_jet(block: Block) -> Jet:
+    def block_sums(block: Block) -> Jet:
         design, weight = block["design"], block["weight"]
-        value, slope, bend = _row_jets(row, widths, coefficients, block)
-        first = weighted(jnp.concatenate([slope, value[None]]), weight)
-        second = weighted(bend, weight)
-        lines = [design[span] @ (second[k][owners] * design).T for k, span in enumerate(spans)]
-        gradient = (first[owners] * design).sum(-1)
-        return Jet(first[-1].sum(), gradient, jnp.concatenate(lines))
+        value, slope, bend = (
+            weighted(part, weight) for part in _row_jets(row, widths, coefficients, block)
+        )
+        pairs = bend[predictor, owners[line]] * design[line]
+        return Jet(value.sum(), design @ slope.T, design @ pairs.T)
 
-    return sum_blocks(block_jet, rows, len(owners))
+    shapes = (), (len(owners), len(widths)), (len(owners), len(line))
+    value, slopes, bends = sum_blocks(block_sums, rows, shapes)
+    return Jet(value, slopes[np.arange(len(owners)), owners], bends.ravel()[places])
 
 
 def row_gradients(row: RowFunction, widths: Widths, coefficients: Array, rows: Rows) -> Array:
