@@ -126,7 +126,8 @@ def profile(
     if interval.calibration is None:
         ax.axhline(interval.cutoffs[0], label="Cutoff", **_REFERENCE)
     else:
-        ax.plot(*interval.calibration[["value", "cutoff"]].T.values, label="Cutoff", **_REFERENCE)
+        calibrated = interval.calibration
+        ax.plot(calibrated["value"], calibrated["cutoff"], ".", color=_GREY, label="Cutoff")
     for k, piece in enumerate(np.clip(interval.pieces, values[0], values[-1])):
         label = None if k else f"{percent(interval.level)} profile set"
         ax.axvspan(*piece, color=_BLUE, alpha=0.12, linewidth=0, label=label)
@@ -267,7 +268,7 @@ def sensitivity(
     ax.margins(x=0)
     if facts["is_log"]:
         _log_axis(ax, "y")
-    return _finish(ax, _departure_label(x, facts["outcome"]), facts["contrast"], 4)
+    return _finish(ax, _departure_label(x, facts["outcome"]), facts["contrast"], 2)
 
 
 def tipping(
@@ -301,7 +302,7 @@ def tipping(
     # Positive just where the interval excludes the null, on whichever side.
     margins = [each for each in (lower - null, null - upper) if each.count() and each.max() > 0]
     for margin in margins:
-        ax.contourf(*places, margin, [0, np.inf], colors="none", hatches=["//"]).set(
+        ax.contourf(*places, margin, [0, np.inf], colors="none", hatches=["\\" * 2]).set(
             edgecolor=(0, 0, 0, 0.3), linewidth=0
         )
         if margin.min() < 0:
@@ -310,7 +311,7 @@ def tipping(
         ax.plot([], [], color="black", linewidth=2, label="Tipping curve")
     if margins:
         label = f"{percent(facts['level'])} interval excludes {null:g}"
-        ax.fill([], [], facecolor="none", edgecolor=_GREY, hatch="///", linewidth=0.5, label=label)
+        ax.fill([], [], facecolor="none", edgecolor=_GREY, hatch="\\" * 3, linewidth=0.5, label=label)
     ax.plot(0, 0, "o", color="black", markerfacecolor="white", label="Missing at random")
     _mark_flags(ax, table, x, y)
     ax.set(xlim=places[0][[0, -1]], ylim=places[1][[0, -1]])
