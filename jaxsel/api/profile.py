@@ -67,7 +67,8 @@ def _pinned(fitted: Fitted, target: Target, values: Array) -> Pinned:
     whole.loglik[at_edge & ~(whole.loglik > fitted.estimate.loglik - 25)] = -np.inf
     if (failed := np.isnan(whole.loglik)).any():
         warn(
-            f"The constrained fit failed at {values[failed][:5].tolist()}, so the statistic is NaN there."
+            f"The constrained fit failed at {values[failed][:5].tolist()}, "
+            "so the statistic is NaN there."
         )
     return whole
 
@@ -115,7 +116,8 @@ def _calibrated(
     )
     if failed := int(table["failed"].sum()):
         warn(
-            f"{failed:,} refits failed in the calibration. They count as extreme, which lengthens the interval."
+            f"{failed:,} refits failed in the calibration. "
+            "They count as extreme, which lengthens the interval."
         )
 
     def test() -> float:

@@ -1,6 +1,7 @@
 """The bootstrap as users call it."""
 
 import os
+import zlib
 from concurrent.futures import Executor
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -23,6 +24,7 @@ from jaxsel.inference.replicates import (
     local_refits_suffice,
     population,
     seed_words,
+    third_derivatives,
 )
 from jaxsel.numerics.jets import Array
 from jaxsel.numerics.lanes import on_accelerator
@@ -36,7 +38,14 @@ def _stream(fitted: Fitted, model: Any, source: Any) -> Replicates:
         raise DataError(
             "The fit did not converge, so there is nothing to simulate from or resample."
         )
-    stream = Replicates(model, source, fitted.estimate.near_top, seed_words(0), is_local=True)
+    stream = Replicates(
+        model,
+        source,
+        fitted.estimate.near_top,
+        seed_words(0),
+        is_local=True,
+        third=third_derivatives(fitted.estimate),
+    )
     return replace(stream, is_local=local_refits_suffice(fitted.estimate, stream))
 
 
@@ -50,6 +59,12 @@ def simulations(fitted: Fitted, seed: Array) -> Replicates:
     return replace(stream, seed=seed)
 
 
+def _groups(fitted: Fitted, cluster: Any) -> Array:
+    """The number of each unit's cluster, in the order of the user's data."""
+    units = np.count_nonzero(fitted.model.rows.columns["weight"])
+    return np.unique(fitted.study.clusters(cluster, units)[0], return_inverse=True)[1]
+
+
 def _resamples(fitted: Fitted, cluster: Any, seed: Array) -> Replicates:
     model = fitted.model
     if model.nobs is None:
@@ -58,11 +73,7 @@ def _resamples(fitted: Fitted, cluster: Any, seed: Array) -> Replicates:
         )
     weight = np.asarray(model.rows.columns["weight"])
     units = np.count_nonzero(weight)
-    group = np.arange(units)
-    if cluster is not None:
-        group = np.unique(
-            fitted.study.clusters(cluster, units)[0][model.order], return_inverse=True
-        )[1]
+    group = np.arange(units) if cluster is None else _groups(fitted, cluster)[model.order]
     counts: Array = np.ones(group.max() + 1, bool)
     if cluster is None and not fitted.study.is_sampled and weight.max() > 1:
         counts, weight = weight.ravel()[:units], (weight > 0).astype(float)
@@ -106,6 +117,12 @@ def _description(
     }
 
 
+def _deviation(draws: Array) -> float:
+    if len(draws) < 2:
+        return np.nan
+    return float(draws.std(ddof=1)) if np.isfinite(draws).all() else np.inf
+
+
 def bootstrap(
     fitted: Fitted,
     targets: list[Target],
@@ -141,20 +158,8 @@ def bootstrap(
             stream, tuple(t.estimand for t in targets), kind == "studentised", bool(parameters)
         )
         if store:
-            groups = (
-                np.bincount(np.ravel(stream.source.group))
-                if cluster is not None
-                else np.zeros(0, int)
-            )
-            store.begin(
-                _description(
-                    fitted,
-                    targets,
-                    job,
-                    [resample, cluster if isinstance(cluster, str) else None, len(groups)],
-                    seed,
-                )
-            )
+            groups = b"" if cluster is None else _groups(fitted, cluster).astype("<i8").tobytes()
+            store.begin(_description(fitted, targets, job, [resample, zlib.crc32(groups)], seed))
         results = run(job, replicates, job.width, "Bootstrap", executor, store)
 
     names = fitted.model.parameters.names
@@ -169,11 +174,11 @@ def bootstrap(
         draws, messages = np.array(estimand.natural(results[:, k])), {}
         if failed := int(np.isnan(draws).sum()):
             messages["failed"] = (
-                f"{failed:,} of {replicates:,} refits failed. They are NaN in .draws, and the limits "
-                "rest on the others. If they are more than a few, report the profile interval."
+                f"{failed:,} of {replicates:,} refits failed. They are NaN in .draws, and the "
+                "limits rest on the others. If they are more than a few, report "
+                "the profile interval."
             )
             warn(messages["failed"])
-        sound = draws[~np.isnan(draws)]
         intervals.append(
             BootstrapInterval(
                 estimate=float(estimand.natural(centre)),
@@ -181,11 +186,7 @@ def bootstrap(
                 upper=float(limits[1]),
                 level=level,
                 method="bootstrap",
-                se=np.nan
-                if len(sound) < 2
-                else float(sound.std(ddof=1))
-                if np.isfinite(sound).all()
-                else np.inf,
+                se=_deviation(draws[~np.isnan(draws)]),
                 label=target.label,
                 detail=detail,
                 messages=fitted.diagnostics.messages | messages,

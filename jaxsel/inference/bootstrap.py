@@ -8,7 +8,7 @@ from scipy.special import ndtr, ndtri
 
 from jaxsel.inference import peaks
 from jaxsel.inference.estimand import Estimand
-from jaxsel.inference.replicates import Replicates, ReplicateJob, top_points
+from jaxsel.inference.replicates import ReplicateJob, Replicates, top_points
 from jaxsel.numerics.jets import Array
 
 KINDS = ("percentile", "basic", "bias_corrected", "studentised")
@@ -51,10 +51,27 @@ def quantile(ordered: Array, shares: Array) -> Array:
     return np.where(np.isfinite(between), between, np.where(place % 1 < 0.5, low, high))
 
 
-def quantile_band(ordered: Array, shares: Array) -> Array:
+def quantile_band(ordered: Array, shares: Array, variances: Array = None) -> Array:
     """The quantiles, between those one Monte Carlo error below and above, along a first axis."""
-    error = np.sqrt(shares * (1 - shares) / len(ordered))
+    error = np.sqrt((shares * (1 - shares) if variances is None else variances) / len(ordered))
     return quantile(ordered, shares + np.multiply.outer([-1, 0, 1], error))
+
+
+def half_width(band: Array) -> Array:
+    """The Monte Carlo error, which is zero for a quantile that is surely infinite."""
+    with np.errstate(invalid="ignore"):
+        return np.where(band[0] == band[2], 0.0, np.abs(band[2] - band[0]) / 2)
+
+
+def _bias_corrected_band(ordered: Array, shares: Array, centre: float, tie: float) -> Array:
+    below = (np.mean(ordered < centre - tie) + np.mean(ordered <= centre + tie)) / 2
+    below = np.clip(below, 0.5 / len(ordered), 1 - 0.5 / len(ordered))
+    scores = 2 * ndtri(below) + ndtri(shares)
+    moved, slopes = ndtr(scores), 2 * np.exp((ndtri(below) ** 2 - scores**2) / 2)
+    # The bias is estimated from the same draws, so its noise enters by the delta method.
+    covariances = np.minimum(moved, below) - moved * below
+    variances = moved * (1 - moved) - 2 * slopes * covariances + slopes**2 * below * (1 - below)
+    return quantile_band(ordered, moved, variances)
 
 
 class Limits(NamedTuple):
@@ -80,23 +97,15 @@ def bootstrap_limits(
         # Draws that equal the estimate but for rounding are common when the data are counts.
         finite = ordered[np.isfinite(ordered)]
         tie = 1e-4 * finite.std() if len(finite) else 0.0
-        if kind == "bias_corrected":
-            below = (np.mean(ordered < centre - tie) + np.mean(ordered <= centre + tie)) / 2
-            bias = ndtri(np.clip(below, 0.5 / len(ordered), 1 - 0.5 / len(ordered)))
-            # The bias is estimated from the same draws, which adds to the Monte Carlo error.
-            noise = 2 * np.sqrt(np.pi / 2 / len(ordered)) * np.array([[-1], [0], [1]])
-            wobble = quantile(ordered, ndtr(2 * bias + ndtri(shares) + noise))
-            shares = ndtr(2 * bias + ndtri(shares))
         if kind == "studentised":
             gaps = np.where(np.abs(draws - centre) <= tie, 0.0, draws - centre)[sound]
             pivots = np.where(np.isinf(gaps) | (gaps == 0), gaps, gaps / errors[sound])
             band = centre - error * quantile_band(np.sort(pivots), shares[::-1])
         elif kind == "basic":
             band = 2 * centre - quantile_band(ordered, shares[::-1])
+        elif kind == "bias_corrected":
+            band = _bias_corrected_band(ordered, shares, centre, tie)
         else:
             band = quantile_band(ordered, shares)
         band = estimand.natural(band)
-        spread = np.abs(band[2] - band[0]) / 2
-        if kind == "bias_corrected":
-            spread = np.hypot(spread, np.diff(estimand.natural(wobble[::2]), axis=0)[0] / 2)
-    return Limits(band[1], spread)
+    return Limits(band[1], half_width(band))

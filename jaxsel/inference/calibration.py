@@ -3,24 +3,40 @@
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from jaxsel.inference import peaks
-from jaxsel.inference.bootstrap import quantile_band
+from jaxsel.inference.bootstrap import half_width, quantile_band
 from jaxsel.inference.constrained import pin_goal, pinned, pinned_values
 from jaxsel.inference.estimand import Estimand
 from jaxsel.inference.execution import run
 from jaxsel.inference.objective import Objective
-from jaxsel.inference.profile import CROSSING, FAILED, End, Piece, confidence_set, merge
+from jaxsel.inference.profile import BOUNDARY, CROSSING, FAILED, End, Piece, confidence_set, merge
 from jaxsel.inference.region import Region
 from jaxsel.inference.replicates import ReplicateJob, Replicates
 from jaxsel.numerics.jets import Array
 
 # Statistics this close are equal: with counts, many replicates repeat the data exactly.
 _TIE = 1e-4
+# Only data sets this small repeat often enough to be worth comparing.
+_SMALL_BYTES = 2**13
+
+
+def _distinct(objective: Objective, count: int) -> tuple[Objective, Array]:
+    """Each different data set once, and the place among those of each of the first `count`."""
+    samples = jax.device_get(objective.samples)
+    leaves = jax.tree.leaves(samples)
+    table = np.hstack([leaf[:count].reshape(count, -1) for leaf in leaves])
+    lines = np.ascontiguousarray(table).view(f"V{table[0].nbytes}").ravel()
+    _, firsts, places = np.unique(lines, return_index=True, return_inverse=True)
+    # The batch keeps its shape, and so its compiled code.
+    chosen = np.resize(firsts, len(leaves[0]))
+    kept = jax.device_put(jax.tree.map(lambda leaf: leaf[chosen], samples))
+    return Objective(objective.model, kept), places
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +50,14 @@ class Statistics(ReplicateJob):
     other_starts: Array
 
     def __call__(self, indices: Array) -> Array:
-        objective, count = self.replicates.objective(indices), len(indices)
-        tops = self.replicates.refit(indices, objective)
+        objective, places = self.replicates.objective(indices), np.arange(len(indices))
+        if self.replicates.sample_bytes < _SMALL_BYTES:
+            objective, places = _distinct(objective, len(indices))
+        return self._statistics(objective, places.max() + 1)[places, None]
+
+    def _statistics(self, objective: Objective, count: int) -> Array:
+        which = np.arange(count)
+        tops = self.replicates.refit(which, objective)
 
         def best_from(starts: Array, which: Array) -> Array:
             misses = self.target - self.estimand.jets(starts).value
@@ -44,14 +66,13 @@ class Statistics(ReplicateJob):
                 objective.solve(goal, self.estimand, starts, which, max_steps=100), self.target
             )
 
-        which = np.arange(count)
         held = best_from(np.tile(self.replicates.start, (count, 1)), which)
         if (again := which[~np.isfinite(held) | bool(len(self.other_starts))]).size:
             held[again] = np.fmax(held[again], best_from(tops.anchor[again], again))
         for start in self.other_starts:
             held = np.fmax(held, best_from(np.tile(start, (count, 1)), which))
         statistics = np.maximum(2 * (tops.here.loglik.value + tops.plan.decrement - held), 0.0)
-        return np.where(peaks.succeeded(tops) & np.isfinite(held), statistics, np.nan)[:, None]
+        return np.where(peaks.succeeded(tops) & np.isfinite(held), statistics, np.nan)
 
 
 class Cutoff(NamedTuple):
@@ -88,43 +109,58 @@ def p_value(statistics: Array, observed: float) -> float:
 def _cutoff(statistics: Array, level: float) -> Cutoff:
     # A failed replicate counts as extreme, which can only lengthen the interval.
     ordered, count = np.sort(np.where(np.isnan(statistics), np.inf, statistics)), len(statistics)
-    low, _, high = quantile_band(ordered, np.array(level)).tolist()
+    error = float(half_width(quantile_band(ordered, np.array(level))))
     value = ordered[min(int(np.ceil(level * (count + 1))), count) - 1]
-    return Cutoff(float(value) + _TIE, (high - low) / 2, int(np.isnan(statistics).sum()))
+    return Cutoff(float(value) + _TIE, error, int(np.isnan(statistics).sum()))
 
 
 def _solve_end(
-    end_at: Callable[[float], End], cutoff: Callable[[float], Cutoff], first: float, least: float
+    end_at: Callable[[float], End],
+    cutoff: Callable[[float], Cutoff],
+    inside: float,
+    trial: float,
+    tolerance: float,
 ) -> tuple[End, float]:
-    """The end whose statistic equals the cutoff calibrated there, and that statistic."""
-    inside, outside, nominal = least, np.inf, first
-    for attempt in range(14):
-        end = end_at(nominal)
-        if end.verdict != CROSSING:
-            if np.isinf(outside) or end.verdict == FAILED:
-                return end, nominal
-            inside, nominal = nominal, (nominal + outside) / 2
-            continue
-        needed = cutoff(end.value).value
-        if not np.isfinite(needed):
+    """The end at which the statistic passes the cutoff calibrated there, and that statistic.
+
+    The search is over the statistic, which `end_at` turns into a value of the contrast. With counts
+    the cutoff jumps, so the root is bracketed, and the bracket's outer side is the answer.
+    """
+    outside = np.inf
+    for attempt in range(40):
+        end = end_at(trial)
+        if end.verdict == FAILED or (end.verdict == BOUNDARY and np.isinf(outside)):
+            return end, trial
+        needed = cutoff(end.value).value if end.verdict == CROSSING else trial
+        if np.isinf(needed):
             break
-        inside, outside = (nominal, outside) if nominal <= needed else (inside, nominal)
-        if 2 * _TIE < abs(needed - nominal) < 0.01 * nominal and inside <= needed <= outside:
-            return end_at(needed), needed
-        if outside - inside < 0.01 * nominal:
+        inside, outside = (trial, outside) if trial <= needed else (inside, trial)
+        if outside - inside < tolerance * max(inside, 1.0):
             return end_at(outside), outside
-        if abs(needed - nominal) <= 2 * _TIE:
-            # The data's own statistic is the cutoff, as happens over a stretch with counts.
-            needed = nominal * 1.1
-        is_usable = inside < needed < outside and (attempt < 3 or np.isinf(outside))
-        nominal = (
-            max(needed, nominal * 1.03)
-            if np.isinf(outside)
-            else needed
-            if is_usable
-            else (inside + outside) / 2
-        )
-    return End(end.value, FAILED), nominal
+        # The cutoff usually changes slowly, so aiming just past it closes the bracket at once.
+        aim = needed * (1 + np.copysign(0.4 * tolerance, needed - trial))
+        if attempt > 3 or abs(needed - trial) < 2 * _TIE:
+            # Here it follows the statistic, as when replicates tie with the data, and is no guide.
+            aim = 1.2 * needed if np.isinf(outside) else outside
+        trial = float(aim if inside < aim < outside else (inside + outside) / 2)
+    return End(end.value, FAILED), trial
+
+
+def _witnesses(
+    region: Region, pieces: list[Piece], cutoff: Callable[[float], Cutoff]
+) -> list[tuple[float, float]]:
+    """A value from each piece of the calibrated set, with the least cutoff that admits it."""
+    estimate, found = region.estimate, [(region.centre, 0.0)]
+    for maximum in estimate.maxima[1:]:
+        value = float(region.estimand.jets(maximum.here.point[None]).value[0])
+        statistic = 2 * (estimate.loglik - float(maximum.here.loglik.value))
+        if statistic < 8 * region.depth and statistic < cutoff(value).value:
+            found.append((value, statistic))
+    for (low, _), (high, _) in pieces:
+        # The far side of a pole holds no maximum.
+        if np.isinf([low, high]).any() and not any(low <= value <= high for value, _ in found):
+            found.append((float(np.copysign(1e300, low + high)), 0.0))
+    return found
 
 
 def calibrated_set(
@@ -151,36 +187,25 @@ def calibrated_set(
             objective, Region(estimate, region.estimand, region.contrast, nominal / 2)
         )
 
-    # One value from each piece, with the least cutoff that admits it.
-    witnesses = [(region.centre, 0.0)]
-    for maximum in estimate.maxima[1:]:
-        value = float(region.estimand.jets(maximum.here.point[None]).value[0])
-        statistic = 2 * (estimate.loglik - float(maximum.here.loglik.value))
-        if statistic < 4 * first and statistic < cutoff(value).value:
-            witnesses.append((value, statistic))
-    for low, high in set_at(first):
-        if np.isinf([low.value, high.value]).any() and not any(
-            low.value <= w <= high.value for w, _ in witnesses
-        ):
-            witnesses.append(
-                (np.clip(np.copysign(1e300, low.value + high.value), low.value, high.value), 0.0)
-            )
+    def end_near(witness: float, side: int, statistic: float) -> End:
+        def distance(piece: Piece) -> float:
+            return max(piece[0].value - witness, witness - piece[1].value)
 
-    pieces, errors = [], {}
-    for witness, least in witnesses:
-        ends = []
-        for side in (0, 1):
+        return min(set_at(statistic), key=distance)[side]
 
-            def end_at(nominal: float, side: int = side, witness: float = witness) -> End:
-                return min(
-                    set_at(nominal), key=lambda p: max(p[0].value - witness, witness - p[1].value)
-                )[side]
+    def solved(witness: float, least: float, side: int) -> End:
+        end_at = partial(end_near, witness, side)
+        # The tolerance is about a quarter of the cutoff's relative Monte Carlo error.
+        trial, tolerance = max(first, 1.1 * least), 0.5 / count**0.5
+        end, statistic = _solve_end(end_at, cutoff, least, trial, tolerance)
+        if end.verdict == CROSSING:
+            moved = end_at(statistic + min(cutoff(end.value).monte_carlo, statistic))
+            errors[end.value] = (statistic, float(abs(moved.value - end.value)))
+        return end
 
-            end, nominal = _solve_end(end_at, cutoff, max(first, 1.1 * least), least)
-            ends.append(end)
-            if end.verdict == CROSSING:
-                nearest = min(cutoffs, key=lambda target: abs(target - end.value))  # noqa: B023
-                moved = end_at(nominal + min(cutoffs[nearest].monte_carlo, nominal))
-                errors[end.value] = (nominal, abs(moved.value - end.value))
-        pieces.append((ends[0], ends[1]))
+    errors: dict[float, tuple[float, float]] = {}
+    pieces = [
+        (solved(witness, least, 0), solved(witness, least, 1))
+        for witness, least in _witnesses(region, set_at(first), cutoff)
+    ]
     return Calibrated(merge(pieces, 1e-6 * region.width), cutoffs, errors)

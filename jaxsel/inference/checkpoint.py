@@ -36,14 +36,14 @@ class Checkpoint:
         except sqlite3.Error as error:
             raise DataError(f"{self._name} cannot be opened: {error}.") from error
         try:
-            self.run = self._read_run()
-        except (sqlite3.Error, DataError) as error:
+            self.run = self._read_run(path)
+        except (sqlite3.Error, OSError, ValueError) as error:
             self.close()
             raise DataError(
                 f"{self._name} cannot be used, and is left as it is: {error}."
             ) from None
 
-    def _read_run(self) -> dict[str, Any] | None:
+    def _read_run(self, path: str | os.PathLike[str]) -> dict[str, Any] | None:
         owner, version, tables = (
             self._file.execute(query).fetchone()[0]
             for query in (
@@ -52,7 +52,8 @@ class Checkpoint:
                 "SELECT count(*) FROM sqlite_master",
             )
         )
-        if not tables:
+        # SQLite takes some files that are not empty for an empty database.
+        if not tables and not os.path.getsize(path):
             return None
         if owner != _APPLICATION_ID:
             raise DataError("it was not written by jaxsel")
@@ -74,8 +75,8 @@ class Checkpoint:
             key for key, value in run.items() if not _agrees(self.run.get(key), value)
         ]:
             raise DataError(
-                f"{self._name} is from a run with another {' and '.join(changed)}. Give a new path, "
-                "or repeat that run's call."
+                f"{self._name} is from a run with another {' and '.join(changed)}. "
+                "Give a new path, or repeat that run's call."
             )
 
     def stored(self, width: int) -> Iterator[tuple[Array, Array]]:

@@ -1,7 +1,10 @@
-"""Run a job over numbered replicates: on all cores or an executor, with progress and checkpoints."""
+"""Run a job over numbered replicates, on all cores or an executor."""
 
 import hashlib
+import io
 import os
+import pickle
+import uuid
 from collections import OrderedDict
 from collections.abc import Callable, Generator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
@@ -14,12 +17,16 @@ import numpy as np
 
 from jaxsel.errors import DataError
 from jaxsel.inference.checkpoint import Checkpoint
+from jaxsel.inference.estimand import Estimand
+from jaxsel.inference.replicates import Resampling
+from jaxsel.models.model import Model
 from jaxsel.numerics.jets import Array
 from jaxsel.numerics.lanes import on_accelerator, require_float64
 
 # What each worker process has been sent lately, by digest.
 _RECEIVED: OrderedDict[bytes, Any] = OrderedDict()
 _RECEIVING = Lock()
+_WORKER_NAME = uuid.uuid4().hex
 _TASKS_IN_FLIGHT = 1024
 _THREAD_BYTES = 2**30
 
@@ -42,47 +49,81 @@ def in_batches(job: Job, indices: Array) -> Array:
     return np.concatenate([job(indices[start : start + job.batch_size]) for start in starts])
 
 
-def _on_worker(digest: bytes, payload: bytes | None, indices: Array) -> Array | None:
-    """None asks for the payload, which is sent only to a worker that lacks it."""
+def _packed(job: Job) -> tuple[bytes, bytes]:
+    """The job's outline, and apart from it the data, which the jobs of a calibration share."""
     import cloudpickle
 
+    outline, data = io.BytesIO(), list[Any]()
+
+    class Outliner(cloudpickle.Pickler):
+        def persistent_id(self, part: Any) -> int | None:
+            if not isinstance(part, Model | Estimand | Resampling):
+                return None
+            data.append(part)
+            return len(data) - 1
+
+    Outliner(outline).dump(job)
+    return outline.getvalue(), cloudpickle.dumps(data)
+
+
+def _unpacked(outline: bytes, data: list[Any]) -> Job:
+    class Filler(pickle.Unpickler):
+        def persistent_load(self, place: int) -> Any:
+            return data[place]
+
+    return Filler(io.BytesIO(outline)).load()
+
+
+def _on_worker(
+    outline: bytes, digest: bytes, data: bytes | None, indices: Array, _ticket: str
+) -> Array | str:
+    """A worker that lacks the data asks for it by returning its name."""
     with _RECEIVING:
         if digest not in _RECEIVED:
-            if payload is None:
-                return None
-            _RECEIVED[digest] = cloudpickle.loads(payload)
-        job = _RECEIVED[digest]
-        while len(_RECEIVED) > 2:
-            _RECEIVED.popitem(last=False)
+            if data is None:
+                return _WORKER_NAME
+            _RECEIVED[digest] = pickle.loads(data)
+            if len(_RECEIVED) > 2:
+                _RECEIVED.popitem(last=False)
+            # The worker's other threads wait, so that only this one compiles.
+            return in_batches(_unpacked(outline, _RECEIVED[digest]), indices)
+        job = _unpacked(outline, _RECEIVED[digest])
     return in_batches(job, indices)
 
 
 def _completed(
     submit: Callable[[Array, bool], Future[Any]], tasks: list[Array], most: int
 ) -> Generator[tuple[Array, Array], None, None]:
-    waiting, running = iter(tasks), dict[Future[Any], Array]()
+    """Each task's results as they come. The window of `most` tasks widens with each one."""
+    waiting = iter(tasks)
+    # Each task in flight, with the worker that it carries the data for, if any.
+    running: dict[Future[Any], tuple[Array, str | None]] = {}
+    # Tasks that a worker sent back while its data was already on the way.
+    held: dict[str | None, list[Array]] = {}
     try:
         while True:
-            # Widen the window as results come, so that each worker is sent the job about once.
-            for indices in islice(waiting, max(most - len(running), 0)):
-                running[submit(indices, False)] = indices
+            room = most - len(running) - sum(map(len, held.values()))
+            for indices in islice(waiting, max(room, 0)):
+                running[submit(indices, False)] = indices, None
             if not running:
                 return
             for future in wait(running, return_when=FIRST_COMPLETED).done:
-                indices, result = running.pop(future), future.result()
-                if result is None:
-                    running[submit(indices, True)] = indices
-                else:
+                (indices, supplied), result = running.pop(future), future.result()
+                if not isinstance(result, str):
                     most = min(most + 1, _TASKS_IN_FLIGHT)
                     yield indices, result
+                    for released in held.pop(supplied, []):
+                        running[submit(released, False)] = released, None
+                elif result in held:
+                    held[result].append(indices)
+                else:
+                    running[submit(indices, True)], held[result] = (indices, result), []
     finally:
         for future in running:
             future.cancel()
 
 
 def _remote(job: Job, executor: Executor) -> Callable[[Array, bool], Future[Any]]:
-    import cloudpickle
-
     if not isinstance(executor, Executor):
         raise DataError(
             "executor must be a concurrent.futures.Executor, such as Dask's client.get_executor()."
@@ -93,10 +134,11 @@ def _remote(job: Job, executor: Executor) -> Callable[[Array, bool], Future[Any]
             "executor forks its workers, which deadlocks JAX. Give ProcessPoolExecutor "
             'mp_context=multiprocessing.get_context("spawn").'
         )
-    payload = cloudpickle.dumps(job)
-    digest = hashlib.sha256(payload).digest()
+    outline, data = _packed(job)
+    digest = hashlib.sha256(data).digest()
+    # Dask would answer a repeated task from memory, unless something in it is new.
     return lambda indices, send: executor.submit(
-        _on_worker, digest, payload if send else None, indices
+        _on_worker, outline, digest, data if send else None, indices, uuid.uuid4().hex
     )
 
 
@@ -118,10 +160,8 @@ def run(
 
     results, done = np.full((count, width), np.nan), np.zeros(count, bool)
     for indices, values in checkpoint.stored(width) if checkpoint else ():
-        results[indices[indices < count]], done[indices[indices < count]] = (
-            values[indices < count],
-            True,
-        )
+        wanted = indices < count
+        results[indices[wanted]], done[indices[wanted]] = values[wanted], True
     todo = np.flatnonzero(~done)
     size = job.batch_size * int(np.clip(len(todo) // (64 * job.batch_size), 1, 16))
     tasks = [todo[start : start + size] for start in range(0, len(todo), size)]

@@ -1,0 +1,179 @@
+"""How often each 95% interval covers, across models and designs.
+
+    python -m benchmarks.validity [--trials N] [names]
+
+Each design is one seeded data set. Its trials keep the covariates, and simulate from the fit with
+the design's `params` put in. A Markdown row is printed as each design finishes.
+"""
+
+import argparse
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+import jaxsel as js
+
+# With 199 draws, the 2.5% and 97.5% points are order statistics.
+REPLICATES = 199
+COLUMNS = ("wald", "wald, unflagged", "profile", "bootstrap")
+
+
+@dataclass(frozen=True)
+class Design:
+    description: str
+    contrast: Callable[[], js.Contrast]
+    params: Mapping[str, float] | None = None
+    with_bootstrap: bool = False
+
+
+def subjects(count: int) -> pd.DataFrame:
+    """Two arms. `z` moves the chance of being observed, and not the outcome."""
+    rng, arm = np.random.default_rng(count), np.arange(count) % 2
+    x, z, noise = rng.normal(size=(3, count))
+    y = 0.5 * arm + 0.5 * x + noise
+    seen = rng.random(count) < expit(0.7 + 1.5 * z + 0.8 * y)
+    events = (rng.random(count) < expit(-1 + arm + 0.5 * x)).astype(int)
+    visits = rng.poisson(rng.gamma(2, 0.5, count) * np.exp(0.5 + 0.5 * arm))
+    columns = {"arm": arm, "x": x, "z": z, "event": events, "visits": visits}
+    return pd.DataFrame(columns | {"y": np.where(seen, y, np.nan)})
+
+
+def arm_effect(
+    model: Callable[..., js.Fit],
+    count: int,
+    *formulas: str,
+    scale: str = "difference",
+    **options: Any,
+) -> Callable[[], js.Contrast]:
+    return lambda: model(*formulas, subjects(count), **options).compare("arm", 0, 1, scale=scale)
+
+
+def dropout_effect(count: int) -> js.Contrast:
+    rng, arm, step = np.random.default_rng(count), np.arange(count) % 2, np.arange(3)
+    y = rng.multivariate_normal(np.zeros(3), 0.6 ** np.abs(step[:, None] - step), count)
+    y += 0.25 * np.outer(arm, step)
+    stays = rng.random((count, 2)) < expit(1.8 - 0.5 * y[:, :-1] - 0.5 * y[:, 1:])
+    y[:, 1:][~np.logical_and.accumulate(stays, axis=1)] = np.nan
+    patient, visit = np.indices(y.shape).reshape(2, -1)
+    data = pd.DataFrame({"patient": patient, "visit": visit, "arm": arm[patient], "y": y.ravel()})
+    fit = js.diggle_kenward(
+        "y ~ arm * C(visit)", "~ 1", data, subject="patient", visit="visit", delta=-0.5
+    )
+    return fit.compare("arm", 0, 1)
+
+
+def exponential_rate(count: int) -> js.Contrast:
+    fit = js.fit(
+        lambda params, t: jnp.log(params["rate"]) - params["rate"] * t,
+        {"rate": 1.0},
+        np.linspace(0.1, 1.9, count),
+        constraints={"rate": "positive"},
+        simulate=lambda key, params, t: jax.random.exponential(key, t.shape) / params["rate"],
+    )
+    return fit.contrast("rate")
+
+
+OUTCOME = "y ~ arm + x"
+DESIGNS = {
+    "risks_small": Design(
+        "`two_binomial`, difference, 20 an arm, risks 0.05 and 0.20",
+        partial(js.two_binomial, (1, 4), (20, 20)),
+        with_bootstrap=True,
+    ),
+    "risks_large": Design(
+        "`two_binomial`, ratio, 300 an arm, risks 0.10 and 0.15",
+        partial(js.two_binomial, (30, 45), (300, 300), "ratio"),
+        with_bootstrap=True,
+    ),
+    "normal_small": Design(
+        "`glm`, normal, 16 subjects, some without an outcome",
+        arm_effect(js.glm, 16, OUTCOME),
+        with_bootstrap=True,
+    ),
+    "logistic_small": Design(
+        "`glm`, logistic, risk difference, 40 subjects",
+        arm_effect(js.glm, 40, "event ~ arm + x", family="binomial"),
+        {"Intercept": -1.0, "arm": 1.0, "x": 0.5},
+    ),
+    "counts_large": Design(
+        "`glm`, negative binomial, rate ratio, 500 subjects",
+        arm_effect(js.glm, 500, "visits ~ arm", family="negative_binomial", scale="ratio"),
+    ),
+    "fixed_small": Design(
+        "`selection`, δ fixed, 50 subjects",
+        arm_effect(js.selection, 50, OUTCOME, "~ z", delta=0.8),
+        with_bootstrap=True,
+    ),
+    "fixed_large": Design(
+        "`selection`, δ fixed, 1,000 subjects",
+        arm_effect(js.selection, 1000, OUTCOME, "~ z", delta=0.8),
+    ),
+    "estimated_strong": Design(
+        "`selection`, δ estimated, 200 subjects, an instrument",
+        arm_effect(js.selection, 200, OUTCOME, "~ arm + z"),
+        {"delta": 0.8},
+    ),
+    "estimated_weak": Design(
+        "`selection`, δ estimated, 200 subjects, no instrument",
+        arm_effect(js.selection, 200, "y ~ arm", "~ arm"),
+        {"delta": 0.8, "response:Intercept": 0.7, "response:arm": 1.0},
+    ),
+    "heckman": Design(
+        "`heckman`, ρ estimated, 500 subjects, an instrument",
+        arm_effect(js.heckman, 500, OUTCOME, "~ arm + x + z"),
+        {"rho": 0.5},
+    ),
+    "dropout": Design(
+        "`diggle_kenward`, δ fixed, 100 subjects, 3 visits", partial(dropout_effect, 100)
+    ),
+    "own_small": Design(
+        "`fit`, exponential rate, 10 times", partial(exponential_rate, 10), with_bootstrap=True
+    ),
+}
+
+
+def cell(rows: pd.DataFrame, method: str) -> str:
+    if method not in rows.index or not rows.at[method, "trials"]:
+        return ""
+    row = rows.loc[method]
+    share = f" of {row['trials']:,.0f}" * (method == "wald, unflagged")
+    return f"{100 * row['coverage']:.1f} ± {100 * row['coverage_mc_error']:.1f}{share}"
+
+
+def table_row(design: Design, trials: int) -> str:
+    started, methods = time.process_time(), ["wald", "profile"]
+    methods += ["bootstrap"] * design.with_bootstrap
+    study = design.contrast().coverage(
+        trials, methods=methods, params=design.params, replicates=REPLICATES, seed=1
+    )
+    rows = study.set_index("method")
+    cells = [design.description, *(cell(rows, method) for method in COLUMNS)]
+    cells += [f"{rows['failures'].max():.1%}", f"{time.process_time() - started:.0f}"]
+    return f"| {' | '.join(cells)} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Coverage of 95% intervals across designs.")
+    parser.add_argument("--trials", type=int, default=2000)
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(DESIGNS)}; all by default")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - DESIGNS.keys():
+        parser.error(f"no design is called {', '.join(sorted(unknown))}")
+    warnings.simplefilter("ignore", js.FitWarning)
+    print("| design | Wald, % | unflagged Wald, % | profile, % | bootstrap, % | failed | core s |")
+    print("|---" * 7 + "|")
+    for name in arguments.names or DESIGNS:
+        print(table_row(DESIGNS[name], arguments.trials), flush=True)
+
+
+if __name__ == "__main__":
+    main()
