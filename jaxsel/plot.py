@@ -200,7 +200,7 @@ def likelihood(fit: Fit, ax: "Axes | None" = None, *, values: Any = None) -> "Ax
                     markerfacecolor=face or colour,
                 )
     # The steep tails would flatten the part that matters.
-    at_random = curves.loc[curves["value"].abs().idxmin(), "loglik"]
+    at_random = curves["loglik"].iloc[curves["value"].abs().argmin()]
     floor = np.fmin(maxima["loglik"].min() - 8, at_random - 2)
     if curves["loglik"].min() < floor:
         top = np.nanmax([curves["loglik"].max(), fit.loglik])
@@ -311,7 +311,9 @@ def tipping(
         ax.plot([], [], color="black", linewidth=2, label="Tipping curve")
     if margins:
         label = f"{percent(facts['level'])} interval excludes {null:g}"
-        ax.fill([], [], facecolor="none", edgecolor=_GREY, hatch="\\" * 3, linewidth=0.5, label=label)
+        ax.fill(
+            [], [], facecolor="none", edgecolor=_GREY, hatch="\\" * 3, linewidth=0.5, label=label
+        )
     ax.plot(0, 0, "o", color="black", markerfacecolor="white", label="Missing at random")
     _mark_flags(ax, table, x, y)
     ax.set(xlim=places[0][[0, -1]], ylim=places[1][[0, -1]])

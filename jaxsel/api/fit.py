@@ -86,7 +86,7 @@ class Fit(Reported):
             )
         elif isinstance(g, str) and g in self._names:
             target = Target(
-                estimand.parameter(model, self._names.get_loc(g)), g, f"The parameter {g}."
+                estimand.parameter(model, list(self._names).index(g)), g, f"The parameter {g}."
             )
         else:
             raise DataError(f"There is no parameter {g!r}. {suggestion(g, self._names)}")

@@ -26,12 +26,11 @@ def posterior_interval(
 ) -> PosteriorInterval:
     fitted.study.refuse_if_sampled("A posterior")
     model, level, seed = fitted.model, confidence(level), seed_or_fresh(seed)
-    if (
-        isinstance(prior, Distribution)
-        and model.departure is not None
-        and len(model.departure.names) == 1
-    ):
-        prior = {model.departure.names[0]: prior}
+    if isinstance(prior, Distribution):
+        names = model.departure.names if model.departure else model.parameters.names
+        if model.departure is None or len(names) > 1:
+            raise DataError(f"prior must name its parameter, as in {{{names[0]!r}: prior}}.")
+        prior = {names[0]: prior}
     priors = parameter_positions(fitted, prior, "prior")
     for k, each in priors.items():
         if not isinstance(each, Distribution) or each.shape() or each.support.is_discrete:

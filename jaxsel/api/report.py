@@ -40,19 +40,24 @@ class Report(str):
         return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
 
 
+def _compact(table: pd.DataFrame) -> pd.DataFrame:
+    """Put the index's name on the line of headings, where it would have a line to itself."""
+    return table.rename_axis(None).rename_axis(table.index.names, axis=1)
+
+
 def _text(part: str | pd.DataFrame) -> str:
     if isinstance(part, str):
         return "\n".join(
             textwrap.fill(line, 88, subsequent_indent="  ") for line in part.splitlines()
         )
-    table = part.rename_axis(index=None, columns=part.index.name).to_string()
+    table = _compact(part).to_string()
     return "\n".join(line.rstrip() for line in table.splitlines())
 
 
 def _html(part: str | pd.DataFrame) -> str:
     if isinstance(part, str):
         return f"<p>{'<br>'.join(map(html.escape, part.splitlines()))}</p>"
-    return part.rename_axis(index=None, columns=part.index.name).to_html(border=0)
+    return _compact(part).to_html(border=0)
 
 
 class Reported:

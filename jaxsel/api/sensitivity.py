@@ -64,9 +64,9 @@ class TippingPoint(Reported):
         """A sentence or two for people."""
         if self.reason:
             return Report(f"No tipping point in {self._name}. {self.reason}")
-        shifts = ", ".join(
-            f"{value:+.3g} ({level})" for level, value in self.shift.dropna().items()
-        )
+        # An arm whose slope stays put may have a shift that is only rounding error.
+        shown = self.shift.mask(self.shift.abs() < 1e-6 * self.shift.abs().max(), 0.0).dropna()
+        shifts = ", ".join(f"{value:+.3g} ({level})" for level, value in shown.items())
         lines = [
             f"Tipping point: {self._name} = {digits(self.delta)}, where the estimate is "
             f"{digits(self.estimate)} and a {percent(self.level)} limit meets {self.null:g}."
@@ -220,9 +220,9 @@ class Sensitivity:
                         lanes,
                     )
                 )
-        columns = ["estimate", "se", "lower", "upper", *shifts, "loglik", "flags"]
+        order = ["estimate", "se", "lower", "upper", *shifts, "loglik", "flags"]
         results = (pd.concat(parts) if parts else pd.DataFrame()).reindex(
-            index=range(len(values)), columns=columns
+            index=range(len(values)), columns=order
         )
         results["flags"] = results["flags"].astype(object).fillna("unattainable")
         return pd.concat([pd.DataFrame(values, columns=list(names)), results], axis=1)
@@ -246,7 +246,7 @@ class Sensitivity:
         stem = "shift" if shift is not None else "rho" if self.departure.is_correlation else "delta"
         axes = [f"{stem}[{level}]" for level in self.levels] if is_by_level else [stem]
         if "shift" in axes and "shift" not in table:
-            table.insert(table.columns.get_loc("upper") + 1, "shift", np.nan)
+            table.insert(list(table).index("upper") + 1, "shift", np.nan)
         table[axes] = stated
         # What the plots need, so that they can draw a table that the user already has.
         table.attrs = {
@@ -281,18 +281,19 @@ class Sensitivity:
         )
         table = self.table(self.departure.from_point(np.where(moving, position, held))[None])
         row = table.iloc[0]
+        shifts = table.filter(regex="^shift").to_numpy(float)[0]
         return TippingPoint(
-            float(self.departure.from_point(position)),
-            pd.Series(
-                table.filter(regex="^shift").to_numpy(float)[0], self._groups[0], name="shift"
-            ),
-            reason,
-            *(float(row[name]) for name in ("estimate", "lower", "upper")),
-            null,
-            self.level,
-            set(row["flags"].split(", ")) - {"", "unattainable"},
-            self.departure.names[moving.argmax()] if moving.sum() == 1 else "delta",
-            table.assign(flags="") if reason else table,
+            delta=float(self.departure.from_point(position)),
+            shift=pd.Series(shifts, self._groups[0], name="shift"),
+            reason=reason,
+            estimate=float(row["estimate"]),
+            lower=float(row["lower"]),
+            upper=float(row["upper"]),
+            null=null,
+            level=self.level,
+            flags=set(row["flags"].split(", ")) - {"", "unattainable"},
+            _name=self.departure.names[moving.argmax()] if moving.sum() == 1 else "delta",
+            _row=table.assign(flags="") if reason else table,
         )
 
     def tipping_curve(self, group: Any, others: Any, null: Any) -> pd.DataFrame:

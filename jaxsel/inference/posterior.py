@@ -55,6 +55,7 @@ def sample_posterior(
     known, chart, free = model.parameters, model.chart, model.free.copy()
     if model.departure is not None:
         free[np.intersect1d(chosen, model.departure.coordinates)] = True
+    bounds = {k: _overlap(prior, known.ranges[k], known.names[k]) for k, prior in priors.items()}
     links = [distributions.biject_to(interval_constraint(*known.ranges[k])).inv for k in chosen]
 
     def unbounded(values: Any) -> Array:
@@ -91,13 +92,8 @@ def sample_posterior(
     def posterior() -> None:
         values = []
         for k, prior in priors.items():
-            low = max(known.ranges[k][0], getattr(prior.support, "lower_bound", -np.inf))
-            high = min(known.ranges[k][1], getattr(prior.support, "upper_bound", np.inf))
-            values.append(
-                numpyro.sample(
-                    f"{k}", distributions.ImproperUniform(interval_constraint(low, high), (), ())
-                )
-            )
+            anywhere = distributions.ImproperUniform(interval_constraint(*bounds[k]), (), ())
+            values.append(numpyro.sample(f"{k}", anywhere))
             numpyro.factor(f"prior {k}", prior.log_prob(values[-1]))
         others = numpyro.sample(
             "rest",
@@ -108,14 +104,9 @@ def sample_posterior(
         )
         numpyro.factor("loglik", loglik(chart.coefficients(point)))
 
-    key, start_key = jax.random.split(jax.random.wrap_key_data(seed_words(seed)))
+    key = jax.random.wrap_key_data(seed_words(seed))
     fitted = known.at(chart.coefficients(centre))[0]
-    starts = {
-        f"{k}": fitted[k]
-        if _is_inside(prior, fitted[k])
-        else np.median(prior.sample(start_key, (99,)))
-        for k, prior in priors.items()
-    }
+    starts = {f"{k}": _start(bounds[k], fitted[k]) for k in priors}
     strategy = numpyro.infer.init_to_value(values=starts)
     sampler = NUTS(
         posterior, dense_mass=rest.shape[1] < 50, target_accept_prob=0.9, init_strategy=strategy
@@ -149,12 +140,22 @@ def sample_posterior(
     )
 
 
-def _is_inside(prior: Any, value: float) -> bool:
-    return bool(
-        getattr(prior.support, "lower_bound", -np.inf)
-        < value
-        < getattr(prior.support, "upper_bound", np.inf)
-    )
+def _overlap(prior: Any, allowed: tuple[float, float], name: str) -> tuple[float, float]:
+    low = max(allowed[0], float(getattr(prior.support, "lower_bound", -np.inf)))
+    high = min(allowed[1], float(getattr(prior.support, "upper_bound", np.inf)))
+    if not low < high:
+        raise DataError(
+            f"prior[{name!r}] has no mass between {allowed[0]:g} and {allowed[1]:g}, "
+            "where that parameter lies."
+        )
+    return low, high
+
+
+def _start(bounds: tuple[float, float], fitted: float) -> Array:
+    """The fitted value if the prior allows it, and otherwise one inside its bounds."""
+    if bounds[0] < fitted < bounds[1]:
+        return fitted
+    return distributions.biject_to(interval_constraint(*bounds))(0.0)
 
 
 def _one_by_one(chain: Any) -> Any:

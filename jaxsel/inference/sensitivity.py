@@ -80,20 +80,28 @@ class Departures:
         start[:, self.departure.coordinates] = states.here.point[lane, self.departure.coordinates]
         return Estimate(replace(self.model, starts=start), [take(states, lane)], None)
 
+    def _diagnosed(self, states: State, lane: int) -> set[str]:
+        one, model = self._estimate(states, lane), self.model
+        return diagnose(one, model.parameters.at(model.chart.coefficients(one.point))[1]).flags
+
+    def _fit_flags(self, states: State) -> list[set[str]]:
+        """Each refit's own flags. A full diagnosis is slow, so only suspects get one."""
+        is_flat = peaks.flat_axes(states, peaks.information(states)).any(1)
+        is_suspect = ~peaks.succeeded(states) | is_flat
+        # The integral is hardest at the steepest slopes: if it holds there, it holds between.
+        totals = states.here.point[:, self.departure.coordinates].sum(1)
+        steepest = {totals.argmin(), totals.argmax()}
+        if any(is_suspect[lane] or self._diagnosed(states, lane) for lane in steepest):
+            is_suspect[:] = True
+        return [self._diagnosed(states, k) if s else set() for k, s in enumerate(is_suspect)]
+
     def analyse(self, states: State, method: str, level: float, check: bool = True) -> Analysis:
         estimand, critical, lanes = self.estimand, ndtri((1 + level) / 2), range(len(states.status))
         jets: Jet = estimand.jets(states.here.point)
         sound = peaks.succeeded(states)
         centre = np.where(sound, peaks.limit_of(states, jets), np.nan)
         error = np.where(sound, peaks.standard_error(states, jets)[0], np.nan)
-        flags: list[set[str]] = [set() for _ in lanes]
-        for lane in np.flatnonzero(
-            ~sound | peaks.flat_axes(states, peaks.information(states)).any(1)
-        ):
-            one = self._estimate(states, lane)
-            flags[lane] = diagnose(
-                one, self.model.parameters.at(self.model.chart.coefficients(one.point))[1]
-            ).flags
+        flags = self._fit_flags(states) if check else [set() for _ in lanes]
         if self.robust_error is not None:
             error = np.array([self.robust_error(self._estimate(states, lane)) for lane in lanes])
         limits = wald_limits(estimand, centre, error, critical)
@@ -111,7 +119,7 @@ class Departures:
                 asymmetry(Objective(self.model), estimand, states, jets, critical) > NOT_QUADRATIC
             )
         for name, where in raised.items():
-            for lane in np.flatnonzero(where):
+            for lane in np.flatnonzero(where).tolist():
                 flags[lane].add(name)
         natural = estimand.natural(centre)
         with np.errstate(invalid="ignore"):
@@ -176,9 +184,9 @@ def tipping_position(
         grid = np.where(moving, positions[:, None], held)
         return departures.analyse(departures.refit(grid), method, level, check=False).limits - null
 
-    def refine(low: float, high: float, end: int) -> float:
+    def refine(bracket: Array, end: int) -> float:
         return brentq(
-            lambda t: np.clip(margins(np.array([t]))[0, end], -1e300, 1e300), low, high, xtol=1e-9
+            lambda t: np.clip(margins(np.array([t]))[0, end], -1e300, 1e300), *bracket, xtol=1e-9
         )
 
     is_correlation = departures.departure.is_correlation
@@ -197,11 +205,11 @@ def tipping_position(
         if len(place):
             first = place == place.min()
             brackets = zip(side[first], place[first], end[first], strict=True)
-            return min((refine(*positions[s, p : p + 2], e) for s, p, e in brackets), key=abs), ""
+            return min((refine(positions[s, p : p + 2], e) for s, p, e in brackets), key=abs), ""
     if has_failed:
         return (
             np.nan,
-            "No limit met the null, but some refits failed, so one cannot be ruled out.",
+            "Some refits failed, so a tipping point cannot be ruled out.",
         )
     if only_end is not None:
         return np.nan, f"The {('lower', 'upper')[only_end]} limit never meets {null:g}."

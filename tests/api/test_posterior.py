@@ -92,6 +92,11 @@ def test_a_tight_prior_is_near_the_grid_row(fit, value):
     assert posterior.se == approx(row["se"], rel=0.1)
 
 
+def test_a_prior_outside_the_range_is_refused():
+    with pytest.raises(js.DataError, match="no mass between 0 and 1"):
+        js.two_binomial((4, 12), (20, 20)).posterior({"p0": dist.Uniform(2, 3)})
+
+
 @pytest.mark.slow
 def test_short_chains_are_flagged(mu):
     with pytest.warns(js.FitWarning, match="not reliable"):
@@ -104,7 +109,7 @@ def test_short_chains_are_flagged(mu):
         ({"nu": dist.Normal()}, "nu"),
         ({"mu": 1.0}, "numpyro distribution"),
         ({"mu": dist.Poisson(1.0)}, "continuous"),
-        (dist.Normal(), "prior"),
+        (dist.Normal(), "name its parameter"),
     ],
 )
 def test_refusals(mu, prior, words):

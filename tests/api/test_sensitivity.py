@@ -75,6 +75,14 @@ def test_grid_rows_equal_separate_fits(model, method):
         assert_close(limits(row), limits(getattr(fresh, method)(0.9)))
 
 
+def test_rows_carry_the_flags_of_separate_fits(monkeypatch):
+    contrast = effect(fit_at("normal", 0))
+    monkeypatch.setattr("jaxsel.inference.diagnostics.QUADRATURE_CHANGE", -1.0)
+    assert MODELS["normal"](0.1).diagnostics.flags == {"quadrature"}
+    with pytest.warns(js.FitWarning, match="3 of 3 rows"):
+        assert contrast.sensitivity([0, 0.1, 0.2])["flags"].tolist() == ["quadrature"] * 3
+
+
 def test_a_grid_by_arm_holds_every_combination():
     table = effect(by_arm()).sensitivity({"drug": [-0.3, 0, 0.2], "control": [0, 0.1]})
     assert len(table) == 6
@@ -271,6 +279,13 @@ def test_the_departure_curve_equals_separate_fits(model):
     expected = [fit_at(model, value).loglik for value in (-0.4, 0.3)]
     assert free.departure_curve([-0.4, 0.3])["loglik"].tolist() == approx(expected, abs=1e-6)
     assert free.departure_curve()["loglik"].max() == approx(free.loglik, abs=1e-6)
+
+
+def test_the_departure_curve_profiles_out_an_estimated_arm():
+    free = MODELS["normal"](None, by="arm")
+    curve = free.departure_curve([-0.3]).set_index("parameter")
+    control = free.contrast("delta[drug]").at(-0.3).params["delta[control]"]
+    assert curve.loc["delta[drug]", "loglik"] == approx(by_arm(control, -0.3).loglik, abs=1e-6)
 
 
 def test_the_departure_curve_holds_the_other_arm():
