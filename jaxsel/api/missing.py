@@ -157,13 +157,16 @@ def heckman(
             )
         selected = indicator == 1
         if unused := count_recorded(formula, rows.table, ~selected):
-            note = f"{unused:,} outcomes recorded where {selecting.left} is 0 are treated as not observed."
+            note = (
+                f"{unused:,} outcomes recorded where {selecting.left} is 0 are treated as not "
+                "observed."
+            )
             rows = rows._replace(notes=(*rows.notes, note))
     y = read_outcome(formula, rows.table, only=selected)
     if selected is not None and (bad := selected & np.isnan(y)).any():
         raise DataError(
-            f"{formula.left!r} is missing where {selecting.left!r} is 1, in {rows.table.describe_rows(bad)}. "
-            "Set the indicator to 0 there, or remove the rows."
+            f"{formula.left!r} is missing where {selecting.left!r} is 1, in "
+            f"{rows.table.describe_rows(bad)}. Set the indicator to 0 there, or remove the rows."
         )
     title = f"Heckman model, {'probit' if family == 'binomial' else 'normal'} outcome"
     parts, basis, has_instrument, study = _read_both(
@@ -205,7 +208,8 @@ def diggle_kenward(
     seen, later = ~np.isnan(y), np.arange(len(table)) % count > 0
     if seen[-1].all():
         raise DataError(
-            f"The outcome {formula.left!r} is observed for everyone at the last visit: nobody drops out."
+            f"The outcome {formula.left!r} is observed for everyone at the last visit: "
+            "nobody drops out."
         )
 
     def visit_by_visit(basis: Basis) -> Basis:

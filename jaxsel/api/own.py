@@ -35,6 +35,11 @@ def _mappings(**given: Any) -> list[dict[str, Any]]:
     return [dict(value or {}) for value in given.values()]
 
 
+def _check_function(argument: str, value: Any) -> None:
+    if not callable(value):
+        raise DataError(f"{argument} must be a function, not {value!r:.60}.")
+
+
 def fit(
     loglik: Callable[[Any, Any], Any],
     init: Mapping[str, Any],
@@ -56,10 +61,11 @@ def fit(
         simulate: `simulate(key, params, data)` returns new data, for the parametric bootstrap.
     """
     require_float64()
-    space, table = (
-        unconstrain(*_mappings(init=init, constraints=constraints, fixed=fixed)),
-        _table_of(data),
-    )
+    _check_function("loglik", loglik)
+    if simulate is not None:
+        _check_function("simulate", simulate)
+    space = unconstrain(*_mappings(init=init, constraints=constraints, fixed=fixed))
+    table = _table_of(data)
     no_simulator = (
         'This needs a simulator: pass simulate= to js.fit, or bootstrap with resample="subjects".'
     )
@@ -83,6 +89,7 @@ def from_numpyro(model: Callable[..., Any], *args: Any, **kwargs: Any) -> Fit:
         return value.to_numpy() if hasattr(value, "to_numpy") else value
 
     require_float64()
+    _check_function("model", model)
     inputs = tuple(map(plain, args)), {name: plain(value) for name, value in kwargs.items()}
     return Fit(
         numpyro_model(model, inputs), Study(f"numpyro model: {getattr(model, '__name__', 'model')}")
@@ -120,6 +127,7 @@ def custom(
         weight_type: `"frequency"` or `"sampling"`.
     """
     require_float64()
+    _check_function("model", model)
     formulas, shared, *others = _mappings(
         predictors=predictors, init=init, constraints=constraints, fixed=fixed
     )

@@ -61,7 +61,8 @@ class Study:
         if self.is_sampled:
             raise DataError(
                 f'{what} is not valid with weight_type="sampling", where the fit maximises only a '
-                'pseudo-likelihood. Use .wald(), which takes the sandwich, or .bootstrap(resample="subjects").'
+                "pseudo-likelihood. Use .wald(), which takes the sandwich, or "
+                '.bootstrap(resample="subjects").'
             )
 
     def rows_at(self, at: Mapping[Any, Any]) -> Any:

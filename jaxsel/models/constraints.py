@@ -1,6 +1,7 @@
 """Users' parameters: their starting values, constraints and fixed values."""
 
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -58,10 +59,13 @@ def _constraint(name: str, spec: Any) -> tuple[Any, Any, Any]:
         check_choice(f"constraints[{name!r}]", spec, ["positive", "unit"])
         spec = POSITIVE if spec == "positive" else UNIT
     if isinstance(spec, constraints.Constraint):
+        if spec.is_discrete:
+            raise DataError(f"constraints[{name!r}] is discrete, but parameters are continuous.")
         base = getattr(spec, "base_constraint", spec)
         low, high = UNIT if spec == constraints.simplex else REAL
         return spec, getattr(base, "lower_bound", low), getattr(base, "upper_bound", high)
-    if not isinstance(spec, tuple | list) or len(spec) != 2:
+    is_pair = isinstance(spec, tuple | list) and len(spec) == 2
+    if not is_pair or not all(isinstance(end, Real | None) for end in spec):
         raise DataError(
             f'constraints[{name!r}] must be "positive", "unit", a (low, high) pair or a numpyro '
             f"constraint, not {spec!r}."
@@ -114,6 +118,9 @@ def unconstrain(
                         f"fixed must hold all of {name!r} or none: its elements are tied."
                     )
                 transforms[name] = biject_to(constraint)
+                if not is_free.all():
+                    # The start of a fixed element is never used, so it may be anywhere.
+                    value = np.where(is_free, value, transforms[name](np.zeros(value.shape)))
                 starts[name] = np.asarray(transforms[name].inv(value))
                 inside = np.all((low < value) & (value < high)) and np.all(constraint(value))
                 if not inside or not np.isfinite(starts[name]).all():

@@ -70,7 +70,7 @@ def custom(
     space: Unconstrained,
     columns: dict[str, Array],
 ) -> Model:
-    """`levels` are starting values of the predictors; `space` holds the parameters that rows share."""
+    """`levels` are where the predictors start; `space` holds the parameters that rows share."""
     count, column_names = len(bases), tuple(columns)
 
     def distribution(values: tuple[Array, ...], own: Array) -> Any:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -13,8 +14,9 @@ from numpyro.distributions import Unit, biject_to, constraints
 from jaxsel.errors import DataError
 from jaxsel.models.constraints import unconstrain
 from jaxsel.models.model import Model
-from jaxsel.models.user import user_model
+from jaxsel.models.user import numeric_leaves, user_model, with_lists_as_arrays
 from jaxsel.numerics.jets import Array
+from jaxsel.numerics.snapshot import pure_jax
 
 Site = dict[str, Any]
 
@@ -46,14 +48,14 @@ def _start(site: Site) -> Array | None:
     return transform(jnp.zeros(transform.inverse_shape(shape)))
 
 
-def _depends(function: Callable[[Any], Any], values: Any) -> bool:
-    """Whether any output of `function` is computed from `values`."""
+def _sources(function: Callable[[Any], Any], values: dict[Any, Array]) -> set[Any]:
+    """The keys of the `values` that any output of `function` is computed from."""
     program = jax.make_jaxpr(function)(values).jaxpr
-    reached = {id(variable) for variable in program.invars}
-    for equation in program.eqns:
-        if any(id(variable) in reached for variable in equation.invars):
-            reached.update(map(id, equation.outvars))
-    return any(id(variable) in reached for variable in program.outvars)
+    needed = set(map(id, program.outvars))
+    for equation in reversed(program.eqns):
+        if not needed.isdisjoint(map(id, equation.outvars)):
+            needed.update(map(id, equation.invars))
+    return {k for k, each in zip(sorted(values), program.invars, strict=True) if id(each) in needed}
 
 
 def numpyro_model(model: Callable[..., Any], inputs: tuple[Any, Any]) -> Model:
@@ -66,6 +68,7 @@ def numpyro_model(model: Callable[..., Any], inputs: tuple[Any, Any]) -> Model:
         )
         return handlers.trace(given).get_trace(*inputs[0], **inputs[1])
 
+    inputs = with_lists_as_arrays(inputs)
     sites = run({}, inputs)
     init = {name: site["value"] for name, site in sites.items() if _is_parameter(site)}
     observed = {
@@ -75,13 +78,17 @@ def numpyro_model(model: Callable[..., Any], inputs: tuple[Any, Any]) -> Model:
     }
     if not any(map(_is_observed, sites.values())):
         raise DataError("The model has no observed site. Pass the outcome to it, as `obs`.")
+    for name, site in sites.items():
+        if site["type"] == "plate" and len(site["value"]) < site["args"][0]:
+            raise DataError(f"The plate {name!r} subsamples the data. Remove its subsample_size.")
+
+    def prior(name: str, parameters: dict[str, Array]) -> Any:
+        return jax.tree.leaves(run(parameters, inputs)[name]["fn"])
+
     for name in init:
-        if _depends(
-            lambda p, n=name: (
-                jax.tree.leaves(run(p, inputs)[n]["fn"]) if sites[n]["type"] == "sample" else []
-            ),
-            init,
-        ):
+        with pure_jax("model"):
+            is_random = sites[name]["type"] == "sample" and _sources(partial(prior, name), init)
+        if is_random:
             raise DataError(
                 f"The prior of {name!r} depends on another parameter, so it is a random effect. "
                 "Maximum likelihood needs it integrated out: write that likelihood for js.fit."
@@ -112,15 +119,22 @@ def numpyro_model(model: Callable[..., Any], inputs: tuple[Any, Any]) -> Model:
         return data | {"observed": {name: drawn[name]["value"] for name in observed}}
 
     leaves, structure = jax.tree.flatten(inputs)
-    outcomes = {
-        i: leaf for i, leaf in enumerate(leaves) if any(leaf is sites[n]["value"] for n in observed)
-    }
+    arrays = numeric_leaves(leaves)
 
-    def with_outcomes(values: dict[int, Array]) -> Array:
-        changed = structure.unflatten([values.get(i, leaf) for i, leaf in enumerate(leaves)])
-        return loglik(init, {"inputs": changed, "observed": observed})
+    def inputs_with(values: dict[int, Array]) -> Any:
+        return structure.unflatten([values.get(i, leaf) for i, leaf in enumerate(leaves)])
 
-    is_generative = not _depends(with_outcomes, outcomes) and all(
+    def outcomes(values: dict[int, Array]) -> list[Array]:
+        found = run(init, inputs_with(values))
+        return [found[name]["value"] for name in observed]
+
+    def given_outcomes(values: dict[int, Array]) -> Array:
+        return loglik(init, {"inputs": inputs_with(values), "observed": observed})
+
+    # An argument that gives an outcome and is also read directly would keep its old values.
+    with pure_jax("model"):
+        is_reread = _sources(outcomes, arrays) & _sources(given_outcomes, arrays)
+    is_generative = not is_reread and all(
         name in observed and site["scale"] is None
         for name, site in sites.items()
         if _is_observed(site)
@@ -130,6 +144,7 @@ def numpyro_model(model: Callable[..., Any], inputs: tuple[Any, Any]) -> Model:
         unconstrain(init, {name: _support(sites[name]) for name in init}, {}),
         {"inputs": inputs, "observed": observed},
         simulate if is_generative else None,
-        "The model cannot be simulated: it has a factor or a scale, or reads an outcome from its "
-        'arguments and not from what numpyro.sample returns. Use resample="subjects".',
+        "The model cannot be simulated: it has a factor or a scale, or it reads an argument that "
+        "holds an outcome. Pass each outcome as its own argument, use only what numpyro.sample "
+        'returns for it, or bootstrap with resample="subjects".',
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, Self
 
 import jax
@@ -48,18 +49,33 @@ class UserLikelihood:
         return self, rows
 
 
-def _as_array(leaf: Any) -> Array | None:
-    """Arrays and floats are arguments of compiled code. Other leaves, like sizes, stay as they are."""
-    if not (isinstance(leaf, float) or hasattr(leaf, "__array__")):
-        return None
-    array = np.array(leaf)
-    if array.dtype.kind == "f" and array.dtype.itemsize < 8:
-        warn(
-            f"data holds {array.dtype} values. They are fitted in float64, but digits lost before "
-            "that stay lost: create JAX arrays after importing jaxsel, or use NumPy's float64."
-        )
-        return array.astype(float)
-    return array if array.dtype.kind in "fiub" else None
+def with_lists_as_arrays(data: Any) -> Any:
+    """A typed list of numbers is one array."""
+
+    def is_numbers(node: Any) -> bool:
+        return isinstance(node, list) and bool(node) and all(isinstance(x, Real) for x in node)
+
+    return jax.tree.map(lambda x: np.array(x) if is_numbers(x) else x, data, is_leaf=is_numbers)
+
+
+def numeric_leaves(leaves: list[Any]) -> dict[int, Array]:
+    """Arrays and floats, to be arguments of compiled code. Others, like sizes, stay as they are."""
+    arrays = {
+        i: np.array(leaf)
+        for i, leaf in enumerate(leaves)
+        if isinstance(leaf, float) or hasattr(leaf, "__array__")
+    }
+    return {i: array for i, array in arrays.items() if array.dtype.kind in "fiub"}
+
+
+def _widened(array: Array) -> Array:
+    if array.dtype.kind != "f" or array.dtype.itemsize >= 8:
+        return array
+    warn(
+        f"data holds {array.dtype} values. They are fitted in float64, but digits lost before "
+        "that stay lost: create JAX arrays after importing jaxsel, or use NumPy's float64."
+    )
+    return array.astype(float)
 
 
 def warn_of_float32(*snapshots: Snapshot) -> None:
@@ -91,9 +107,8 @@ def user_model(
     simulate: Callable[..., Any] | None,
     no_simulator: str,
 ) -> Model:
-    leaves, structure = jax.tree.flatten(data, is_leaf=_is_numbers)
-    leaves = [np.array(leaf) if _is_numbers(leaf) else leaf for leaf in leaves]
-    arrays = {i: array for i, leaf in enumerate(leaves) if (array := _as_array(leaf)) is not None}
+    leaves, structure = jax.tree.flatten(with_lists_as_arrays(data))
+    arrays = {i: _widened(array) for i, array in numeric_leaves(leaves).items()}
     others = [None if i in arrays else leaf for i, leaf in enumerate(leaves)]
 
     def arguments(coefficients: Array, fixed: Array, arrays: dict[int, Array]) -> tuple[Any, Any]:
@@ -157,8 +172,3 @@ def user_model(
         nobs=count,
         **free_space(space.start, space.free),
     )
-
-
-def _is_numbers(node: Any) -> bool:
-    """A typed list of numbers is one array."""
-    return isinstance(node, list) and bool(node) and all(isinstance(x, int | float) for x in node)
