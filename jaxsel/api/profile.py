@@ -16,6 +16,7 @@ from jaxsel.api.resampling import simulations
 from jaxsel.api.wald import null_value
 from jaxsel.errors import DataError, check_choice, warn
 from jaxsel.inference import calibration
+from jaxsel.inference.bootstrap import half_width
 from jaxsel.inference.constrained import Pinned, pinned
 from jaxsel.inference.profile import confidence_set, on_natural_scale
 from jaxsel.inference.replicates import seed_words
@@ -85,12 +86,10 @@ def constrained_fit(fitted: Fitted, target: Target, d: Any) -> ConstrainedFit:
     (loglik,), (point,), _ = _pinned(fitted, target, np.array([value]))
     if loglik == -np.inf:
         raise DataError(f"d={value:g} cannot be attained by {target.label} in this model.")
-    params = pd.Series(fitted.parameters_at(point), fitted.model.parameters.names, name="estimate")
-    return ConstrainedFit(
-        value,
-        params * (1.0 if np.isfinite(loglik) else np.nan),
-        float(loglik) + fitted.model.constant,
-    )
+    names = fitted.model.parameters.names
+    values = fitted.parameters_at(point) if np.isfinite(loglik) else np.full(len(names), np.nan)
+    params = pd.Series(values, names, name="estimate")
+    return ConstrainedFit(value, params, float(loglik) + fitted.model.constant)
 
 
 def _calibrated(
@@ -111,7 +110,10 @@ def _calibrated(
         )
     )
     table = pd.DataFrame(
-        [(estimand.natural(d), *cutoff) for d, cutoff in sorted(found.cutoffs.items())],
+        [
+            (estimand.natural(d), cutoff.value, float(half_width(cutoff.band)), cutoff.failed)
+            for d, cutoff in sorted(found.cutoffs.items())
+        ],
         columns=["value", "cutoff", "monte_carlo_error", "failed"],
     )
     if failed := int(table["failed"].sum()):

@@ -61,7 +61,7 @@ def simulations(fitted: Fitted, seed: Array) -> Replicates:
 
 def _groups(fitted: Fitted, cluster: Any) -> Array:
     """The number of each unit's cluster, in the order of the user's data."""
-    units = np.count_nonzero(fitted.model.rows.columns["weight"])
+    units = int(np.count_nonzero(fitted.model.rows.columns["weight"]))
     return np.unique(fitted.study.clusters(cluster, units)[0], return_inverse=True)[1]
 
 
@@ -96,6 +96,10 @@ def _description(
             else []
         )
 
+    def contrast(target: Target) -> list[float] | str:
+        centre = fitted.centre(target)
+        return robustly(centre, fitted.region(target).error) if is_regular else f"{centre:z.4f}"
+
     known = [robustly(*pair) for pair in zip(values, errors, strict=True)] if is_regular else []
     return {
         "model or data set": [
@@ -105,10 +109,7 @@ def _description(
             abs(fitted.estimate.loglik + model.constant) + 10,
             known,
         ],
-        "contrast": [
-            [t.label, robustly(fitted.centre(t), fitted.region(t).error) if is_regular else []]
-            for t in targets
-        ],
+        "contrast": [[target.label, contrast(target)] for target in targets],
         "seed": seed,
         "resampling": scheme,
         "kind or choice of parameters": [job.with_errors, job.with_parameters],

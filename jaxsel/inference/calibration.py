@@ -77,7 +77,7 @@ class Statistics(ReplicateJob):
 
 class Cutoff(NamedTuple):
     value: float
-    monte_carlo: float
+    band: Array  # from one Monte Carlo error below it to one above
     failed: int
 
 
@@ -109,14 +109,14 @@ def p_value(statistics: Array, observed: float) -> float:
 def _cutoff(statistics: Array, level: float) -> Cutoff:
     # A failed replicate counts as extreme, which can only lengthen the interval.
     ordered, count = np.sort(np.where(np.isnan(statistics), np.inf, statistics)), len(statistics)
-    error = float(half_width(quantile_band(ordered, np.array(level))))
+    band = quantile_band(ordered, np.array(level)) + _TIE
     value = ordered[min(int(np.ceil(level * (count + 1))), count) - 1]
-    return Cutoff(float(value) + _TIE, error, int(np.isnan(statistics).sum()))
+    return Cutoff(float(value) + _TIE, band, int(np.isnan(statistics).sum()))
 
 
 def _solve_end(
     end_at: Callable[[float], End],
-    cutoff: Callable[[float], Cutoff],
+    needed_at: Callable[[float], float],
     inside: float,
     trial: float,
     tolerance: float,
@@ -131,7 +131,7 @@ def _solve_end(
         end = end_at(trial)
         if end.verdict == FAILED or (end.verdict == BOUNDARY and np.isinf(outside)):
             return end, trial
-        needed = cutoff(end.value).value if end.verdict == CROSSING else trial
+        needed = needed_at(trial) if end.verdict == CROSSING else trial
         if np.isinf(needed):
             break
         inside, outside = (trial, outside) if trial <= needed else (inside, trial)
@@ -144,6 +144,14 @@ def _solve_end(
             aim = 1.2 * needed if np.isinf(outside) else outside
         trial = float(aim if inside < aim < outside else (inside + outside) / 2)
     return End(end.value, FAILED), trial
+
+
+def _crossing(statistics: Array, cutoffs: Array) -> float:
+    """About where rising `statistics` first pass `cutoffs`, from those that a search has tried."""
+    passed = np.flatnonzero(statistics > cutoffs)
+    if not len(passed):
+        return float(min(cutoffs[-1], 2 * statistics[-1]))
+    return float(np.max(statistics[: passed[0]], initial=cutoffs[passed[0]]))
 
 
 def _witnesses(
@@ -195,12 +203,23 @@ def calibrated_set(
 
     def solved(witness: float, least: float, side: int) -> End:
         end_at = partial(end_near, witness, side)
+        bands: dict[float, Array] = {}
+
+        def needed_at(statistic: float) -> float:
+            found = cutoff(end_at(statistic).value)
+            bands[statistic] = found.band
+            return found.value
+
         # The tolerance is about a quarter of the cutoff's relative Monte Carlo error.
         trial, tolerance = max(first, 1.1 * least), 0.5 / count**0.5
-        end, statistic = _solve_end(end_at, cutoff, least, trial, tolerance)
+        end, statistic = _solve_end(end_at, needed_at, least, trial, tolerance)
         if end.verdict == CROSSING:
-            moved = end_at(statistic + min(cutoff(end.value).monte_carlo, statistic))
-            errors[end.value] = (statistic, float(abs(moved.value - end.value)))
+            # With counts the cutoff can follow the statistic closely, so a small error in it may
+            # move the limit far. Hence the crossing is found again for each edge of its band.
+            tried = np.array(sorted(bands))
+            edges = np.transpose([bands[each] for each in tried])
+            moved = np.array([end_at(_crossing(tried, edge)).value for edge in edges])
+            errors[end.value] = (statistic, float(half_width(moved)))
         return end
 
     errors: dict[float, tuple[float, float]] = {}

@@ -128,7 +128,8 @@ class Trials(ReplicateJob):
         line = [float(estimand.natural(centre)), float(flagged)]
         for pieces in sets:
             holds = [
-                np.any((pieces[:, 0] <= v) & (v <= pieces[:, 1])) for v in (self.truth, self.null)
+                float(np.any((pieces[:, 0] <= v) & (v <= pieces[:, 1])))
+                for v in (self.truth, self.null)
             ]
             line += (
                 [np.nan] * 4 if np.isnan(pieces).any() else [pieces[0, 0], pieces[-1, 1], *holds]

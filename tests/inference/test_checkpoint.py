@@ -136,6 +136,15 @@ def test_another_link_is_refused(path):
         probit.bootstrap(10, seed=1, checkpoint=path)
 
 
+def test_contrasts_of_a_fit_on_a_boundary_are_told_apart(path):
+    data = pd.DataFrame({"arm": [0, 1], "events": [4, 20], "n": 20})
+    fit = js.glm("events ~ arm", data, "binomial", trials="n")
+    for count in (10, 20):
+        fit.contrast(lambda p: p["Intercept"]).bootstrap(count, seed=1, checkpoint=path)
+    with pytest.raises(js.DataError, match="another contrast"):
+        fit.contrast(lambda p: 2 * p["Intercept"]).bootstrap(10, seed=1, checkpoint=path)
+
+
 def own_mean(spread=1.0):
     def simulate(key, params, y):
         return params["mu"] + spread * jax.random.normal(key, y.shape)
