@@ -13,7 +13,7 @@ from jaxsel.numerics.jets import Array
 def number(value: Any, argument: str, low: float = -np.inf, high: float = np.inf) -> float:
     """A finite number strictly between the bounds."""
     value = value.item() if hasattr(value, "item") and np.ndim(value) == 0 else value
-    if isinstance(value, bool) or not isinstance(value, Real) or not low < value < high:
+    if isinstance(value, bool) or not isinstance(value, Real) or not low < float(value) < high:
         bounds = f" above {low:g}" * (low > -np.inf) + f" and below {high:g}" * (high < np.inf)
         raise DataError(f"{argument} must be a finite number{bounds}, not {value!r:.60}.")
     return float(value)

@@ -60,6 +60,16 @@ def _each_row(fitted: Fitted, table: Table, point: Array) -> Array:
     )
 
 
+def _slopes_in_means(means: Array, scale: str, is_log: bool) -> Array:
+    """The gradient of the contrast, on its working scale, in its one or two means."""
+    signs = np.array([-1.0, 1.0])[-len(means) :]
+    if scale == "difference":
+        return signs
+    if scale == "odds_ratio":
+        return signs / (means * (1 - means))
+    return signs / means * (1.0 if is_log else means[1] / means[0])
+
+
 def _standardised(
     fitted: Fitted,
     sides: list[Population],
@@ -80,18 +90,7 @@ def _standardised(
         weight = sides[0].weight
         rows = np.array([_each_row(fitted, side.table, point) / per for side in sides])
         means = np.array([weight @ row / weight.sum() for row in rows])
-        slopes = (
-            1 / means
-            if scale == "ratio"
-            else 1 / (means * (1 - means))
-            if scale == "odds_ratio"
-            else np.ones(len(rows))
-        )
-        slopes = (
-            slopes
-            * [-1, 1][-len(rows) :]
-            * (means[1] / means[0] if scale == "ratio" and not estimand.is_log else 1)
-        )
+        slopes = _slopes_in_means(means, scale, estimand.is_log)
         return slopes @ (rows - means[:, None]) / weight.sum()
 
     settings = dict(more["at"])
@@ -122,9 +121,8 @@ def _noun(fitted: Fitted) -> str:
 
 def _comparison(fitted: Fitted, scale: str) -> str:
     check_choice("scale", scale, SCALES)
-    return {"difference": "Difference in", "ratio": "Ratio of", "odds_ratio": "Odds ratio for the"}[
-        scale
-    ] + f" {_noun(fitted)}"
+    words = {"difference": "Difference in", "ratio": "Ratio of", "odds_ratio": "Odds ratio for the"}
+    return f"{words[scale]} {_noun(fitted)}"
 
 
 def compare(fitted: Fitted, column: str, a: Any, b: Any, scale: str, at: Any, over: Any) -> Target:
@@ -175,9 +173,8 @@ def marginal_effect(fitted: Fitted, column: str, at: Any, over: Any) -> Target:
         else study.frame.factor(column, "column")[1]
     )
     if len(levels) == 2 and not (is_numeric and levels[1] - levels[0] != 1):
-        return compare(
-            fitted, column, *study.frame.factor(column, "column")[1], "difference", at, over
-        )
+        low, high = study.frame.factor(column, "column")[1]
+        return compare(fitted, column, low, high, "difference", at, over)
     if not is_numeric:
         raise DataError(
             f"{column!r} has {len(levels)} levels and no slope. Use .compare() on two of them."

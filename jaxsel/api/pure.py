@@ -52,10 +52,10 @@ def _scales(hessian: Array) -> Array:
 
 def _solve(goal: Any, loglik: Function, g: Function | None, start: Array, scales: Array) -> State:
     def evaluate(point: Array) -> Place:
-        jets = [
-            jet_of(lambda p, f=f: f(start + scales * p), point) if f else () for f in (loglik, g)
-        ]
-        return Place(point, *jets)
+        def jet(function: Function) -> Jet:
+            return jet_of(lambda p: function(start + scales * p), point)
+
+        return Place(point, jet(loglik), jet(g) if g else ())
 
     size = len(start)
     return solve_traced(

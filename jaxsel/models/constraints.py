@@ -102,7 +102,8 @@ def unconstrain(
         )
     layout = tuple((name, value.shape) for name, value in values.items())
     fixed_values = _fixed_values(layout, fixed)
-    transforms, ranges, starts, free = {}, [], {}, []
+    transforms, starts, free = {}, {}, []
+    ranges: list[Range] = []
     for name, held in unflatten(layout, fixed_values).items():
         value, is_free, (low, high) = values[name], np.isnan(held), REAL
         starts[name] = np.where(is_free, value, held)

@@ -122,7 +122,7 @@ def numpyro_model(model: Callable[..., Any], inputs: tuple[Any, Any]) -> Model:
     arrays = numeric_leaves(leaves)
 
     def inputs_with(values: dict[int, Array]) -> Any:
-        return structure.unflatten([values.get(i, leaf) for i, leaf in enumerate(leaves)])
+        return jax.tree.unflatten(structure, [values.get(i, leaf) for i, leaf in enumerate(leaves)])
 
     def outcomes(values: dict[int, Array]) -> list[Array]:
         found = run(init, inputs_with(values))

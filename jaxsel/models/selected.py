@@ -200,7 +200,8 @@ class Selected:
 
         A missing row gives NaN if the outcome's density does not integrate to one, or if the
         integral cannot be found to 1e-8. The density and the response may have kinks and jumps
-        in y, but derivatives miss the movement of one whose place depends on a parameter.
+        in y, but derivatives miss the movement of one whose place depends on a parameter: a fit
+        of such a model is flagged `not_converged`.
         """
         y = _scalar(y, "y")
         missing, domain = jnp.isnan(y), self._domain()

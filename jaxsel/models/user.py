@@ -107,6 +107,7 @@ def user_model(
     simulate: Callable[..., Any] | None,
     no_simulator: str,
 ) -> Model:
+    structure: Any
     leaves, structure = jax.tree.flatten(with_lists_as_arrays(data))
     arrays = {i: _widened(array) for i, array in numeric_leaves(leaves).items()}
     others = [None if i in arrays else leaf for i, leaf in enumerate(leaves)]

@@ -15,7 +15,7 @@ from jaxsel.errors import DataError
 from jaxsel.numerics.jets import Array
 
 # JAX caches traces by function and by this value, so a new one makes it read every variable again.
-_OCCASION = jax.make_user_context()  # type: ignore[no-untyped-call]
+_OCCASION = jax.make_user_context()
 _OCCASIONS = itertools.count()
 
 
@@ -37,7 +37,8 @@ def _frozen(node: Any, held: list[Array]) -> Any:
         return type(node)(_frozen(each, held) for each in node)
     if not isinstance(node, ClosedJaxpr | Jaxpr):
         return node
-    before, body = len(held), getattr(node, "jaxpr", node)
+    before = len(held)
+    body: Any = getattr(node, "jaxpr", node)
     constants = [
         c if isinstance(c, jax.Array) else copy.deepcopy(c) for c in getattr(node, "consts", ())
     ]

@@ -77,7 +77,6 @@ def test_a_response_that_is_not_linear_in_y_under_js_fit():
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::jaxsel.FitWarning")
 @pytest.mark.parametrize(
     "model",
     [
@@ -87,7 +86,8 @@ def test_a_response_that_is_not_linear_in_y_under_js_fit():
     ids=["laplace outcome", "moving threshold"],
 )
 def test_a_kink_or_jump_that_moves_is_flagged(model):
-    fit = js.custom(model, "change", TRIAL[:100], predictors={"mu": "~ 1"}, init={"level": 0.0})
+    with pytest.warns(js.FitWarning):
+        fit = js.custom(model, "change", TRIAL[:100], predictors={"mu": "~ 1"}, init={"level": 0})
     assert "not_converged" in fit.diagnostics.flags
 
 

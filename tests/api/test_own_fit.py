@@ -72,14 +72,24 @@ def test_a_variance_component_of_zero_is_a_boundary():
         return norm.logpdf(y, 0, jnp.sqrt(1 + p["between"]))
 
     for y in np.random.default_rng(4).normal(0, 0.65, (12, 30)):
-        with pytest.warns(js.FitWarning, match="boundary"):
+        with pytest.warns(js.FitWarning):
             fit = js.fit(loglik, {"between": 1}, y, constraints={"between": "positive"})
+        assert fit.diagnostics.flags == {"boundary"}
         assert fit.loglik == approx(float(norm.logpdf(y).sum()), abs=1e-6)
 
 
 def test_a_kink_at_the_top_is_flagged():
     with pytest.warns(js.FitWarning, match="smooth|Smooth"):
         js.fit(lambda p, y: -abs(y - p["mu"]), {"mu": 0}, Y[1:])
+
+
+def test_derivatives_that_miss_a_term_are_flagged():
+    # A jump that moves inside an integral hides a term from autodiff in the same way.
+    def loglik(p, y):
+        return -0.25 * (y - p["mu"]) ** 2 + 0.01 * jax.lax.stop_gradient(p["mu"])
+
+    with pytest.warns(js.FitWarning, match="derivatives do not match"):
+        assert js.fit(loglik, {"mu": 0}, Y).diagnostics.flags == {"not_converged"}
 
 
 def test_simplex():
@@ -99,7 +109,7 @@ def test_simplex():
 
 
 def test_a_binding_constraint_is_a_boundary():
-    with pytest.warns(js.FitWarning, match="boundary"):
+    with pytest.warns(js.FitWarning):
         fit = js.fit(normal_mean, {"mu": 0.5}, Y, constraints={"mu": "unit"})
     assert fit.diagnostics.flags == {"boundary"}
     assert fit.params["mu"] == approx(1, abs=1e-6)
