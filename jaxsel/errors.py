@@ -26,9 +26,8 @@ def warn(message: str) -> None:
 def suggestion(name: object, known: Iterable[object]) -> str:
     """A sentence that offers the nearest known name, or else lists some."""
     names = [str(each) for each in known]
-    if close := get_close_matches(str(name), names, n=1):
-        if close[0] != str(name):
-            return f"Did you mean {close[0]!r}?"
+    if (close := get_close_matches(str(name), names, n=1)) and close[0] != str(name):
+        return f"Did you mean {close[0]!r}?"
     shown = ", ".join(map(repr, list(known)[:12]))
     return f"Choose from {shown}{', ...' if len(names) > 12 else ''}."
 

@@ -21,7 +21,7 @@ from jaxsel.api.interval import (
     side_by_side,
 )
 from jaxsel.api.profile import ConstrainedFit
-from jaxsel.api.report import Report, digits
+from jaxsel.api.report import Report, digits, rivals_table
 from jaxsel.api.sensitivity import Sensitivity, TippingPoint, arm_column
 from jaxsel.api.wald import wald_interval
 from jaxsel.inference import peaks
@@ -360,7 +360,7 @@ class Contrast:
             if fitted.study.y is None
             else fitted.study.missing_counts(arm_column(fitted, target), target.at)
         )
-        rivals = self.maxima().rename_axis("maximum") if fitted.estimate.rivals else ""
+        rivals = rivals_table(self.maxima())
         return Report(
             f"{target.description}\n{fitted.assumption()}".strip(),
             table,

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
+from scipy.special import chdtri
 
 from jaxsel.api.study import Study
 from jaxsel.errors import DataError, warn
@@ -22,6 +23,7 @@ from jaxsel.numerics.drivers import take
 from jaxsel.numerics.jets import Array
 
 T = TypeVar("T")
+CUTOFF_95 = float(chdtri(1, 1 - 0.95))
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,12 +73,13 @@ class Fitted:
                 break
             self._adopt(old.corrected(objective.best_point), self.diagnostics.flags)
             warn(
-                f"A constrained solve found a maximum {self.estimate.loglik - old.loglik:.3g} units above "
-                "the fit's. The fit has been corrected: recompute any results taken from it earlier."
+                f"A constrained solve found a maximum {self.estimate.loglik - old.loglik:.3g} "
+                "units above the fit's. The fit has been corrected: recompute any results that "
+                "were taken from it earlier."
             )
         return result
 
-    def region(self, target: Target, cutoff: float = 3.841458820694124) -> Region:
+    def region(self, target: Target, cutoff: float = CUTOFF_95) -> Region:
         memory = target.regions
         if memory.get("estimate") is not self.estimate:
             memory.clear()
@@ -143,4 +146,5 @@ class Fitted:
             if departure.is_correlation
             else f"slope of being observed on {self.study.outcome}"
         )
-        return f"Outcomes may be missing not at random: the {meaning} is {'estimated as' if model.scanned else 'fixed at'} {listed}."
+        held = "estimated as" if model.scanned else "fixed at"
+        return f"Outcomes may be missing not at random: the {meaning} is {held} {listed}."

@@ -68,7 +68,12 @@ def _read_both(
         notes=rows.notes,
     )
     has_instrument = bool(response_design.variables - design.variables)
-    return Outcome(family, basis, y, offsets, rows.weight), response_basis, has_instrument, study
+    return (
+        Outcome(family, basis, y, offsets, rows.weight, name),
+        response_basis,
+        has_instrument,
+        study,
+    )
 
 
 def selection(

@@ -6,7 +6,7 @@ from scipy.special import ndtr, ndtri
 
 from jaxsel.api.arguments import confidence
 from jaxsel.api.fitted import Fitted
-from jaxsel.api.report import Report, warning_lines
+from jaxsel.api.report import Report, rivals_table, warning_lines
 
 
 def parameter_table(fitted: Fitted, level: float = 0.95) -> pd.DataFrame:
@@ -52,6 +52,6 @@ def fit_summary(fitted: Fitted) -> Report:
         fitted.study.title,
         table,
         "\n".join(_facts(fitted)),
-        fitted.maxima()[0].rename_axis("maximum") if fitted.estimate.rivals else "",
+        rivals_table(fitted.maxima()[0]),
         warning_lines(fitted.diagnostics.messages),
     )

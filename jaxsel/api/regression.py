@@ -69,7 +69,9 @@ def _read_glm(
     design, basis = read_basis(parsed, rows, seen, "among the rows with an outcome")
     offsets = np.zeros(len(y)) if offset is None else rows.table.numbers(offset, "offset")
     basis = basis._replace(lines=basis.lines[:, units])
-    model = regression(Outcome(kind, basis, unit_y, offsets[units], unit_weight), float(constant))
+    model = regression(
+        Outcome(kind, basis, unit_y, offsets[units], unit_weight, name), float(constant)
+    )
     study = Study(
         f"Regression, {kind.name} with {kind.link.name} link: {formula}",
         rows.table,

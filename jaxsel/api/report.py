@@ -73,6 +73,12 @@ class Reported:
         return self.summary()._repr_html_()
 
 
+def rivals_table(maxima: pd.DataFrame) -> pd.DataFrame:
+    """The maxima for a report, or no rows when there is only one."""
+    table = maxima.assign(loglik=maxima["loglik"].map("{:.3f}".format)).rename_axis("maximum")
+    return table if len(table) > 1 else table[:0]
+
+
 def flag_text(flags: Any) -> str:
     return ", ".join(sorted(flags))
 

@@ -27,10 +27,6 @@ from jaxsel.inference.replicates import (
     third_derivatives,
 )
 from jaxsel.numerics.jets import Array
-from jaxsel.numerics.lanes import on_accelerator
-
-# From this many replicates, compiling the whole refit repays its wait on a CPU too.
-COMPILE_FROM = 50_000
 
 
 def _stream(fitted: Fitted, model: Any, source: Any) -> Replicates:
@@ -154,7 +150,6 @@ def bootstrap(
             if resample
             else simulations(fitted, seed_words(seed))
         )
-        stream = replace(stream, is_compiled=on_accelerator() or replicates >= COMPILE_FROM)
         job = Draws(
             stream, tuple(t.estimand for t in targets), kind == "studentised", bool(parameters)
         )

@@ -10,6 +10,7 @@ from jaxsel.inference import peaks
 from jaxsel.inference.estimand import Estimand
 from jaxsel.inference.replicates import ReplicateJob, Replicates, top_points
 from jaxsel.numerics.jets import Array
+from jaxsel.numerics.newton import Place
 
 KINDS = ("percentile", "basic", "bias_corrected", "studentised")
 
@@ -29,14 +30,17 @@ class Draws(ReplicateJob):
         return len(self.estimands) * (1 + self.with_errors) + parameters
 
     def __call__(self, indices: Array) -> Array:
-        states, model = self.replicates.refit(indices), self.replicates.model
+        objective = self.replicates.objective(indices)
+        states, model = self.replicates.refit(indices, objective), self.replicates.model
         sound = peaks.succeeded(states)
         points = np.where(sound[:, None], top_points(states), self.replicates.start)
         with np.errstate(all="ignore"):
             jets = [estimand.jets(points) for estimand in self.estimands]
             columns = [peaks.limit_of(states, jet) for jet in jets]
             if self.with_errors:
-                columns += [peaks.standard_error(states, jet)[0] for jet in jets]
+                # A refit's last step is taken on trust, so its own Hessian is from the step before.
+                top = Place(points, objective.loglik(points, np.arange(len(points))), ())
+                columns += [peaks.standard_error(states._replace(here=top), jet)[0] for jet in jets]
         if self.with_parameters:
             columns += list(model.parameters.at_each(model.chart.coefficients(points)).T)
         return np.where(sound[:, None], np.stack(columns, axis=1), np.nan)

@@ -6,9 +6,11 @@ import numpy as np
 
 from jaxsel.inference.objective import Objective
 from jaxsel.inference.region import Region
-from jaxsel.numerics.goals import Penalty, Pin
-from jaxsel.numerics.jets import Array
-from jaxsel.numerics.newton import State, Status
+from jaxsel.numerics.drivers import take
+from jaxsel.numerics.goals import Pin, pin_goal
+from jaxsel.numerics.jets import Array, dot
+from jaxsel.numerics.newton import State, Status, movable
+from jaxsel.numerics.quadratic import Quadratic
 
 PINNED = 1e-10
 
@@ -19,13 +21,6 @@ class Pinned(NamedTuple):
     loglik: Array
     points: Array
     anchors: Array
-
-
-def pin_goal(
-    targets: Array, misses: Array, scale: Array, multipliers: Array, tolerance: float
-) -> Pin:
-    """A penalty stiff enough to keep a start on its own branch, and no stiffer."""
-    return Pin(targets, scale, Penalty(multipliers, 10 / (misses**2 + 0.3 * scale**2)), tolerance)
 
 
 def pinned_values(state: State, targets: Array) -> Array:
@@ -43,17 +38,42 @@ def _result(state: State, targets: Array) -> Pinned:
     )
 
 
+def _keep_better(found: Pinned, places: Array, other: Pinned) -> None:
+    old = found.loglik[places]
+    better = ~(other.loglik < old) & ~(np.isnan(other.loglik) & ~np.isnan(old))
+    for whole, part in zip(found, other, strict=True):
+        whole[places[better]] = part[better]
+
+
+def _step_along_constraint(state: State) -> tuple[Array, Array]:
+    """The Newton step on the constraint's tangent plane, and its gain."""
+    slope, normal = state.here.loglik.gradient, state.here.contrast.gradient
+    local = Quadratic.of(-state.here.loglik.hessian, movable(state.here, state.limits))
+    with np.errstate(all="ignore"):
+        free, across = local.solve(slope), local.solve(normal)
+        step = free - (dot(normal, free) / dot(normal, across))[:, None] * across
+        return step, dot(step, slope) / 2
+
+
 def _from_many_starts(objective: Objective, region: Region, targets: Array) -> Pinned:
     starts, values = region.spread_starts
     # The constraint can have several branches, and only the nearest would be found from the top.
     lanes, each = np.tile(np.arange(len(starts)), len(targets)), np.repeat(targets, len(starts))
     goal = pin_goal(each, each - values[lanes], region.width / 2, 0.0, PINNED)
-    found = _result(objective.solve(goal, region.estimand, starts[lanes], max_steps=150), each)
-    table = found.loglik.reshape(len(targets), -1)
+    state = objective.solve(goal, region.estimand, starts[lanes], max_steps=150)
+    table = pinned_values(state, each).reshape(len(targets), -1)
     # A solve that failed says nothing; one that met a fold says only that it can get no closer.
     rank = np.nan_to_num(table, nan=-np.inf, neginf=-1e300)
     best = np.arange(len(targets)) * len(starts) + rank.argmax(1)
-    return Pinned(*(part[best] for part in found))
+    state = take(state, best)
+    found = _result(state, targets)
+    # A solve can be caught where the contrast is 0/0, with the likelihood still rising beyond.
+    step, gain = _step_along_constraint(state)
+    if (caught := np.flatnonzero(np.isfinite(found.loglik) & (gain > 1e-6))).size:
+        goal = pin_goal(targets[caught], 0.0, region.width / 2, 0.0, PINNED)
+        state = objective.solve(goal, region.estimand, (found.points + step)[caught], max_steps=50)
+        _keep_better(found, caught, _result(state, targets[caught]))
+    return found
 
 
 def pinned(objective: Objective, region: Region, targets: Array) -> Pinned:
@@ -70,15 +90,9 @@ def pinned(objective: Objective, region: Region, targets: Array) -> Pinned:
         starts = region.predicted(roots[near])
         goal = pin_goal(targets[near], 0.0, region.error, roots[near] / region.error, PINNED)
         state = objective.solve(goal, region.estimand, starts, max_steps=30)
-        for whole, part in zip(found, _result(state, targets[near]), strict=True):
-            whole[near] = part
+        _keep_better(found, near, _result(state, targets[near]))
         hard[near] = ~(np.isfinite(found.loglik[near]) & region.agrees(state, roots[near]))
     for batch in np.array_split(np.flatnonzero(hard), 1 + hard.sum() * size**2 // 20_000):
         if len(batch):
-            other = _from_many_starts(objective, region, targets[batch])
-            better = ~(other.loglik < found.loglik[batch]) & ~(
-                np.isnan(other.loglik) & np.isfinite(found.loglik[batch])
-            )
-            for whole, part in zip(found, other, strict=True):
-                whole[batch[better]] = part[better]
+            _keep_better(found, batch, _from_many_starts(objective, region, targets[batch]))
     return found

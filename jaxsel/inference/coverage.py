@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import jax
 import numpy as np
-from scipy.optimize import least_squares
+import scipy
 from scipy.special import ndtri
 
 from jaxsel.errors import DataError
@@ -37,7 +37,7 @@ def point_with(fitted: Estimate, values: dict[int, float]) -> Array:
     def misses(point: Array) -> Array:
         return (parameters.at(chart.coefficients(point))[0] - wanted) / scales
 
-    solution = least_squares(
+    solution = scipy.optimize.least_squares(
         lambda point: misses(point)[own],
         fitted.near_top,
         lambda point: (parameters.at(chart.coefficients(point))[1] @ chart.basis / scales[:, None])[

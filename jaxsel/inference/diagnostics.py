@@ -7,11 +7,13 @@ import numpy as np
 
 from jaxsel.inference.estimation import Estimate
 from jaxsel.inference.objective import Objective
+from jaxsel.inference.smoothness import ROUGH, roughness
 from jaxsel.models.parameters import REAL
 from jaxsel.numerics.jets import Array
+from jaxsel.numerics.quadratic import Quadratic
 
 # Chosen by simulation: see benchmarks/thresholds.py.
-WEAK_DEPARTURE = 0.22
+WEAK_DEPARTURE, WEAK_INSTRUMENT = 0.3, 16.0
 ILL_CONDITIONED = 1e5
 # In standard errors for the estimates, and as a share for the standard errors.
 QUADRATURE_CHANGE = 1e-3
@@ -32,6 +34,8 @@ class Diagnostics:
         weak_parameters: The parameters along the direction with least information.
         departure_error: The largest standard error of an estimated δ or ρ, on the scale of
             atanh(ρ); NaN if there is none.
+        instrument_strength: The Wald χ², less its degrees of freedom, of the terms that are in
+            the response formula alone, at missing at random; NaN unless δ or ρ is estimated.
         rival_gap: How far the next maximum is below this one; infinite if there is none.
         quadrature_change: The largest shift under a finer rule of integration, of an estimate in
             standard errors or of a standard error as a share of itself.
@@ -43,6 +47,7 @@ class Diagnostics:
     condition: float
     weak_parameters: tuple[str, ...]
     departure_error: float
+    instrument_strength: float
     rival_gap: float
     quadrature_change: float
 
@@ -88,6 +93,18 @@ def _quadrature_change(estimate: Estimate) -> float:
     return float(np.max([shift, stretch]))
 
 
+def _instrument_strength(estimate: Estimate) -> float:
+    model, scan = estimate.model, estimate.scan
+    if scan is None or model.departure is None or model.instruments is None:
+        return np.nan
+    at_random, free = scan.points[0, 0, len(scan.positions) // 2], model.free.copy()
+    free[model.departure.coordinates] = False
+    local = Quadratic.of(-Objective(model).loglik(at_random[None]).hessian[0], free)
+    effects = model.instruments @ model.chart.coefficients(at_random)[: len(free)]
+    spread = local.solve(model.instruments) @ model.instruments.T
+    return float(effects @ np.linalg.solve(spread, effects) - len(effects))
+
+
 def _is_separation(estimate: Estimate) -> bool:
     """Whether only regression coefficients run off."""
     model, way = estimate.model, np.abs(estimate.escape)
@@ -99,76 +116,95 @@ def _is_separation(estimate: Estimate) -> bool:
     return bool(way[others].max(initial=0.0) < 0.01 * way.max())
 
 
-def diagnose(estimate: Estimate, jacobian: Array) -> Diagnostics:
-    model, local, messages = estimate.model, estimate.information, {}
-    bends = np.abs(local.curvatures[(local.axes**2).sum(0) > 1e-6])
-    condition = float(np.sqrt(bends.max() / max(bends.min(), 1e-300)))
-    flat = estimate.flat_axes
-    weak = _names_along(
-        estimate, jacobian, local.axes[:, flat] if flat.any() else local.axes[:, :1]
-    )
-    departure_error, change, rivals = (
-        _departure_error(estimate),
-        _quadrature_change(estimate),
-        estimate.rivals,
-    )
-    gap = estimate.loglik - float(rivals[0].here.loglik.value) if rivals else np.inf
-    is_scanned = not np.isnan(departure_error)
-
+def _trouble_at_top(estimate: Estimate, jacobian: Array, weak: str) -> dict[str, str]:
     if not estimate.converged:
-        messages["not_converged"] = (
-            "The fit did not converge, so none of its numbers should be used. The likelihood may be "
-            "unbounded (a perfect fit), or not smooth. Check the model, or try other starting values."
-        )
-    elif estimate.escape.any():
+        return {
+            "not_converged": "The fit did not converge, so none of its numbers should be used. The "
+            "likelihood may be unbounded (a perfect fit), or not smooth. Check the model, or try "
+            "other starting values."
+        }
+    if not estimate.model.charted and not estimate.escape.any() and roughness(estimate) > ROUGH:
+        return {
+            "not_converged": "The likelihood's derivatives do not match its values, so neither the "
+            "estimate nor its standard errors should be used. Smooth any kink or jump (abs, "
+            "maximum, where) whose place depends on a parameter, or fix that parameter."
+        }
+    if estimate.escape.any():
         running = ", ".join(_names_along(estimate, jacobian, estimate.escape[:, None]))
         if _is_separation(estimate):
-            messages["separation"] = (
-                f"Some rows are predicted perfectly (separation), so {running} run to infinity. "
-                "Report profile intervals, which remain valid, and not Wald intervals."
+            return {
+                "separation": "Some rows are predicted perfectly (separation), so there is no "
+                f"finite estimate of {running}. Report profile intervals, and not Wald intervals."
+            }
+        return {
+            "boundary": f"The maximum is at infinity or at the edge of the range of {running}. "
+            "Report profile intervals, and not Wald intervals"
+            + (
+                ", or fix the selection parameter and use .sensitivity()."
+                if estimate.model.scanned
+                else "."
             )
-        else:
-            messages["boundary"] = (
-                f"The maximum is on a boundary: {running} run to the edge of their range or to "
-                "infinity. Report profile intervals and not Wald intervals"
-                + (
-                    ", or fix the selection parameter and use .sensitivity()."
-                    if is_scanned
-                    else "."
-                )
-            )
-    elif flat.any():
-        messages["singular"] = (
-            f"The data cannot tell apart different values of {', '.join(weak)}: the information is "
-            "singular, and the estimate is one of many. Report profile intervals, or fix one of them."
-        )
-    if is_scanned and (
-        not model.has_instrument or (estimate.is_regular and departure_error > WEAK_DEPARTURE)
-    ):
-        cause = (
-            "The data say little about how missingness depends on the outcome"
-            if model.has_instrument
-            else "No covariate is in the response formula alone, so only the assumed shape of the "
-            "outcome's distribution says how missingness depends on the outcome"
-        )
-        messages["weakly_identified"] = (
-            f"{cause}. Wald intervals will be too short. Report the profile interval, or fix the "
-            "selection parameter and use .sensitivity()."
-        )
-    elif estimate.is_regular and condition > ILL_CONDITIONED:
-        messages["weakly_identified"] = (
-            f"The data say very little about a combination of {', '.join(weak)}. Report profile intervals."
-        )
+        }
+    if estimate.flat_axes.any():
+        return {
+            "singular": f"The data cannot tell apart different values of {weak}: the information "
+            "is singular, and the estimate is one of many. Report profile intervals, or fix one."
+        }
+    return {}
+
+
+def _weakness(estimate: Estimate, found: Diagnostics) -> str:
+    advice = (
+        "Wald intervals will be too short. Report the profile interval, or fix the selection "
+        "parameter and use .sensitivity()."
+    )
+    shape = (
+        "so only the assumed shape of the outcome's distribution says how missingness depends on "
+        f"the outcome. {advice}"
+    )
+    if estimate.model.scanned and not estimate.model.has_instrument:
+        return f"No covariate is in the response formula alone, {shape}"
+    if not estimate.is_regular:
+        return ""
+    if found.instrument_strength < WEAK_INSTRUMENT:
+        return f"The covariates in the response formula alone barely predict the response, {shape}"
+    if found.departure_error > WEAK_DEPARTURE:
+        return f"The data say little about how missingness depends on the outcome. {advice}"
+    if found.condition > ILL_CONDITIONED:
+        names = ", ".join(found.weak_parameters)
+        return f"The data say very little about a combination of {names}. Report profile intervals."
+    return ""
+
+
+def diagnose(estimate: Estimate, jacobian: Array) -> Diagnostics:
+    local, flat, rivals = estimate.information, estimate.flat_axes, estimate.rivals
+    is_free = (local.axes**2).sum(0) > 1e-6
+    bends, weakest = np.abs(local.curvatures[is_free]), local.axes[:, is_free][:, :1]
+    found = Diagnostics(
+        messages={},
+        remaining_gain=float(estimate.top.plan.decrement),
+        distance=float(np.abs(estimate.point * estimate.top.limits.free).max()),
+        condition=float(np.sqrt(bends.max() / max(bends.min(), 1e-200))),
+        weak_parameters=_names_along(
+            estimate, jacobian, local.axes[:, flat] if flat.any() else weakest
+        ),
+        departure_error=_departure_error(estimate),
+        instrument_strength=_instrument_strength(estimate),
+        rival_gap=estimate.loglik - float(rivals[0].here.loglik.value) if rivals else np.inf,
+        quadrature_change=_quadrature_change(estimate),
+    )
+    messages = _trouble_at_top(estimate, jacobian, ", ".join(found.weak_parameters))
+    if weakness := _weakness(estimate, found):
+        messages["weakly_identified"] = weakness
     if rivals and estimate.converged:
         messages["multiple_maxima"] = (
-            f"The likelihood has another maximum, {gap:.3g} units below this one. See .maxima() on "
-            "the fit or a contrast. Profile intervals take all maxima into account; Wald intervals do not."
+            f"The likelihood has another maximum, {found.rival_gap:.3g} units below this one: see "
+            ".maxima(). Profile intervals take all maxima into account, and Wald intervals do not."
         )
-    if not change <= QUADRATURE_CHANGE:
+    if not found.quadrature_change <= QUADRATURE_CHANGE:
         messages["quadrature"] = (
-            f"A finer rule for the integral over missing outcomes moves the results by {change:.2g} "
-            "standard errors. Trust no digit finer than that, and check the outcome for extreme values."
+            "A finer rule for the integral over missing outcomes moves the results by "
+            f"{found.quadrature_change:.2g} standard errors. Trust no digit finer than that, and "
+            "check the outcome for extreme values."
         )
-    distance = float(np.abs(estimate.point * estimate.top.limits.free).max())
-    gain = float(estimate.top.plan.decrement)
-    return Diagnostics(messages, gain, distance, condition, weak, departure_error, gap, change)
+    return replace(found, messages=messages)

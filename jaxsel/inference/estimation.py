@@ -121,9 +121,13 @@ class Estimate:
     def rivals(self) -> list[State]:
         """Other finite maxima at any depth, and those at infinity that come close."""
         floor = self.loglik - BOUNDARY_DEPTH
-        return [
-            m for m in self.maxima[1:] if m.here.loglik.value > floor or not peaks.escape(m).any()
-        ]
+
+        def is_finite(state: State) -> bool:
+            # A start can land so far out along a user's constraint that it never moves.
+            is_level = peaks.flat_axes(state, peaks.information(state)).any()
+            return not peaks.escape(state).any() and (self.model.charted or not is_level)
+
+        return [m for m in self.maxima[1:] if m.here.loglik.value > floor or is_finite(m)]
 
     def corrected(self, start: Array) -> "Estimate":
         """With the maximum above `start`, a point that some later solve found to be higher."""

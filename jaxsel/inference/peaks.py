@@ -16,20 +16,25 @@ def flat_axes(state: State, local: Quadratic) -> Array:
     bends, far = abs(local.curvatures), reach(state.here.point * state.limits.free)[..., None]
     level = (bends < 1e-7 * bends.max(-1, keepdims=True)) | (bends < 1e-7)
     flat = (level & (bends * far**2 < 1e-2)) | (bends < 30 * local.floor)
-    at_horizon = state.limits.free & ~movable(state.here, state.limits)
-    return flat | (level & at_horizon.any(-1, keepdims=True))
+    return flat | (level & at_horizon(state).any(-1, keepdims=True))
+
+
+def at_horizon(state: State) -> Array:
+    """The coordinates that have run so far that they count as infinite."""
+    return state.limits.free & ~movable(state.here, state.limits)
 
 
 def escape(state: State) -> Array:
     """The direction in which a maximum lies at infinity, or zero for a finite one."""
-    at_horizon = (state.limits.free & ~movable(state.here, state.limits)).any(-1)
-    drifted = np.linalg.norm(state.drift, axis=-1) > 0.05
-    if drifted.any():
-        drifted &= flat_axes(state, information(state)).any(-1)
-    travelled = state.here.point - state.anchor
-    return np.where(
-        at_horizon[..., None], travelled + 1e-9 * state.here.point, state.drift * drifted[..., None]
-    )
+    gone = at_horizon(state).any(-1, keepdims=True)
+    way = np.where(gone, state.here.point * state.limits.free, state.drift)
+    if (np.abs(way) > 1e-3).any():
+        local = information(state)
+        along_flat = apply(local.axes, local.components(way) * flat_axes(state, local))
+        way = np.where(
+            gone & ~along_flat.any(-1, keepdims=True), way * at_horizon(state), along_flat
+        )
+    return way * (np.linalg.norm(way, axis=-1, keepdims=True) > 0.05)
 
 
 def succeeded(state: State) -> Array:

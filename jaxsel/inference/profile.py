@@ -11,11 +11,11 @@ import numpy as np
 from jaxsel.inference import peaks
 from jaxsel.inference.estimand import LOG_CEILING
 from jaxsel.inference.objective import Objective
-from jaxsel.inference.region import SLACK, Region
+from jaxsel.inference.region import SLACK, Region, past_pole
 from jaxsel.numerics.drivers import join
 from jaxsel.numerics.goals import Push
 from jaxsel.numerics.jets import Array, dot
-from jaxsel.numerics.newton import State, Status, movable
+from jaxsel.numerics.newton import State, Status
 
 CROSSING, BOUNDARY, FAILED = "crossing", "boundary", "failed"
 
@@ -39,7 +39,7 @@ class _Pushes(NamedTuple):
 
 
 def _goal(region: Region, signs: Array, origins: Array) -> Push:
-    ceiling = LOG_CEILING if region.estimand.is_log else signs * origins + 1e12 * region.width
+    ceiling = LOG_CEILING if region.estimand.is_log else signs * origins + 1e9 * region.width
     return Push(signs, region.floor, region.depth, region.width, ceiling)
 
 
@@ -48,27 +48,19 @@ def _push(
 ) -> _Pushes:
     goal = _goal(region, signs, origins)
     state = objective.solve(goal, region.estimand, starts)
-    status, (value, gradient, _), point = state.status, state.here.contrast, state.here.point
-    # The contrast is unbounded if it still grows with coordinates that have run off, or if it
-    # outran floating point while the likelihood had room to spare.
-    moved, travelled = point - starts, np.abs(value - origins)
-    longest = np.abs(moved).max(1)
-    gone = (state.limits.free & ~movable(state.here, state.limits)).any(1)
-    gone |= (
-        (status == Status.STALLED)
-        & (state.here.loglik.value - region.floor > 1e-3)
-        & (longest > 50)
-    )
+    status, (value, gradient, _) = state.status, state.here.contrast
+    # The contrast is unbounded if it still grows with coordinates that have reached the horizon,
+    # or if the search gave out far away, while the likelihood had room to spare.
+    moved, travelled = state.here.point - starts, np.abs(value - origins)
+    has_room = state.here.loglik.value - region.floor > 1e-3
+    far = np.abs(moved).max(1) > np.where(status == Status.STALLED, 50, 1000)
+    overflowed = np.isin(status, (Status.STALLED, Status.RUNNING)) & has_room & far
+    runaway = np.where(overflowed[:, None], moved, state.here.point * peaks.at_horizon(state))
     with np.errstate(all="ignore"):
-        growth = signs * dot(gradient, moved * (np.abs(moved) > 0.01 * longest[:, None]))
-        unbounded = (status == Status.UNBOUNDED) | (
-            gone & (growth > 0.02 * travelled) & (travelled > 10 * region.width)
-        )
-        distance = np.abs(value / dot(gradient, gradient))[:, None] * gradient * signs[:, None]
-        at_pole = unbounded & (np.abs(distance).max(1) < 1e-6) & (not region.estimand.is_log)
-        across = np.where(
-            at_pole[:, None], point + 1e-5 * distance / np.abs(distance).max(1)[:, None], np.nan
-        )
+        grows = signs * dot(gradient, runaway) > 0.02 * np.maximum(travelled, region.width)
+        at_pole = np.isfinite(past_pole(state, 1.0)).all(1) & (travelled > 1e6 * region.width)
+        unbounded = (status == Status.UNBOUNDED) | grows | (at_pole & (status != Status.CONVERGED))
+        across = np.where(unbounded[:, None], past_pole(state, 1e4), np.nan)
         crossed = (status == Status.CONVERGED) & ~unbounded
         value = np.where(crossed, goal.limit(state.here, state.plan), value)
     verdict = np.where(
@@ -161,7 +153,9 @@ def on_natural_scale(region: Region, pieces: list[Piece]) -> list[Piece]:
         value = np.nan if end.verdict == FAILED else float(region.estimand.natural(end.value))
         if end.verdict == BOUNDARY and not region.estimand.is_log:
             near = [
-                edge for edge in region.estimand.range if abs(value - edge) < 1e-6 * region.width
+                edge
+                for edge in region.estimand.range
+                if np.isclose(value, edge, rtol=1e-8, atol=1e-6 * region.width)
             ]
             value = near[0] if near else value
         return End(value, end.verdict)

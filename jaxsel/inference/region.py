@@ -13,7 +13,8 @@ from jaxsel.inference.estimand import Estimand
 from jaxsel.inference.estimation import Estimate
 from jaxsel.inference.objective import Objective
 from jaxsel.numerics.drivers import take
-from jaxsel.numerics.jets import Array, Jet, dot
+from jaxsel.numerics.goals import pin_goal
+from jaxsel.numerics.jets import Array, Jet, apply, dot
 from jaxsel.numerics.newton import State
 from jaxsel.numerics.quadratic import Quadratic
 
@@ -52,7 +53,8 @@ class Region:
         whitener = _whitener(self.estimate.information, 0.0)
         normal = whitener.T @ self.contrast.gradient / self.error
         bend = whitener.T @ self.contrast.hessian @ whitener / self.error
-        return float(np.linalg.norm(bend - np.outer(normal, normal @ bend), 2))
+        # A bend along the gradient alone is only a change of scale, unless it ends in a pole.
+        return float(np.linalg.norm(bend - 0.75 * np.outer(normal, normal @ bend), 2))
 
     @cached_property
     def _clear_depth(self) -> float:
@@ -105,7 +107,11 @@ class Region:
             lanes, trial = lanes[going], trial[going]
             if not len(lanes):
                 break
-        return base + inside[:, None] * steps
+        horizon = self.estimate.model.horizon
+        room = np.where(
+            steps != 0, (horizon - base * np.sign(steps)) / (np.abs(steps) + 1e-300), np.inf
+        )
+        return base + np.clip(0.9 * room.min(1), 0.0, inside)[:, None] * steps
 
     @cached_property
     def _survey(self) -> tuple[Array, Array, Array]:
@@ -151,6 +157,17 @@ class Region:
         spans = spans[np.isfinite(spans) & (spans > 1e-14 * np.abs(edge))]
         return float(np.quantile(spans, 0.8)) if len(spans) else 0.0
 
+    def _past_poles(self) -> Array:
+        """Points just past any pole that the contrast meets when it is driven to extremes."""
+        estimand, starts = self.estimand, np.tile(self.estimate.near_top, (2, 1))
+        if estimand.function is None or estimand.is_log or np.isfinite(estimand.range).all():
+            return starts[:0]
+        misses = np.array([-1e3, 1e3]) * self.width
+        goal = pin_goal(self.centre + misses, misses, self.width, 0.0, 1e-2)
+        state = Objective(self.estimate.model).solve(goal, estimand, starts, max_steps=40)
+        across = [past_pole(state, share) for share in (3.0, 300.0)]
+        return np.concatenate(across)[np.isfinite(across).all(-1).ravel()]
+
     @cached_property
     def spread_starts(self) -> tuple[Array, Array]:
         """Starts for a constrained solve that may end outside the region, with the contrast."""
@@ -160,9 +177,22 @@ class Region:
         starts += [m.anchor[None] for m in estimate.maxima[1:]]
         if estimate.scan is not None:
             starts.append(estimate.scan.points[0, 0][estimate.scan.values[0, 0] > -np.inf][::2])
-        points = np.concatenate(starts)
+        points = np.concatenate([*starts, self._past_poles()])
+        points = points[(np.abs(points) * estimate.model.free < estimate.model.horizon).all(1)]
         values = self.estimand.jets(points).value
         return points[np.isfinite(values)], values[np.isfinite(values)]
+
+
+def past_pole(state: State, share: float) -> Array:
+    """Where a pole of the contrast is very near, `share` times the way to it; NaN elsewhere."""
+    value, gradient, hessian = state.here.contrast
+    with np.errstate(all="ignore"):
+        way = (value / dot(gradient, gradient))[:, None] * gradient
+        # For 1/x this curvature is 2; an exponential has 1.
+        is_pole = (np.abs(dot(way, apply(hessian, way)) / value - 2) < 0.3) & (
+            np.abs(way).max(1) < 0.02
+        )
+    return np.where(is_pole[:, None], state.here.point + share * way, np.nan)
 
 
 def _whitener(local: Quadratic, least: float) -> Array:

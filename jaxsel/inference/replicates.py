@@ -80,7 +80,7 @@ def _first_pass(
 
 
 def third_derivatives(estimate: Estimate) -> Array:
-    """Those of the fit's log-likelihood, which every replicate's resemble. They only guide steps."""
+    """Those of the fit's log-likelihood, which a replicate's resemble. They only guide steps."""
     size, step = len(estimate.point), 1e-4
     if size > 60:
         return np.zeros(0)
@@ -106,14 +106,13 @@ def top_points(states: State) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Replicates:
-    """A numbered stream of data sets. `source` is coefficients to simulate from, or a Resampling."""
+    """Numbered data sets. `source` is coefficients to simulate from, or a Resampling."""
 
     model: Model
     source: Any
     start: Array
     seed: Array
     is_local: bool  # one climb from `start` finds the maximum that the full search would
-    is_compiled: bool = False
     third: Array = field(default_factory=lambda: np.zeros(0))
 
     @property
@@ -189,7 +188,7 @@ def local_refits_suffice(estimate: Estimate, replicates: Replicates) -> bool:
         if not far.any() or (scan.values[far] > estimate.loglik - 7).any():
             return False
     # The pilot has its own seed, so that the choice is the same for every run.
-    pilot = replace(replicates, seed=seed_words(0, 0), is_compiled=False)
+    pilot = replace(replicates, seed=seed_words(0, 0))
     count = 16 if (model.nobs or 0) <= 20_000 else 2
     for indices in np.array_split(np.arange(count), -(-count // pilot.batch_size)):
         objective = pilot.objective(indices)

@@ -16,8 +16,8 @@ from jaxsel.numerics.quadratic import Quadratic
 
 # A maximum at infinity this far below the best is still worth knowing.
 BOUNDARY_DEPTH = 5.0
-# The last radii are visited only while the likelihood stays near its best.
-FAR_RINGS = 3
+# The last radii are visited only while the likelihood stays this near its best.
+FAR_DEPTHS = (12.0, 12.0, 8.0, 3.0, 2.0)
 
 
 class Scan(NamedTuple):
@@ -59,10 +59,11 @@ def scan(objective: Objective, count: int) -> Scan:
     assert model.departure is not None
     coordinates, radii = model.departure.coordinates, model.departure.radii
     lines, size = _lines(len(coordinates)), len(model.free)
-    free, rays = model.free.copy(), np.zeros((2, count, len(lines), size))
-    free[coordinates], rays[0][..., coordinates] = False, lines
-    rays[1] = -rays[0]
-    rays, which = rays.reshape(-1, size), np.tile(np.repeat(np.arange(count), len(lines)), 2)
+    free, directions = model.free.copy(), np.zeros((len(lines), size))
+    free[coordinates], directions[:, coordinates] = False, lines
+    # One lane for each way along each line in each data set.
+    rays = np.concatenate([np.tile(sign * directions, (count, 1)) for sign in (1, -1)])
+    which = np.tile(np.repeat(np.arange(count), len(lines)), 2)
 
     state = objective.climb(model.starts[[0] * count], np.arange(count), 0.02, free=free)
     state = take(state, which)
@@ -71,10 +72,11 @@ def scan(objective: Objective, count: int) -> Scan:
     lanes = np.arange(len(rays))
     for ring, gap in enumerate(np.diff(radii, prepend=0.0)):
         points, values, slopes = (part.copy() for part in rings[-1])
-        if ring >= len(radii) - FAR_RINGS:
+        if (from_end := ring - len(radii)) >= -len(FAR_DEPTHS):
             # In small samples the likelihood can dip and then climb again toward infinity.
             hopeful = (
-                values[lanes] + 3 * radii[ring] * np.maximum(slopes[lanes], 0) > best[lanes] - 12
+                values[lanes] + 3 * radii[ring] * np.maximum(slopes[lanes], 0)
+                > best[lanes] - FAR_DEPTHS[from_end]
             )
             values[lanes[~hopeful]], slopes[lanes[~hopeful]] = -np.inf, 0.0
             state, lanes = take(state, hopeful), lanes[hopeful]
@@ -111,10 +113,11 @@ def promising_starts(found: Scan) -> tuple[Array, Array]:
     between = (1 - share) * points[sample, line, place] + share * points[sample, line, place + 1]
 
     # Far out the likelihood nears its limit like 1/δ, which bounds what is left to gain.
-    outward, best = slopes[..., [0, -1]] * [-1, 1], values.max((1, 2))
-    hope = values[..., [0, -1]] + 3 * positions[-1] * outward - best[:, None, None]
-    ends = np.nonzero((outward > 0) & (hope > -BOUNDARY_DEPTH - 1))
+    outward, visited = slopes * positions, np.pad(values > -np.inf, ((0, 0), (0, 0), (1, 1)))
+    is_last = np.where(positions < 0, ~visited[..., :-2], ~visited[..., 2:])
+    hope = values + 3 * outward - values.max((1, 2), keepdims=True)
+    ends = np.nonzero(is_last & (outward > 0) & (hope > -BOUNDARY_DEPTH - 1))
     # A level scan has no bump at all.
     alone = np.setdiff1d(np.arange(len(values)), sample)
-    starts = [between, points[:, :, [0, -1]][ends], points[alone, 0, len(positions) // 2]]
+    starts = [between, points[ends], points[alone, 0, len(positions) // 2]]
     return np.concatenate(starts), np.concatenate([sample, ends[0], alone])

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 from scipy.special import ndtri
 
 from jaxsel.inference import peaks
@@ -185,7 +185,7 @@ def tipping_position(
         return departures.analyse(departures.refit(grid), method, level, check=False).limits - null
 
     def refine(bracket: Array, end: int) -> float:
-        return brentq(
+        return scipy.optimize.brentq(
             lambda t: np.clip(margins(np.array([t]))[0, end], -1e300, 1e300), *bracket, xtol=1e-9
         )
 

@@ -3,10 +3,11 @@
 import numpy as np
 
 from jaxsel.errors import DataError
-from jaxsel.inference.constrained import pin_goal, pinned_values
+from jaxsel.inference.constrained import pinned_values
 from jaxsel.inference.estimand import Estimand
 from jaxsel.inference.objective import Objective
 from jaxsel.inference.peaks import standard_error
+from jaxsel.numerics.goals import pin_goal
 from jaxsel.numerics.jets import Array, Jet
 from jaxsel.numerics.newton import State
 
@@ -39,7 +40,7 @@ def outside_range(estimand: Estimand, limits: Array) -> Array:
 def asymmetry(
     objective: Objective, estimand: Estimand, tops: State, contrast: Jet, critical: float
 ) -> Array:
-    """For each maximum, the worst share by which the signed root at a Wald limit misses `critical`."""
+    """For each maximum, the worst share by which the root at a Wald limit misses `critical`."""
     error, response = standard_error(tops, contrast)
     targets = estimand.working(wald_limits(estimand, contrast.value, error, critical))
     # A contrast with no error is either fixed, or at a place where the delta method fails.

@@ -184,7 +184,7 @@ def response_terms(seen: Array) -> Array:
 def diggle_kenward(
     y: Array, visits: list[str], outcome: Basis, basis: Basis, slopes: Slopes, has_instrument: bool
 ) -> Model:
-    """`y` is (visits, subjects); design lines are in that order too, without visit one for `basis`."""
+    """`y` is (visits, subjects), and so are the design lines. `basis` starts at visit two."""
     seen, (count, subjects) = ~np.isnan(y), y.shape
     y, gap, size = np.where(seen, y, 0.0), find_gaps(seen), len(outcome.names)
     beta = outcome.project(y.ravel(), seen.ravel())

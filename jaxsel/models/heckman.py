@@ -11,7 +11,7 @@ from jaxsel.models.families import Family
 from jaxsel.models.model import Chart, Departure, Model
 from jaxsel.models.parameters import CORRELATION, REAL, Elementwise, Parameters
 from jaxsel.models.regression import Outcome
-from jaxsel.models.response import departure_last, join_charts, rough_predictor
+from jaxsel.models.response import departure_last, instrument_forms, join_charts, rough_predictor
 from jaxsel.models.rowwise import Basis, RowWise
 from jaxsel.numerics.bivariate import log_bivariate_ndtr
 from jaxsel.numerics.jets import Array
@@ -19,7 +19,7 @@ from jaxsel.numerics.rows import Block, Rows, map_blocks, pack, predictors
 from jaxsel.numerics.special import LOG_ROOT_TWO_PI, log_ndtr
 
 # In atanh(rho): correlations of 0.46, 0.80, 0.95, 0.993 and on.
-SCAN_RADII = np.array([0.5, 1.1, 1.85, 2.8, 3.8, 4.8, 5.8])
+SCAN_RADII = np.array([0.5, 1.1, 1.85, 2.8, 3.8, 4.8, 5.8, 6.9, 8.0])
 
 
 @dataclass(frozen=True)
@@ -99,6 +99,7 @@ def heckman(outcome: Outcome, basis: Basis, rho: float | None, has_instrument: b
         concave=True,
         separable=True,
         has_instrument=has_instrument,
+        instruments=instrument_forms(outcome.basis, basis, weight, len(report), len(names)),
         means=outcome.means(),
         **space,
     )

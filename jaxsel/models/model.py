@@ -89,6 +89,7 @@ class Model:
     separable: bool = False
     departure: Departure | None = None
     has_instrument: bool = True  # some covariate moves the response and not the outcome
+    instruments: Array = None  # linear forms in the coefficients, zero if it has no effect
     means: Means | None = None
     charted: bool = True  # false when the scale of the parameters has to be learnt by fitting
     order: Any = field(default_factory=lambda: slice(None))  # the unit that each row holds

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.linalg import block_diag
 
+from jaxsel.errors import DataError
 from jaxsel.models.families import Family
 from jaxsel.models.means import Means
 from jaxsel.models.model import HORIZON, Chart, Model
@@ -34,6 +35,7 @@ class Outcome(NamedTuple):
     y: Array
     offset: Array
     weight: Array
+    name: str
 
     @property
     def widths(self) -> Widths:
@@ -51,7 +53,15 @@ class Outcome(NamedTuple):
         seen = slice(None) if seen.all() else seen
         y, weight, offset = self.y[seen], self.weight[seen], self.offset[seen]
         basis = self.basis._replace(lines=self.basis.lines[:, seen])
-        slopes = basis.project(self.family.working(y, weight) - offset, weight)
+        working = self.family.working(y, weight) - offset
+        slopes = basis.project(working, weight)
+        residuals = working - slopes @ basis.lines
+        has_spread = bool({"sigma", "shape"} & set(self.family.extras))
+        if has_spread and np.abs(residuals).max() <= 1e-13 * np.abs(working).max():
+            raise DataError(
+                f"The outcome {self.name!r} is constant or is fitted exactly by its formula, so "
+                "its spread cannot be estimated. Check for a covariate that is the outcome itself."
+            )
         unit, extras = self.family.start(y, slopes @ basis.lines + offset, weight)
         units = np.r_[np.full(len(slopes), unit), np.ones(len(extras))]
         return Chart(np.r_[slopes, extras], np.diag(units))

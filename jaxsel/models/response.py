@@ -11,7 +11,7 @@ from jaxsel.models.rowwise import Basis
 from jaxsel.numerics.jets import Array
 
 # In standard deviations of the outcome. The likelihood flattens far out, so the gaps can grow.
-SCAN_RADII = np.array([0.5, 1.0, 1.6, 2.6, 5.0, 12.0, 35.0, 120.0])
+SCAN_RADII = np.array([0.5, 1.0, 1.6, 2.6, 5.0, 12.0, 35.0, 120.0, 400.0, 1500.0])
 STEEPEST = 3e4
 
 
@@ -60,6 +60,16 @@ class Response(NamedTuple):
 def rough_predictor(seen: Array, link_name: str) -> Array:
     """A version of a 0/1 response whose least-squares fit is close to the regression on it."""
     return (seen - 0.5) * (4.8 if link_name == "logit" else 2.9)
+
+
+def instrument_forms(
+    outcome: Basis, response: Basis, weight: Array, first: int, size: int
+) -> Array:
+    """Directions of the response, which starts at `first`, that the outcome's design lacks."""
+    scaled = response.lines * weight / weight.sum()
+    mimicked = (scaled @ outcome.lines.T) @ outcome.project(response.lines, weight)
+    shares, axes = np.linalg.eigh(scaled @ response.lines.T - mimicked)
+    return np.pad(axes.T[shares > 1e-8], ((0, 0), (first, size - first - len(axes))))
 
 
 def join_charts(*charts: Chart) -> Chart:

@@ -1,6 +1,7 @@
 """Selection on the outcome itself: P(observed) = inverse link of z'γ + δ·y."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,7 @@ from jaxsel.models.response import (
     Response,
     Slopes,
     departure_last,
+    instrument_forms,
     join_charts,
     rough_predictor,
     slope_departure,
@@ -43,7 +45,7 @@ class Selection(RowWise):
         missing = jax.lax.cond(
             seen.all(),
             lambda *_: jnp.zeros_like(y),
-            lambda *p: log_unobserved(self.family, self.response_link, *p, block["refine"][0]),
+            partial(log_unobserved, self.family, self.response_link, refine=block["refine"][0]),
             *parts,
         )
         return jnp.where(seen, observed, missing)
@@ -102,6 +104,7 @@ def selection(
         concave=family.name == "gaussian" and family.concave,
         separable=True,
         has_instrument=has_instrument,
+        instruments=instrument_forms(outcome.basis, basis, weight, len(report), len(names)),
         means=outcome.means(),
         order=order,
         **space,

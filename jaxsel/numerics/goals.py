@@ -142,7 +142,7 @@ class Pin(NamedTuple):
         local, gradient = self._local(here, limits, multipliers)
         decrement, violation = local.decrement(gradient, reach(here.point)), weight * miss**2
         # Near the penalised maximum, take the multiplier whose Newton step meets the constraint.
-        settled = (decrement < 0.25 + 0.01 * violation) & ~local.is_saddle(decrement)
+        settled = (decrement < 0.25 + 1e-3 * violation) & ~local.is_saddle(decrement)
         response = local.solve(normal)
         grip = weight * dot(normal, response)
         change = -weight * (miss + dot(gradient, response)) / xp.maximum(grip, 0.2)
@@ -151,17 +151,20 @@ class Pin(NamedTuple):
             abs(grip - 1) < 0.2,
             settled & (abs(grip - 1) < 1e-4) & (weight > self.first.weight),
         )
+        huge = violation > 1e5 * (1 + abs(here.loglik.value))
         met = abs(miss) <= 1e-14 * abs(self.target) + 1e-13 * self.scale
         penalty = Penalty(
-            xp.where(settled, multiplier + change, multiplier),
-            xp.where(settled & ~firm & ~met, 10 * weight, xp.where(stiff, weight / 10, weight)),
+            xp.where(settled & (firm | ~huge), multiplier + change, multiplier),
+            xp.where(
+                settled & ~firm & ~met & ~huge, 10 * weight, xp.where(stiff, weight / 10, weight)
+            ),
         )
         local, gradient = self._local(here, limits, penalty)
         decrement = local.decrement(gradient, reach(here.point))
         saddle, stalled = local.is_saddle(decrement), _is_stalled(here, limits)
         tolerance = xp.where(limits.radius < 1e-6, xp.maximum(self.tolerance, 1e-5), self.tolerance)
         done = (decrement < tolerance) & ~saddle & (met | (firm & (violation < 10 * tolerance)))
-        hopeless = (settled | stalled) & ~firm & (violation > 1e5 * (1 + abs(here.loglik.value)))
+        hopeless = ((decrement < 1e-7 * violation) | stalled) & ~firm & huge
         status = _verdict(
             xp, (done, Status.CONVERGED), (hopeless, Status.UNATTAINABLE), (stalled, Status.STALLED)
         )
@@ -175,6 +178,13 @@ class Pin(NamedTuple):
             leaps, -math.inf, self.merit(there, plan.multipliers) - before
         )
         return gain, _rounding(abs(before) + abs(pull))
+
+
+def pin_goal(
+    targets: Array, misses: Array, scale: Array, multipliers: Array, tolerance: float
+) -> Pin:
+    """A penalty stiff enough to keep a start on its own branch, and no stiffer."""
+    return Pin(targets, scale, Penalty(multipliers, 10 / (misses**2 + 0.3 * scale**2)), tolerance)
 
 
 class Barrier(NamedTuple):
@@ -242,12 +252,15 @@ class Push(NamedTuple):
         step = step + _bend(local, (sag / slack)[..., None] * inward, length)
 
         margin = xp.where(limits.radius < 1e-6, 1e-3, 4e-4) * xp.minimum(self.depth, 1.0)
+        is_sharp = (
+            (price * slack < margin * self.width) | (slack < 0.01 * margin) | (limits.radius < 1e-6)
+        )
         level = decrement < xp.where(limits.radius < 1e-6, margin, 1e-3 * margin)
         status = _verdict(
             xp,
             (~(slack > 0), Status.NOT_FINITE),
             (self.sign * here.contrast.value > self.ceiling, Status.UNBOUNDED),
-            (level & (slack < margin) & ~saddle, Status.CONVERGED),
+            (level & (slack < margin) & is_sharp & ~saddle, Status.CONVERGED),
             ((price * (slack + decrement) < 1e-10 * self.width) & ~saddle, Status.EDGE),
             (stalled, Status.STALLED),
         )

@@ -10,7 +10,6 @@ import numpy as np
 
 from jaxsel.numerics.jets import Array, Jet
 
-
 # XLA's default leaves half of an AVX-512 unit idle. Other processors ignore this.
 WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
 

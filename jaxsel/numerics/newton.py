@@ -70,7 +70,9 @@ class State(NamedTuple):
 
     @property
     def trial(self) -> Array:
-        return self.here.point + self.plan.step
+        point, xp = self.here.point, self.here.point.__array_namespace__()
+        bound = xp.maximum(self.limits.horizon * (1 + 1e-12), abs(point))
+        return xp.minimum(xp.maximum(point + self.plan.step, -bound), bound)
 
     @property
     def status(self) -> Array:

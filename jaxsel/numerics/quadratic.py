@@ -29,7 +29,7 @@ class Quadratic(NamedTuple):
 
     @classmethod
     def by_cholesky(cls, curvature: Array, free: Array) -> "Quadratic":
-        """Conjugate axes in place of eigenvectors: far cheaper, but NaN unless positive definite."""
+        """Conjugate axes for eigenvectors: far cheaper, but NaN unless positive definite."""
         identity = jnp.eye(free.shape[-1])
         factor = jnp.linalg.cholesky(jnp.where(outer(free), curvature, identity))
         axes = solve_triangular(factor, identity, lower=True, trans=1)

@@ -145,7 +145,8 @@ def _pairing(widths: Widths) -> tuple[Array, Array, Array]:
     is_needed = rank[:, None] <= rank[owners]
     column = np.cumsum(is_needed).reshape(is_needed.shape) - 1
     places = np.arange(len(owners))[:, None] * is_needed.sum() + column[owners]
-    return *np.nonzero(is_needed), np.where(is_needed[owners], places, places.T)
+    predictor, line = np.nonzero(is_needed)
+    return predictor, line, np.where(is_needed[owners], places, places.T)
 
 
 def total_jet(row: RowFunction, widths: Widths, coefficients: Array, rows: Rows) -> Jet:

@@ -60,7 +60,8 @@ def test_two_maxima_inside_one_interval():
     assert fit.loglik == approx(-461.181441, abs=1e-4)
     assert "multiple_maxima" in fit.diagnostics.flags
     assert effect.estimate == approx(1.281872, abs=1e-4)
-    expected = [(-0.0633493, 1.776813)]
+    # The two pieces nearly touch: tests/inference/test_profile.py shows that the gap is real.
+    expected = [(-0.0633493, 0.7897503), (0.8103378, 1.776813)]
     assert np.array(effect.profile().pieces) == approx(np.array(expected), abs=1e-4)
     assert effect.lr(0.37) == approx(0.6268825, abs=1e-3)
 

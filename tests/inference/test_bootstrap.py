@@ -13,7 +13,6 @@ from scipy import stats
 from support import dropout, effect, limits, logistic, normal_mean, selection
 
 import jaxsel as js
-from jaxsel.api import resampling
 from jaxsel.inference import execution, replicates
 from jaxsel.inference.bootstrap import KINDS, bootstrap_limits
 from jaxsel.numerics import lanes
@@ -128,23 +127,21 @@ def test_options_are_checked(rate, options):
         rate.bootstrap(10, **options)
 
 
-@pytest.fixture(params=["compiled", pytest.param("side by side", marks=pytest.mark.slow)])
-def switch_path(request, monkeypatch):
-    """A function that moves refits to the code for long runs, or to that for accelerators."""
+@pytest.fixture
+def switch_path(monkeypatch):
+    """A function that moves refits to the code that accelerators run."""
 
     def switch():
-        monkeypatch.setattr(resampling, "COMPILE_FROM", 1)
-        if request.param == "side by side":
-            for module in (lanes, replicates, resampling, execution):
-                monkeypatch.setattr(module, "on_accelerator", lambda: True)
-            monkeypatch.setattr(replicates.Replicates, "batch_size", 32)
-            jax.clear_caches()
-
-    yield switch
-    if request.param == "side by side":
+        for module in (lanes, replicates, execution):
+            monkeypatch.setattr(module, "on_accelerator", lambda: True)
+        monkeypatch.setattr(replicates.Replicates, "batch_size", 32)
         jax.clear_caches()
 
+    yield switch
+    jax.clear_caches()
 
+
+@pytest.mark.slow
 def test_other_paths_handle_empty_cells(switch_path):
     ratio = js.two_binomial((1, 12), (20, 20), "ratio")
     expected = ratio.bootstrap(70, seed=1).draws

@@ -1,0 +1,36 @@
+site_name: jaxsel
+site_description: Honest intervals for contrasts, with outcomes missing not at random
+theme:
+  name: material
+  font: false
+markdown_extensions:
+  - tables
+  - pymdownx.superfences
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_root_heading: true
+            show_source: false
+            members_order: source
+            heading_level: 3
+nav:
+  - Getting started: index.md
+  - Choosing an interval: intervals.md
+  - Models: models.md
+  - Your own likelihood: own-models.md
+  - Data: data.md
+  - Contrasts: contrasts.md
+  - Diagnostics: diagnostics.md
+  - Sensitivity analysis: sensitivity.md
+  - Reports and plots: reports.md
+  - Bootstrap: bootstrap.md
+  - Coverage studies: coverage.md
+  - GPU and clusters: scale.md
+  - Validity: validity.md
+  - Speed: speed.md
+  - Coming from R and Stata: from-r-and-stata.md
+  - API reference: reference.md
+  - Architecture: architecture.md

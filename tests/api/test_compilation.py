@@ -1,0 +1,59 @@
+"""What an analysis compiles. Counting needs no stopwatch."""
+
+import subprocess
+import sys
+
+import jax
+import pytest
+from support import dropout, effect, heckman, logistic, make_trial, make_visits, selection
+
+import jaxsel as js
+
+pytestmark = pytest.mark.filterwarnings("ignore::jaxsel.FitWarning")
+
+
+@pytest.fixture
+def compiled():
+    names = []
+
+    def listen(event, seconds, **details):
+        if event.endswith("backend_compile_duration"):
+            names.append(details["fun_name"])
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield names
+    jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.mark.parametrize("model", [logistic, selection, heckman, dropout])
+def test_a_second_fit_with_a_few_more_rows_compiles_nothing(model, compiled):
+    make = make_visits if model is dropout else make_trial
+    for size, level in ((300, 0.95), (320, 0.9)):
+        compiled.clear()
+        contrast = effect(model(make(size, seed=size)))
+        contrast.wald(level), contrast.profile(level)
+    assert compiled == []
+
+
+def test_another_slope_contrast_or_seed_compiles_nothing(trial, compiled):
+    for delta, column, a, b in ((-0.2, "arm", "control", "drug"), (0.1, "baseline", 18, 22)):
+        compiled.clear()
+        fit = js.selection("change ~ arm * baseline + site", "~ arm + distance", trial, delta=delta)
+        fit.compare(column, a, b).bootstrap(20, seed=len(column))
+    assert compiled == []
+
+
+def test_a_first_analysis_compiles_twice_and_imports_little():
+    program = """
+import sys, jax, numpy as np, pandas as pd, jaxsel as js
+names = []
+jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: names.append(event))
+x, w, y = np.random.default_rng(0).normal(size=(3, 500))
+data = pd.DataFrame({"x": x, "w": w, "y": np.where(w + np.sin(99 * x) > 0, y, np.nan)})
+effect = js.selection("y ~ x", "~ w", data).compare("x", 0, 1)
+effect.wald(), effect.profile()
+late = {"numpyro", "optax", "matplotlib", "scipy.stats", "scipy.optimize"} & set(sys.modules)
+print(sum(name.endswith("backend_compile_duration") for name in names), sorted(late))
+"""
+    output = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert output.stdout.strip() == "2 []", output.stderr
