@@ -1,6 +1,8 @@
 """What jaxsel raises and warns."""
 
+import functools
 import inspect
+import os
 import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -17,8 +19,9 @@ class FitWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Raise a FitWarning that points at the user's own line."""
-    package, frame, level = str(Path(__file__).parent), inspect.currentframe(), 1
-    while frame is not None and frame.f_code.co_filename.startswith(package):
+    inside = (str(Path(__file__).parent) + os.sep, functools.__file__)
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_code.co_filename.startswith(inside):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, FitWarning, stacklevel=level)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -70,6 +71,16 @@ def _slopes_in_means(means: Array, scale: str, is_log: bool) -> Array:
     return signs / means * (1.0 if is_log else means[1] / means[0])
 
 
+def _covariate_influence(
+    fitted: Fitted, sides: list[Population], per: Array, scale: str, is_log: bool, point: Array
+) -> Array:
+    weight = sides[0].weight
+    rows = np.array([_each_row(fitted, side.table, point) / per for side in sides])
+    means = np.array([weight @ row / weight.sum() for row in rows])
+    slopes = _slopes_in_means(means, scale, is_log)
+    return slopes @ (rows - means[:, None]) / weight.sum()
+
+
 def _standardised(
     fitted: Fitted,
     sides: list[Population],
@@ -86,13 +97,6 @@ def _standardised(
         fitted, [Population(table, weight / total / per) for table, weight in sides], scale
     )
 
-    def covariate_influence(point: Array) -> Array:
-        weight = sides[0].weight
-        rows = np.array([_each_row(fitted, side.table, point) / per for side in sides])
-        means = np.array([weight @ row / weight.sum() for row in rows])
-        slopes = _slopes_in_means(means, scale, estimand.is_log)
-        return slopes @ (rows - means[:, None]) / weight.sum()
-
     settings = dict(more["at"])
     if study.schedule and more.get("column") != study.schedule.visit:
         settings.setdefault(study.schedule.visit, study.schedule.levels[-1])
@@ -101,12 +105,12 @@ def _standardised(
     whom += ", with or without an outcome" * bool(over is None and np.isnan(study.y).any())
     whom += ", by their sampling weights" * study.is_sampled
     where = f", at {_pattern(settings)}" * bool(settings)
-    influence = covariate_influence if over is None else None
+    influence = partial(_covariate_influence, fitted, sides, per, scale, estimand.is_log)
     return Target(
         estimand,
         label + where,
         f"{what}{where}, averaged over {whom}.",
-        covariate_influence=influence,
+        covariate_influence=influence if over is None else None,
         **more,
     )
 

@@ -22,7 +22,8 @@ from jaxsel.api.interval import (
 )
 from jaxsel.api.profile import ConstrainedFit
 from jaxsel.api.report import Report, digits, rivals_table
-from jaxsel.api.sensitivity import Sensitivity, TippingPoint, arm_column
+from jaxsel.api.sensitivity import Sensitivity, arm_column
+from jaxsel.api.tipping import Tipping, TippingPoint
 from jaxsel.api.wald import wald_interval
 from jaxsel.inference import peaks
 from jaxsel.inference.coverage import METHODS
@@ -219,7 +220,7 @@ class Contrast:
             method: `"wald"` or `"profile"` limits.
             level: The confidence level.
         """
-        return Sensitivity(self._fitted, self._target, method, level).tipping_point(group, null)
+        return Tipping(self._fitted, self._target, method, level).tipping_point(group, null)
 
     def tipping_curve(
         self,
@@ -241,9 +242,7 @@ class Contrast:
             method: `"wald"` or `"profile"` limits.
             level: The confidence level.
         """
-        return Sensitivity(self._fitted, self._target, method, level).tipping_curve(
-            group, others, null
-        )
+        return Tipping(self._fitted, self._target, method, level).tipping_curve(group, others, null)
 
     def local_sensitivity(self) -> pd.Series:
         """The derivative of the estimate in each δ, or in ρ, at missing at random."""

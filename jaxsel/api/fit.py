@@ -9,12 +9,12 @@ import pandas as pd
 
 from jaxsel.api import averages, resampling
 from jaxsel.api.contrast import Contrast
+from jaxsel.api.departure_curve import departure_curve
 from jaxsel.api.fitted import Fitted, Target
 from jaxsel.api.interval import BootstrapInterval
 from jaxsel.api.nested import LikelihoodRatioTest, lr_test
 from jaxsel.api.parameter_table import fit_summary, parameter_table
 from jaxsel.api.report import Report, Reported
-from jaxsel.api.sensitivity import departure_curve
 from jaxsel.api.study import Study
 from jaxsel.errors import DataError, suggestion
 from jaxsel.inference import estimand

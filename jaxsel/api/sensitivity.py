@@ -1,7 +1,7 @@
-"""Sensitivity analysis as users call it: grids, tipping points and local slopes."""
+"""Sensitivity analysis as users call it: grids of refits, and local slopes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import product
 from typing import Any
@@ -11,14 +11,12 @@ import pandas as pd
 
 from jaxsel.api.arguments import by_level, confidence, numbers
 from jaxsel.api.fitted import Fitted, Target
-from jaxsel.api.profile import statistic
-from jaxsel.api.report import Report, Reported, digits, flag_text, percent
-from jaxsel.api.wald import null_value
-from jaxsel.errors import DataError, check_choice, suggestion, warn
-from jaxsel.inference import estimand, peaks
+from jaxsel.api.report import flag_text
+from jaxsel.errors import DataError, check_choice, warn
+from jaxsel.inference import peaks
 from jaxsel.inference.covariance import sandwich, unit_scores
 from jaxsel.inference.estimation import Estimate
-from jaxsel.inference.sensitivity import Departures, solve_shifts, tipping_position
+from jaxsel.inference.sensitivity import Departures, solve_shifts
 from jaxsel.models.model import Departure
 from jaxsel.numerics.drivers import take
 from jaxsel.numerics.jets import Array
@@ -26,59 +24,6 @@ from jaxsel.numerics.newton import State
 
 MOST_REFITS = 100_000
 _BATCH_CELLS = 2**21
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class TippingPoint(Reported):
-    """The departure from missing at random, nearest to none, at which a limit meets the null.
-
-    Attributes:
-        delta: The slope there (for `heckman`, ρ), or NaN if there is none.
-        shift: By arm, how far the mean of the missing is from what missing at random implies.
-        reason: Why there is no tipping point; empty if there is one.
-        estimate: The contrast there.
-        lower: Its lower limit.
-        upper: Its upper limit.
-        null: The value that a limit meets.
-        level: The confidence level.
-        flags: Those of the refit there.
-    """
-
-    delta: float
-    shift: pd.Series
-    reason: str
-    estimate: float
-    lower: float
-    upper: float
-    null: float
-    level: float
-    flags: set[str]
-    _name: str
-    _row: pd.DataFrame
-
-    def to_frame(self) -> pd.DataFrame:
-        """One tidy row, with the columns of `sensitivity`."""
-        return self._row.assign(reason=self.reason)
-
-    def summary(self) -> Report:
-        """A sentence or two for people."""
-        if self.reason:
-            return Report(f"No tipping point in {self._name}. {self.reason}")
-        # An arm whose slope stays put may have a shift that is only rounding error.
-        shown = self.shift.mask(self.shift.abs() < 1e-6 * self.shift.abs().max(), 0.0).dropna()
-        shifts = ", ".join(f"{value:+.3g} ({level})" for level, value in shown.items())
-        lines = [
-            f"Tipping point: {self._name} = {digits(self.delta)}, where the estimate is "
-            f"{digits(self.estimate)} and a {percent(self.level)} limit meets {self.null:g}."
-        ]
-        if shifts:
-            lines.append(
-                "There the mean of the missing outcomes differs from what missing at random "
-                f"implies by {shifts}."
-            )
-        if self.flags:
-            lines.append(f"Flags: {flag_text(self.flags)}.")
-        return Report("\n".join(lines))
 
 
 def departure_of(fitted: Fitted) -> Departure:
@@ -99,7 +44,7 @@ def _round_values(departure: Departure) -> Array:
     return np.array([float(f"{k * step:.6g}") for k in range(-10, 11)])
 
 
-def _check_correlations(departure: Departure, values: Array) -> None:
+def check_correlations(departure: Departure, values: Array) -> None:
     if departure.is_correlation and (np.abs(values) >= 1).any():
         raise DataError("For js.heckman the grid is of rho, which must be between -1 and 1.")
 
@@ -131,7 +76,7 @@ class Sensitivity:
         return float(np.sqrt(sandwich((scores @ response)[:, None], weight, True, None)[0, 0]))
 
     @cached_property
-    def _groups(self) -> tuple[list[Any], Array]:
+    def groups(self) -> tuple[list[Any], Array]:
         """The arms whose missing subjects are described, and who is in each."""
         column = self.study.by if self.levels else arm_column(self.fitted, self.target)
         codes, levels = (
@@ -173,7 +118,7 @@ class Sensitivity:
     def _grid_for_shifts(self, shift: Any) -> tuple[Array, Array]:
         wanted, is_by_level = self._product(shift, "shift")
         groups, count = (
-            self._groups[1] if is_by_level else self._groups[1].any(0)[None],
+            self.groups[1] if is_by_level else self.groups[1].any(0)[None],
             len(self.departure.names),
         )
 
@@ -196,7 +141,7 @@ class Sensitivity:
 
     def table(self, values: Array) -> pd.DataFrame:
         """A row for each line of departures on their natural scale. A line of NaN keeps its row."""
-        names, levels = self.departure.names, self._groups[0]
+        names, levels = self.departure.names, self.groups[0]
         values = np.broadcast_to(values, (len(values), len(names)))
         shifts = ["shift"] if levels == ["all"] else [f"shift[{level}]" for level in levels]
         known, parts = np.flatnonzero(~np.isnan(values).any(1)), []
@@ -212,7 +157,7 @@ class Sensitivity:
                     "lower": found.limits[:, 0],
                     "upper": found.limits[:, 1],
                 }
-                columns |= dict(zip(shifts, self._shifts(states, self._groups[1]).T, strict=True))
+                columns |= dict(zip(shifts, self._shifts(states, self.groups[1]).T, strict=True))
                 parts.append(
                     pd.DataFrame(
                         columns
@@ -235,7 +180,7 @@ class Sensitivity:
                 slopes = self.default_slopes
                 delta = dict.fromkeys(self.levels, slopes) if len(self.levels) == 2 else slopes
             values, is_by_level = self._product(delta, "delta")
-            _check_correlations(self.departure, values)
+            check_correlations(self.departure, values)
             stated = values
         else:
             grid, stated = self._grid_for_shifts(shift)
@@ -261,55 +206,6 @@ class Sensitivity:
             warn(f"{troubled} of {len(table)} rows carry flags. Read the flags column first.")
         return table
 
-    def moving(self, group: Any) -> Array:
-        if group is not None and group not in self.levels:
-            advice = (
-                suggestion(group, self.levels)
-                if self.levels
-                else "Fit the model with by= for a slope in each arm."
-            )
-            raise DataError(f"group={group!r} has no slope of its own. {advice}")
-        return np.array([group is None or level == group for level in self.levels or [None]])
-
-    def tipping_point(
-        self, group: Any, null: Any, held: Array = None, only_end: int | None = None
-    ) -> TippingPoint:
-        moving, null = self.moving(group), null_value(self.target, null)
-        held = self.fitted.estimate.point[self.departure.coordinates] if held is None else held
-        position, reason = tipping_position(
-            self.departures, held, moving, null, self.method, self.level, only_end
-        )
-        table = self.table(self.departure.from_point(np.where(moving, position, held))[None])
-        row = table.iloc[0]
-        shifts = table.filter(regex="^shift").to_numpy(float)[0]
-        return TippingPoint(
-            delta=float(self.departure.from_point(position)),
-            shift=pd.Series(shifts, self._groups[0], name="shift"),
-            reason=reason,
-            estimate=float(row["estimate"]),
-            lower=float(row["lower"]),
-            upper=float(row["upper"]),
-            null=null,
-            level=self.level,
-            flags=set(row["flags"].split(", ")) - {"", "unattainable"},
-            _name=self.departure.names[moving.argmax()] if moving.sum() == 1 else "delta",
-            _row=table.assign(flags="") if reason else table,
-        )
-
-    def tipping_curve(self, group: Any, others: Any, null: Any) -> pd.DataFrame:
-        if len(self.levels) != 2:
-            raise DataError("A tipping curve needs a fit whose by= column has two levels.")
-        group = self.levels[1] if group is None else group
-        others = self.default_slopes[::2] if others is None else numbers(others, "others").ravel()
-        # Were either limit allowed, the curve would jump to the other one where that is nearer.
-        at_random = self.table(np.zeros((1, 2)))["estimate"].iloc[0]
-        end = int(at_random < null_value(self.target, null))
-        rows = [
-            self.tipping_point(group, null, np.full(2, held), end).to_frame()
-            for held in self.departure.to_point(others)
-        ]
-        return pd.concat(rows, ignore_index=True)
-
     def local(self) -> pd.Series:
         base, contrast = self.departures.at_random, self.target.estimand
         value, gradient, _ = take(contrast.jets(base.here.point), 0)
@@ -317,40 +213,6 @@ class Sensitivity:
         return pd.Series(
             slopes * (np.exp(value) if contrast.is_log else 1.0), self.departure.names, name="slope"
         )
-
-
-def _spanning_values(fitted: Fitted, departure: Departure) -> Array:
-    """Values out to strong selection, through and beyond every finite maximum."""
-    table, points = fitted.maxima()
-    tops = points[~table["boundary"].to_numpy()][:, departure.coordinates].ravel()
-    reach = max(6.0 if table["boundary"].any() else 2.5, 1.4 * np.abs(tops).max(initial=0.0))
-    # Profiling one slope over the others is a global search at each value, so take fewer.
-    count = 25 if fitted.model.scanned and len(departure.names) > 1 else 81
-    return departure.from_point(np.union1d(np.linspace(-reach, reach, count), tops))
-
-
-def departure_curve(fitted: Fitted, values: Any) -> pd.DataFrame:
-    model, departure = fitted.model, departure_of(fitted)
-    fitted.study.refuse_if_sampled("A likelihood curve")
-    if values is None:
-        values = _spanning_values(fitted, departure)
-    values = numbers(values, "values").ravel()
-    _check_correlations(departure, values)
-    curves = []
-    for name, moving in zip(departure.names, np.eye(len(departure.names), dtype=bool), strict=True):
-        slope = estimand.parameter(model, list(model.parameters.names).index(name))
-        if model.scanned and len(moving) > 1:
-            drop = statistic(fitted, Target(slope, name, ""), values) / 2
-            loglik = fitted.estimate.loglik - drop
-        else:
-            held = fitted.estimate.point[departure.coordinates]
-            grid = np.where(moving, departure.to_point(values)[:, None], held)
-            states = Departures.of(model, slope).refit(grid)
-            loglik = np.where(peaks.succeeded(states), states.here.loglik.value, np.nan)
-        curves.append(
-            pd.DataFrame({"parameter": name, "value": values, "loglik": loglik + model.constant})
-        )
-    return pd.concat(curves, ignore_index=True)
 
 
 def arm_column(fitted: Fitted, target: Target) -> str | None:

@@ -131,7 +131,8 @@ def wald_interval(
             if estimand.is_ratio
             else np.float64(estimate) - null
         )
-        p_value = float(2 * stdtr(df, -abs(distance / se))) if np.isfinite(se) else 1.0
+        # With no standard error there is no test.
+        p_value = float(2 * stdtr(df, -abs(distance / se))) if 0 < se < np.inf else np.nan
     details = ["clustered" if clusters else "robust"] * is_robust + ["covariates sampled"] * (
         covariates == "sampled"
     )

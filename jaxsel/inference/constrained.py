@@ -61,6 +61,11 @@ def _from_many_starts(objective: Objective, region: Region, targets: Array) -> P
     lanes, each = np.tile(np.arange(len(starts)), len(targets)), np.repeat(targets, len(starts))
     goal = pin_goal(each, each - values[lanes], region.width / 2, 0.0, PINNED)
     state = objective.solve(goal, region.estimand, starts[lanes], max_steps=150)
+    # A contrast that nears its target only as the likelihood dives away cannot attain it.
+    diving = (state.status == Status.RUNNING) & (state.here.loglik.value < region.floor - 100)
+    diving &= np.abs(state.here.contrast.value - each) < 1e-6 * region.width
+    diving &= np.abs(state.here.point - starts[lanes]).max(1) > 20
+    state.status[diving] = Status.UNATTAINABLE
     table = pinned_values(state, each).reshape(len(targets), -1)
     # A solve that failed says nothing; one that met a fold says only that it can get no closer.
     rank = np.nan_to_num(table, nan=-np.inf, neginf=-1e300)

@@ -1,7 +1,7 @@
 """New data sets from a fitted model, and the fit's own estimator applied to them in batches."""
 
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -115,7 +115,7 @@ class Replicates:
     is_local: bool  # one climb from `start` finds the maximum that the full search would
     third: Array = field(default_factory=lambda: np.zeros(0))
 
-    @property
+    @cached_property
     def sample_bytes(self) -> int:
         return (
             sum(leaf.nbytes for leaf in jax.tree.leaves(self.model.rows))

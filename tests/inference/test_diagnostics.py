@@ -108,6 +108,12 @@ def test_a_lopsided_likelihood_flags_its_wald_interval():
     assert interval.flags == {"outside_range", "not_quadratic"} and len(raised) == 2
 
 
+def test_a_wald_interval_of_no_width_has_no_p_value():
+    with fit_warnings():
+        interval = js.two_binomial((0, 0), (4, 10)).wald()
+    assert "not_quadratic" in interval.flags and np.isnan(interval.p_value)
+
+
 def test_the_quadrature_check_compares_two_rules(monkeypatch):
     data = study(1000, 1.5)
     change = js.selection("y ~ arm", "~ w", data, delta=0.9).diagnostics.quadrature_change

@@ -1,5 +1,8 @@
 """Profile sets on seeded random problems, against brute force and closed forms."""
 
+import pickle
+
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -171,6 +174,17 @@ def test_a_narrow_gap_between_two_maxima_is_real():
     assert statistic > CUTOFF + 0.1
     effect = js.selection("y ~ arm", "~ arm + w", data).compare("arm", "control", "treated")
     assert statistic - 0.05 < effect.lr(0.8) <= statistic
+
+
+def test_a_value_reached_only_as_the_likelihood_vanishes_is_unattainable():
+    times = np.linspace(0.1, 3, 30)
+    fit = js.fit(lambda p, t: p["log_rate"] - jnp.exp(p["log_rate"]) * t, {"log_rate": 0}, times)
+    assert fit.contrast(lambda p: jnp.exp(p["log_rate"])).lr([0, -1]).tolist() == [np.inf] * 2
+
+
+def test_a_contrast_can_be_pickled():
+    contrast = pickle.loads(pickle.dumps(js.two_binomial((4, 12), (20, 20))))
+    assert limits(contrast.profile()) == approx((0.1050741, 0.6492062), abs=1e-5)
 
 
 def test_the_curve_passes_through_the_limits():

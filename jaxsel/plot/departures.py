@@ -1,0 +1,215 @@
+"""Figures along the departure from missing at random."""
+
+from itertools import cycle
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from jaxsel.api.contrast import Contrast
+from jaxsel.api.fit import Fit
+from jaxsel.api.report import percent
+from jaxsel.api.sensitivity import Sensitivity
+from jaxsel.errors import DataError
+from jaxsel.plot.style import (
+    BLUE,
+    GREY,
+    REFERENCE,
+    SERIES,
+    VERMILION,
+    finish,
+    literal,
+    log_axis,
+    new_axes,
+    plain_ticks,
+    require,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def _departure_label(column: str, outcome: str) -> str:
+    stem, _, level = column.partition("[")
+    arm = f", {level[:-1]}" if level else ""
+    return {
+        "rho": f"ρ: correlation of {outcome} with being observed",
+        "delta": f"δ{arm}: slope of being observed on {outcome}",
+        "shift": f"Shift in mean {outcome} of the missing{arm}",
+    }[stem]
+
+
+def likelihood(fit: Fit, ax: "Axes | None" = None, *, values: Any = None) -> "Axes":
+    """The likelihood along δ or ρ, with the fit and its rival maxima. With `by`, a curve a slope.
+
+    Args:
+        fit: From `selection`, `heckman` or `diggle_kenward`.
+        ax: Where to draw.
+        values: As in `Fit.departure_curve`.
+    """
+    require(fit, Fit, "a Fit")
+    curves, maxima = fit.departure_curve(values), fit.maxima()
+    names, ends = list(curves["parameter"].unique()), curves["value"].agg(["min", "max"])
+
+    ax = new_axes(ax)
+    for name, (colour, style) in zip(names, cycle(SERIES)):
+        curve = curves[curves["parameter"] == name].sort_values("value")
+        label = literal(name.replace("delta", "δ", 1)) if len(names) > 1 else None
+        ax.plot(curve["value"], curve["loglik"], style, color=colour, linewidth=2, label=label)
+    ax.axvline(0, label="Missing at random", **REFERENCE)
+    is_fit, is_far = maxima.index == 0, maxima["boundary"].to_numpy()
+    for chosen, marker, face, label in [
+        (is_fit & ~is_far, "o", None, "Fit"),
+        (is_fit & is_far, "D", None, "Fit, on a boundary"),
+        (~is_fit & ~is_far, "o", "white", "Rival maximum"),
+        (~is_fit & is_far, "D", "white", "Rival, on a boundary"),
+    ]:
+        if chosen.any():
+            ax.plot([], [], marker, color="black", markerfacecolor=face, label=label)
+            for name, (colour, _) in zip(names, cycle(SERIES)):
+                places = maxima[name].mask(is_far, maxima[name].clip(*ends))[chosen]
+                ax.plot(
+                    places,
+                    maxima["loglik"][chosen],
+                    marker,
+                    color=colour,
+                    markerfacecolor=face or colour,
+                )
+    # The steep tails would flatten the part that matters.
+    at_random = curves["loglik"].iloc[curves["value"].abs().argmin()]
+    floor = np.fmin(maxima["loglik"].min() - 8, at_random - 2)
+    if curves["loglik"].min() < floor:
+        top = np.nanmax([curves["loglik"].max(), fit.loglik])
+        ax.set_ylim(floor, top + 0.05 * (top - floor))
+    ax.ticklabel_format(axis="y", useOffset=False)
+    label = _departure_label(names[0].partition("[")[0], fit._fitted.study.outcome)
+    return finish(ax, label, "Log-likelihood")
+
+
+def _grid(
+    result: Contrast | pd.DataFrame, options: dict[str, Any], count: int
+) -> tuple[pd.DataFrame, list[str]]:
+    """A sensitivity table, and the `count` columns along which it varies."""
+    if isinstance(result, Contrast):
+        if count == 1 and options.get("delta") is None and options.get("shift") is None:
+            options["delta"] = Sensitivity(result._fitted, result._target).default_slopes
+        result = result.sensitivity(**options)
+    elif not isinstance(result, pd.DataFrame) or "axes" not in result.attrs:
+        raise DataError("This plot needs a Contrast, or the frame from its .sensitivity().")
+    elif options:
+        raise DataError(f"The frame is already computed, so {', '.join(options)} cannot apply.")
+    varying = [name for name in result.attrs["axes"] if result[name].nunique() > 1]
+    if len(varying) != count:
+        advice = {
+            1: "Give one list of values, or use js.plot.tipping for two arms.",
+            2: "Fit with by= naming the arm, and give a list of values for each of two levels.",
+        }
+        raise DataError(f"The grid varies in {len(varying)} ways, not {count}. {advice[count]}")
+    return result.drop_duplicates(varying).sort_values(varying), varying
+
+
+def _mark_flags(ax: "Axes", table: pd.DataFrame, x: str, y: str) -> None:
+    if len(flagged := table[table["flags"] != ""]):
+        ax.plot(flagged[x], flagged[y], "x", color="black", markersize=4, label="Flagged refit")
+
+
+def sensitivity(
+    result: Contrast | pd.DataFrame,
+    ax: "Axes | None" = None,
+    *,
+    null: float | None = None,
+    **options: Any,
+) -> "Axes":
+    """The estimate and its band against δ, ρ or the shift.
+
+    Args:
+        result: A contrast, or the frame from its `sensitivity`.
+        ax: Where to draw.
+        null: Where to draw the reference line; no effect, by default.
+        **options: For `Contrast.sensitivity`.
+    """
+    table, (x,) = _grid(result, options, 1)
+    facts = table.attrs
+    null = facts["null"] if null is None else null
+
+    ax = new_axes(ax)
+    ax.plot(table[x], table["estimate"], color=BLUE, linewidth=2, label="Estimate")
+    label = f"{percent(facts['level'])} interval"
+    ax.fill_between(
+        table[x], table["lower"], table["upper"], color=BLUE, alpha=0.18, linewidth=0, label=label
+    )
+    ax.axhline(null, color=VERMILION, linestyle="--", label=f"Null, {null:g}")
+    ax.axvline(0, label="Missing at random", **REFERENCE)
+    _mark_flags(ax, table, x, "estimate")
+    ax.margins(x=0)
+    if facts["is_log"]:
+        log_axis(ax, "y")
+    return finish(ax, _departure_label(x, facts["outcome"]), facts["contrast"], 2)
+
+
+def tipping(
+    result: Contrast | pd.DataFrame,
+    ax: "Axes | None" = None,
+    *,
+    null: float | None = None,
+    **options: Any,
+) -> "Axes":
+    """A heat map of the estimate over two arms' departures, with the tipping curve.
+
+    The curve is interpolated on the grid. `Contrast.tipping_curve` solves for it.
+
+    Args:
+        result: A contrast of a fit with `by`, or the frame from its `sensitivity`.
+        ax: Where to draw.
+        null: The value that a limit meets on the curve; no effect, by default.
+        **options: For `Contrast.sensitivity`. With `shift`, the axes are in outcome units.
+    """
+    table, (x, y) = _grid(result, options, 2)
+    facts = table.attrs
+    null = facts["null"] if null is None else null
+    cells = table.pivot(index=y, columns=x)
+    places = cells["estimate"].columns, cells.index
+    estimate, lower, upper = (
+        np.ma.masked_invalid(cells[name].to_numpy(float)) for name in ("estimate", "lower", "upper")
+    )
+
+    ax = new_axes(ax, (6.4, 5.4))
+    _heat(ax, places, estimate, null, facts)
+    # Positive just where the interval excludes the null, on whichever side.
+    margins = [each for each in (lower - null, null - upper) if each.count() and each.max() > 0]
+    for margin in margins:
+        ax.contourf(*places, margin, [0, np.inf], colors="none", hatches=["\\" * 2]).set(
+            edgecolor=(0, 0, 0, 0.3), linewidth=0
+        )
+        if margin.min() < 0:
+            ax.contour(*places, margin, [0], colors="black", linewidths=2)
+    if any(margin.min() < 0 for margin in margins):
+        ax.plot([], [], color="black", linewidth=2, label="Tipping curve")
+    if margins:
+        label = f"{percent(facts['level'])} interval excludes {null:g}"
+        ax.fill(
+            [], [], facecolor="none", edgecolor=GREY, hatch="\\" * 3, linewidth=0.5, label=label
+        )
+    ax.plot(0, 0, "o", color="black", markerfacecolor="white", label="Missing at random")
+    _mark_flags(ax, table, x, y)
+    ax.set(xlim=places[0][[0, -1]], ylim=places[1][[0, -1]])
+    across, up = (_departure_label(name, facts["outcome"]) for name in (x, y))
+    return finish(ax, across, up, 2)
+
+
+def _heat(ax: "Axes", places: Any, estimate: Any, null: float, facts: dict[Any, Any]) -> None:
+    """Colour the estimate, with white at the null and equal steps on either side."""
+    from matplotlib import colors
+
+    if facts["is_log"]:
+        factor = np.exp(np.abs(np.ma.log(estimate / null)).max())
+        norm: colors.Normalize = colors.LogNorm(null / factor, null * factor)
+    else:
+        norm = colors.CenteredNorm(null)
+    shades = colors.LinearSegmentedColormap.from_list("effect", [BLUE, "white", VERMILION])
+    mesh = ax.pcolormesh(
+        *places, estimate, cmap=shades.with_extremes(bad="0.75"), norm=norm, rasterized=True
+    )
+    bar = ax.figure.colorbar(mesh, ax=ax, label=literal(facts["contrast"]))
+    if facts["is_log"]:
+        plain_ticks(bar.ax.yaxis, null / factor, null * factor)
