@@ -88,9 +88,11 @@ def _starts(model: Model) -> Array:
     """The origin, and a point near each other maximum that the spread starts lead to."""
     starts = _spread_starts(len(model.free))
     if _suits_lbfgs(model):
-        # One that comes back to within a unit of log-likelihood needs no Newton steps of its own.
-        ends = [_approach(model, start) for start in starts[1:]]
-        starts = np.array([starts[0], *(end for end in ends if end @ end * _units(model) > 2)])
+        ends = np.array([_approach(model, start) for start in starts[1:]])
+    else:
+        ends = Objective(model).climb(starts[1:], tolerance=0.3, max_steps=25).trial
+    # One that comes back to within a unit of log-likelihood has found nothing new.
+    starts = np.array([starts[0], *(end for end in ends if end @ end * _units(model) > 2)])
     if len(starts) == 1:
         return starts
     # Climbs that never settle are left out: far away, a likelihood is often just rounding error.
