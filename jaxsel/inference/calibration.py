@@ -15,7 +15,8 @@ from jaxsel.inference.constrained import pin_goal, pinned, pinned_values
 from jaxsel.inference.estimand import Estimand
 from jaxsel.inference.execution import run
 from jaxsel.inference.objective import Objective
-from jaxsel.inference.profile import BOUNDARY, CROSSING, FAILED, End, Piece, confidence_set, merge
+from jaxsel.inference.profile import End, Piece, confidence_set, merge
+from jaxsel.inference.pushes import BOUNDARY, CROSSING, FAILED
 from jaxsel.inference.region import Region
 from jaxsel.inference.replicates import ReplicateJob, Replicates
 from jaxsel.numerics.jets import Array

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxsel.inference.objective import Objective
+from jaxsel.inference.pushes import farthest_points
 from jaxsel.inference.region import Region
 from jaxsel.numerics.drivers import take
 from jaxsel.numerics.goals import Pin, pin_goal
@@ -56,15 +57,16 @@ def _step_along_constraint(state: State) -> tuple[Array, Array]:
 
 
 def _from_many_starts(objective: Objective, region: Region, targets: Array) -> Pinned:
-    starts, values = region.spread_starts
-    # The constraint can have several branches, and only the nearest would be found from the top.
-    lanes, each = np.tile(np.arange(len(starts)), len(targets)), np.repeat(targets, len(starts))
-    goal = pin_goal(each, each - values[lanes], region.width / 2, 0.0, PINNED)
-    state = objective.solve(goal, region.estimand, starts[lanes], max_steps=150)
+    # The set's own limits may lie on a branch that no other start leads to.
+    if region.limit_points is None:
+        region.limit_points = farthest_points(objective, region)
+    starts = np.concatenate([region.spread_starts, region.limit_points])
+    state = region.pin_from(objective, starts, targets, PINNED, 150)
+    each = np.repeat(targets, len(starts))
     # A contrast that nears its target only as the likelihood dives away cannot attain it.
     diving = (state.status == Status.RUNNING) & (state.here.loglik.value < region.floor - 100)
     diving &= np.abs(state.here.contrast.value - each) < 1e-6 * region.width
-    diving &= np.abs(state.here.point - starts[lanes]).max(1) > 20
+    diving &= np.abs(state.here.point - np.tile(starts, (len(targets), 1))).max(1) > 20
     state.status[diving] = Status.UNATTAINABLE
     table = pinned_values(state, each).reshape(len(targets), -1)
     # A solve that failed says nothing; one that met a fold says only that it can get no closer.

@@ -9,15 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxsel.inference import peaks
-from jaxsel.inference.estimand import LOG_CEILING
 from jaxsel.inference.objective import Objective
-from jaxsel.inference.region import SLACK, Region, past_pole
-from jaxsel.numerics.drivers import join
-from jaxsel.numerics.goals import Push
-from jaxsel.numerics.jets import Array, dot
+from jaxsel.inference.pushes import BOUNDARY, CROSSING, FAILED, push_from_everywhere, push_goal
+from jaxsel.inference.region import SLACK, Region
 from jaxsel.numerics.newton import State, Status
-
-CROSSING, BOUNDARY, FAILED = "crossing", "boundary", "failed"
 
 
 class End(NamedTuple):
@@ -28,61 +23,15 @@ class End(NamedTuple):
 Piece = tuple[End, End]
 
 
-class _Pushes(NamedTuple):
-    """Stretches that are known to be in the set, from `origin` to `value`."""
-
-    sign: Array
-    origin: Array
-    value: Array
-    verdict: Array
-    across: Array  # a point just past the pole at which the push ended, or NaN
-
-
-def _goal(region: Region, signs: Array, origins: Array) -> Push:
-    ceiling = LOG_CEILING if region.estimand.is_log else signs * origins + 1e9 * region.width
-    return Push(signs, region.floor, region.depth, region.width, ceiling)
-
-
-def _push(
-    objective: Objective, region: Region, starts: Array, signs: Array, origins: Array
-) -> _Pushes:
-    goal = _goal(region, signs, origins)
-    state = objective.solve(goal, region.estimand, starts)
-    status, (value, gradient, _) = state.status, state.here.contrast
-    # The contrast is unbounded if it still grows with coordinates that have reached the horizon,
-    # or if the search gave out far away, while the likelihood had room to spare.
-    moved, travelled = state.here.point - starts, np.abs(value - origins)
-    has_room = state.here.loglik.value - region.floor > 1e-3
-    far = np.abs(moved).max(1) > np.where(status == Status.STALLED, 50, 1000)
-    overflowed = np.isin(status, (Status.STALLED, Status.RUNNING)) & has_room & far
-    runaway = np.where(overflowed[:, None], moved, state.here.point * peaks.at_horizon(state))
-    with np.errstate(all="ignore"):
-        grows = signs * dot(gradient, runaway) > 0.02 * np.maximum(travelled, region.width)
-        at_pole = np.isfinite(past_pole(state, 1.0)).all(1) & (travelled > 1e6 * region.width)
-        unbounded = (status == Status.UNBOUNDED) | grows | (at_pole & (status != Status.CONVERGED))
-        across = np.where(unbounded[:, None], past_pole(state, 1e4), np.nan)
-        crossed = (status == Status.CONVERGED) & ~unbounded
-        value = np.where(crossed, goal.limit(state.here, state.plan), value)
-    verdict = np.where(
-        crossed, CROSSING, np.where(unbounded | (status == Status.EDGE), BOUNDARY, FAILED)
-    )
-    value = np.where(
-        status == Status.NOT_FINITE, np.nan, np.where(unbounded, signs * np.inf, value)
-    )
-    return _Pushes(signs, origins, value, verdict, across)
-
-
-def _both_ways(objective: Objective, region: Region, starts: Array, origins: Array) -> _Pushes:
-    signs = np.repeat([-1.0, 1.0], len(starts))
-    return _push(objective, region, np.tile(starts, (2, 1)), signs, np.tile(origins, 2))
-
-
 def _simple(objective: Objective, region: Region) -> list[Piece] | None:
     """One solve for each limit, if the region turns out to be as plain as it looks."""
     signs, root = np.array([-1.0, 1.0]), np.sqrt(2 * region.depth)
     if not region.stays_simple(root):
         return None
-    goal, starts = _goal(region, signs, region.centre), region.predicted(signs * root * (1 - SLACK))
+    goal, starts = (
+        push_goal(region, signs, region.centre),
+        region.predicted(signs * root * (1 - SLACK)),
+    )
     state: State = objective.solve(goal, region.estimand, starts, max_steps=20)
     if (state.status == Status.NOT_FINITE).any():
         top = region.estimate
@@ -95,20 +44,7 @@ def _simple(objective: Objective, region: Region) -> list[Piece] | None:
 
 
 def _thorough(objective: Objective, region: Region) -> list[Piece]:
-    inner, edges, behind, inner_values, edge_values = region.surveyed
-    outward = np.where(edge_values < inner_values[behind], -1.0, 1.0)
-    signs = np.r_[np.repeat([-1.0, 1.0], len(inner)), outward]
-    origins = np.r_[inner_values, inner_values, edge_values]
-    found = [_push(objective, region, np.concatenate([inner, inner, edges]), signs, origins)]
-    across = found[0].across[np.isfinite(found[0].across).all(1)][:4]
-    if len(across):
-        found.append(_both_ways(objective, region, across, region.estimand.jets(across).value))
-    if len(across) or behind.any():
-        # An edge point may then belong to another piece than the point behind it.
-        found.append(_push(objective, region, edges, -outward, edge_values))
-    else:
-        origins[-len(edges) :] = inner_values[0]
-    pushes = join(found)
+    pushes, inner_values = push_from_everywhere(objective, region), region.surveyed[3]
     # The estimate belongs to the set too. At infinity, the first inner point stands in for it.
     top = float(peaks.limit_of(region.estimate.top, region.contrast))
     own = sorted([inner_values[0], top]) if np.isfinite(top) else [inner_values[0]] * 2

@@ -36,6 +36,7 @@ class Region:
         self.centre, self.floor = float(contrast.value), estimate.loglik - depth
         error, self.response = peaks.standard_error(estimate.top, contrast)
         self.error = float(error)
+        self.limit_points: Array = None  # once they have been looked for
 
     @cached_property
     def is_simple(self) -> bool:
@@ -131,6 +132,10 @@ class Region:
                 Quadratic.of(-hessian, maximum.limits.free), 0.02 / (1 + base @ base)
             )
             steps = _directions(whitener, take(self.estimand.jets(base[None]), 0))
+            if np.any(away):
+                # Toward infinity a contrast can have a branch for each way of getting there.
+                scattered = np.random.default_rng(0).normal(size=(16, whitener.shape[1]))
+                steps = np.r_[steps, scattered @ whitener.T / np.sqrt(whitener.shape[1])]
             edges.append(
                 self.to_edge(objective, base, value, steps * np.sqrt(2 * (value - self.floor)))
             )
@@ -157,6 +162,16 @@ class Region:
         spans = spans[np.isfinite(spans) & (spans > 1e-14 * np.abs(edge))]
         return float(np.quantile(spans, 0.8)) if len(spans) else 0.0
 
+    def pin_from(
+        self, objective: Objective, starts: Array, targets: Array, tolerance: float, max_steps: int
+    ) -> State:
+        """Hold the contrast at each target in turn, from every start: it may have many branches."""
+        each, values = np.repeat(targets, len(starts)), self.estimand.jets(starts).value
+        goal = pin_goal(each, each - np.tile(values, len(targets)), self.width / 2, 0.0, tolerance)
+        return objective.solve(
+            goal, self.estimand, np.tile(starts, (len(targets), 1)), max_steps=max_steps
+        )
+
     def _past_poles(self) -> Array:
         """Points just past any pole that the contrast meets when it is driven to extremes."""
         estimand, starts = self.estimand, np.tile(self.estimate.near_top, (2, 1))
@@ -169,8 +184,8 @@ class Region:
         return np.concatenate(across)[np.isfinite(across).all(-1).ravel()]
 
     @cached_property
-    def spread_starts(self) -> tuple[Array, Array]:
-        """Starts for a constrained solve that may end outside the region, with the contrast."""
+    def spread_starts(self) -> Array:
+        """Starts for a constrained solve that may end outside the region."""
         estimate, (inner, edges, behind, _, _) = self.estimate, self.surveyed
         beyond = (3 * edges - 2 * inner[behind])[1::3]
         starts = [inner[:: 1 + len(inner) // 12], edges[::2], beyond, estimate.model.starts[:1]]
@@ -178,9 +193,7 @@ class Region:
         if estimate.scan is not None:
             starts.append(estimate.scan.points[0, 0][estimate.scan.values[0, 0] > -np.inf][::2])
         points = np.concatenate([*starts, self._past_poles()])
-        points = points[(np.abs(points) * estimate.model.free < estimate.model.horizon).all(1)]
-        values = self.estimand.jets(points).value
-        return points[np.isfinite(values)], values[np.isfinite(values)]
+        return points[(np.abs(points) * estimate.model.free < estimate.model.horizon).all(1)]
 
 
 def past_pole(state: State, share: float) -> Array:

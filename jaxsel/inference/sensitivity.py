@@ -14,7 +14,8 @@ from jaxsel.inference.diagnostics import diagnose
 from jaxsel.inference.estimand import Estimand
 from jaxsel.inference.estimation import Estimate
 from jaxsel.inference.objective import Objective
-from jaxsel.inference.profile import FAILED, confidence_set, on_natural_scale
+from jaxsel.inference.profile import confidence_set, on_natural_scale
+from jaxsel.inference.pushes import FAILED
 from jaxsel.inference.region import Region
 from jaxsel.inference.scan import tangents
 from jaxsel.inference.wald import NOT_QUADRATIC, asymmetry, outside_range, wald_limits

@@ -145,16 +145,42 @@ def test_no_fixed_slope_beats_the_fit_in_small_trials(seed):
     assert fit.loglik == loglik
 
 
-def test_a_separated_coefficient_is_unbounded_along_a_narrow_cone():
-    rng = np.random.default_rng(56)
+def separated_fit(seed):
+    rng = np.random.default_rng(seed)
     size = rng.choice([12, 20, 40])
     index = np.arange(size)
     data = pd.DataFrame({"arm": index % 2, "x": rng.normal(size=size), "z": 1 * (index % 3 == 0)})
     data["y"] = 1 * (rng.random(size) < expit(np.c_[np.ones(size), data] @ rng.normal(0, 1.5, 4)))
-    slope = js.glm("y ~ arm + x + z", data, "binomial").contrast("x")
+    return js.glm("y ~ arm + x + z", data, "binomial")
+
+
+def test_the_statistic_finds_a_limit_that_lies_on_a_branch_at_infinity():
+    effect = separated_fit(176).compare("arm", 0, 1)
+    check_ends(effect, effect.profile())
+
+
+def test_a_separated_coefficient_is_unbounded_along_a_narrow_cone():
+    slope = separated_fit(56).contrast("x")
     interval = slope.profile()
     assert (interval.estimate, interval.lower) == (-np.inf, -np.inf)
     check_ends(slope, interval)
+
+
+def test_a_slope_that_runs_off_does_not_take_the_effect_with_it():
+    rng = np.random.default_rng(5)
+    size = rng.choice([50, 100, 400])
+    arm, w = np.arange(size) % 2, rng.normal(size=size)
+    y = 10 + arm + 2 * rng.normal(size=size)
+    data = pd.DataFrame({"arm": arm, "w": w, "y": np.where(y + w > 10, y, np.nan)})
+    effect = js.selection("y ~ arm", "~ arm + w", data).compare("arm", 0, 1)
+    interval = effect.profile()
+    assert interval.ends == ("crossing", "crossing")
+    check_ends(effect, interval)
+
+
+def test_a_separated_groups_other_branch_lengthens_the_interval():
+    effect = separated_fit(394).compare("arm", 0, 1)
+    check_ends(effect, effect.profile())
 
 
 def test_a_narrow_gap_between_two_maxima_is_real():
