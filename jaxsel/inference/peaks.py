@@ -34,7 +34,10 @@ def escape(state: State) -> Array:
         way = np.where(
             gone & ~along_flat.any(-1, keepdims=True), way * at_horizon(state), along_flat
         )
-    return way * (np.linalg.norm(way, axis=-1, keepdims=True) > 0.05)
+    # In a large sample, a few rows go a long way for a short step.
+    strongest = np.abs(state.here.loglik.hessian).max((-2, -1))[..., None]
+    least = 0.05 / np.sqrt(np.clip(strongest / 1e3, 1.0, 1e3))
+    return way * (np.linalg.norm(way, axis=-1, keepdims=True) > least)
 
 
 def succeeded(state: State) -> Array:

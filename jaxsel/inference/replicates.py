@@ -152,7 +152,10 @@ class Replicates:
             _first_pass(model.likelihood, objective.samples, *space),
         )
         # Slow, failed and runaway replicates are batched again, with the full search.
-        hard = np.flatnonzero((states.status != Status.CONVERGED) | (states.plan.length > 0.05))
+        # A rare group runs away in short steps, but they do not shrink as the gain does.
+        travelled = np.abs(states.here.point - self.start).max(1) + 1e-6
+        longest = np.where(states.plan.decrement < LOOSE, np.minimum(0.08 * travelled, 0.05), 0.05)
+        hard = np.flatnonzero((states.status != Status.CONVERGED) | (states.plan.length > longest))
         if not len(hard):
             return states
         retried = search(objective.subset(hard), len(hard), FIRM).best()

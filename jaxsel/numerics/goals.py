@@ -146,18 +146,16 @@ class Pin(NamedTuple):
         response = local.solve(normal)
         grip = weight * dot(normal, response)
         change = -weight * (miss + dot(gradient, response)) / xp.maximum(grip, 0.2)
-        # A penalty far stiffer than the likelihood only narrows the valley to be followed.
-        firm, stiff = (
-            abs(grip - 1) < 0.2,
-            settled & (abs(grip - 1) < 1e-4) & (weight > self.first.weight),
-        )
+        # The grip is near one when the penalty outweighs the likelihood's own curvature.
+        firm = abs(grip - 1) < 0.2
         huge = violation > 1e5 * (1 + abs(here.loglik.value))
         met = abs(miss) <= 1e-14 * abs(self.target) + 1e-13 * self.scale
+        too_soft = settled & ~firm & ~met & ~huge
+        # A penalty far stiffer than that only narrows the valley to be followed.
+        too_stiff = settled & (abs(grip - 1) < 1e-4) & (weight > self.first.weight)
         penalty = Penalty(
             xp.where(settled & (firm | ~huge), multiplier + change, multiplier),
-            xp.where(
-                settled & ~firm & ~met & ~huge, 10 * weight, xp.where(stiff, weight / 10, weight)
-            ),
+            xp.where(too_soft, 10 * weight, xp.where(too_stiff, weight / 10, weight)),
         )
         local, gradient = self._local(here, limits, penalty)
         decrement = local.decrement(gradient, reach(here.point))

@@ -114,6 +114,21 @@ def test_a_wald_interval_of_no_width_has_no_p_value():
     assert "not_quadratic" in interval.flags and np.isnan(interval.p_value)
 
 
+def test_separation_of_a_few_rows_in_millions():
+    table = pd.DataFrame({"rare": [0, 1], "events": [3_000_000, 0], "n": [6_000_000, 4]})
+    fit = fit_with_warnings(js.glm, "events ~ rare", table, "binomial", trials="n")
+    assert fit.diagnostics.flags == {"separation"}
+    assert fit.contrast("rare").estimate == -np.inf
+
+
+def test_replicates_in_which_a_rare_group_has_no_events_are_infinite():
+    table = pd.DataFrame({"rare": [0, 1], "events": [30_000, 1], "n": [60_000, 4]})
+    slope = js.glm("events ~ rare", table, "binomial", trials="n").contrast("rare")
+    draws = slope.bootstrap(1000, seed=1).draws
+    assert np.mean(draws == -np.inf) == approx(0.75**4, abs=0.05)
+    assert np.abs(draws[np.isfinite(draws)]).max() < 2
+
+
 def test_the_quadrature_check_compares_two_rules(monkeypatch):
     data = study(1000, 1.5)
     change = js.selection("y ~ arm", "~ w", data, delta=0.9).diagnostics.quadrature_change
