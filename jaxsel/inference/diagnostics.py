@@ -178,7 +178,7 @@ def _weakness(estimate: Estimate, found: Diagnostics) -> str:
 
 def diagnose(estimate: Estimate, jacobian: Array) -> Diagnostics:
     local, flat, rivals = estimate.information, estimate.flat_axes, estimate.rivals
-    is_free = (local.axes**2).sum(0) > 1e-6
+    is_free = local.free_axes
     bends, weakest = np.abs(local.curvatures[is_free]), local.axes[:, is_free][:, :1]
     found = Diagnostics(
         messages={},

@@ -210,7 +210,7 @@ def past_pole(state: State, share: float) -> Array:
 
 def _whitener(local: Quadratic, least: float) -> Array:
     """Columns that are one standard error long, for the free coordinates; the weakest first."""
-    is_free = (local.axes**2).sum(0) > 1e-6
+    is_free = local.free_axes
     return (local.axes / np.sqrt(np.maximum(np.abs(local.curvatures), least + 1e-300)))[:, is_free]
 
 

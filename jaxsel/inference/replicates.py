@@ -12,7 +12,7 @@ from jaxsel.inference import peaks
 from jaxsel.inference.estimation import Estimate, search
 from jaxsel.inference.objective import Objective
 from jaxsel.models.model import Chart, Likelihood, Model
-from jaxsel.numerics.drivers import join, solve_traced, take
+from jaxsel.numerics.drivers import solve_traced, with_lanes
 from jaxsel.numerics.goals import QuickClimb
 from jaxsel.numerics.jets import Array
 from jaxsel.numerics.lanes import WIDE_VECTORS, map_lanes, on_accelerator
@@ -142,7 +142,7 @@ class Replicates:
 
     def refit(self, indices: Array, objective: Objective | None = None) -> State:
         """The maximum of each data set in one batch."""
-        model, which = self.model, np.arange(len(indices))
+        model = self.model
         objective = objective or self.objective(indices)
         if not self.is_local:
             return search(objective, len(indices), FIRM).best()
@@ -159,8 +159,7 @@ class Replicates:
         if not len(hard):
             return states
         retried = search(objective.subset(hard), len(hard), FIRM).best()
-        which[hard] = len(which) + np.arange(len(hard))
-        return take(join([states, retried]), which)
+        return with_lanes(states, hard, retried)
 
 
 class ReplicateJob:

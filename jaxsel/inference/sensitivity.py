@@ -20,7 +20,7 @@ from jaxsel.inference.region import Region
 from jaxsel.inference.scan import tangents
 from jaxsel.inference.wald import NOT_QUADRATIC, asymmetry, outside_range, wald_limits
 from jaxsel.models.model import Departure, Model, call_compiled
-from jaxsel.numerics.drivers import join, take
+from jaxsel.numerics.drivers import take, with_lanes
 from jaxsel.numerics.jets import Array, Jet
 from jaxsel.numerics.newton import State
 
@@ -71,9 +71,7 @@ class Departures:
         if (failed := np.flatnonzero(~peaks.succeeded(states))).size:
             starts = np.tile(self.model.starts, (len(failed), 1))
             starts[:, self.departure.coordinates] = grid[failed]
-            lanes = np.arange(len(grid))
-            lanes[failed] = len(grid) + np.arange(len(failed))
-            states = take(join([states, objective.climb(starts)]), lanes)
+            states = with_lanes(states, failed, objective.climb(starts))
         return states
 
     def _estimate(self, states: State, lane: int) -> Estimate:

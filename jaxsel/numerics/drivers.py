@@ -19,6 +19,13 @@ def join(batches: list[Any]) -> Any:
     return tree_map(lambda *leaves: np.concatenate(leaves), *batches)
 
 
+def with_lanes(batch: State, lanes: Array, others: State) -> State:
+    """`batch` with its `lanes` replaced by `others`, in order."""
+    order = np.arange(len(batch.status))
+    order[lanes] = len(order) + np.arange(len(lanes))
+    return take(join([batch, others]), order)
+
+
 def solve_lanes(
     goal: Goal,
     evaluate: Callable[[Array, Array], Place],

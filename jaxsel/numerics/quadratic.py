@@ -37,6 +37,11 @@ class Quadratic(NamedTuple):
         floor = _ROUNDING * curvatures.max(-1, keepdims=True)
         return cls(curvatures, axes * jnp.sqrt(curvatures) * free[..., None], free, floor)
 
+    @property
+    def free_axes(self) -> Array:
+        """Which axes move free coordinates; the others only stand in for fixed ones."""
+        return (self.axes**2).sum(-2) > 1e-6
+
     def components(self, vector: Array) -> Array:
         return (vector[..., None, :] @ self.axes)[..., 0, :]
 
