@@ -4,15 +4,16 @@ import jax
 
 from jaxsel import plot
 from jaxsel.api import pure
+from jaxsel.api.calls.longitudinal import diggle_kenward
+from jaxsel.api.calls.missing import heckman, selection
+from jaxsel.api.calls.own import custom, fit, from_numpyro
+from jaxsel.api.calls.published import wald
+from jaxsel.api.calls.regression import glm, two_binomial
 from jaxsel.api.contrast import Contrast
 from jaxsel.api.fit import Fit
 from jaxsel.api.interval import Interval
-from jaxsel.api.missing import diggle_kenward, heckman, selection
-from jaxsel.api.own import custom, fit, from_numpyro
-from jaxsel.api.regression import glm, two_binomial
-from jaxsel.api.wald import wald
 from jaxsel.errors import DataError, FitWarning
-from jaxsel.models.selected import Selected
+from jaxsel.models.user.selected import Selected
 
 # Nothing above makes a JAX array at import, so this comes in time.
 jax.config.update("jax_enable_x64", True)

@@ -5,7 +5,7 @@ import mpmath as mp
 import numpy as np
 from scipy.special import logsumexp, roots_sh_legendre
 
-from jaxsel.numerics.jets import Jet, elementwise_jet
+from jaxsel.numerics.derivatives import Derivatives, elementwise_derivatives
 
 
 def exact_jet(function, point, digits=60):
@@ -18,20 +18,22 @@ def exact_jet(function, point, digits=60):
             return float(mp.diff(function, at, tuple(map(int, order))))
 
         hessian = [[derivative(i + j) for j in orders] for i in orders]
-        return Jet(float(function(*at)), np.array([*map(derivative, orders)]), np.array(hessian))
+        return Derivatives(
+            float(function(*at)), np.array([*map(derivative, orders)]), np.array(hessian)
+        )
 
 
 def jets_at(function, points, *constants):
     """The jet of an elementwise `function(*point, *constants)` at each point."""
     compiled = jax.jit(
-        lambda columns: elementwise_jet(lambda *x: function(*x, *constants), columns)
+        lambda columns: elementwise_derivatives(lambda *x: function(*x, *constants), columns)
     )
     jets = jax.device_get(compiled(list(np.array(points, float).T)))
-    return [Jet(*(part[..., row] for part in jets)) for row in range(len(points))]
+    return [Derivatives(*(part[..., row] for part in jets)) for row in range(len(points))]
 
 
 def assert_same_jet(found, expected, rtol, atol=0.0, label=""):
-    for name, left, right in zip(Jet._fields, found, expected, strict=True):
+    for name, left, right in zip(Derivatives._fields, found, expected, strict=True):
         np.testing.assert_allclose(left, right, rtol, atol, False, f"{name} at {label}")
 
 

@@ -1,25 +1,30 @@
 """Checks of the arguments that several calls share."""
 
 import secrets
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from jaxsel.errors import DataError
-from jaxsel.numerics.jets import Array
+from jaxsel.errors import DataError, suggestion
+
+# The results of more replicates than this would not fit in memory.
+_MOST_COUNT = 10**8
 
 
 def number(value: Any, argument: str, low: float = -np.inf, high: float = np.inf) -> float:
     """A finite number strictly between the bounds."""
     value = value.item() if hasattr(value, "item") and np.ndim(value) == 0 else value
     if isinstance(value, bool) or not isinstance(value, Real) or not low < float(value) < high:
-        bounds = f" above {low:g}" * (low > -np.inf) + f" and below {high:g}" * (high < np.inf)
-        raise DataError(f"{argument} must be a finite number{bounds}, not {value!r:.60}.")
+        above = f" above {low:g}" if low > -np.inf else ""
+        below = f" and below {high:g}" if high < np.inf else ""
+        raise DataError(f"{argument} must be a finite number{above}{below}, not {value!r:.60}.")
     return float(value)
 
 
-def numbers(values: Any, argument: str, allow_infinite: bool = False) -> Array:
+def numbers(values: Any, argument: str, allow_infinite: bool = False) -> np.ndarray:
     try:
         array = np.array(values, float)
     except (TypeError, ValueError):
@@ -29,7 +34,7 @@ def numbers(values: Any, argument: str, allow_infinite: bool = False) -> Array:
     return array
 
 
-def count(value: Any, argument: str, least: int = 1, most: int = 10**8) -> int:
+def count(value: Any, argument: str, least: int = 1, most: int = _MOST_COUNT) -> int:
     if number(value, argument) % 1 or not least <= value <= most:
         raise DataError(
             f"{argument} must be a whole number from {least} to {most:,}, not {value!r}."
@@ -54,3 +59,14 @@ def by_level(values: Any, levels: list[Any], argument: str, column: str) -> list
         fault = f"has the unknown level {unknown[0]!r}" if unknown else f"lacks {absent[0]!r}"
         raise DataError(f"{argument} {fault}. It needs each level of {column!r}: {levels}.")
     return [values[level] for level in levels]
+
+
+def by_parameter(values: Any, names: Sequence[str], argument: str) -> dict[int, Any]:
+    """A dict by parameter name, as one by position."""
+    if not isinstance(values, Mapping | pd.Series):
+        raise DataError(f"{argument} must be a dict by parameter name, not {values!r:.60}.")
+    for name in dict(values).keys() - set(names):
+        raise DataError(
+            f"{argument} names {name!r}, which is not a parameter. {suggestion(name, names)}"
+        )
+    return {names.index(name): value for name, value in values.items()}

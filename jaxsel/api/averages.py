@@ -1,29 +1,27 @@
-"""Contrasts of means that are averaged over the rows of a frame."""
+"""Contrasts of means that are averaged over the rows of a frame: their arguments and words."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
 
-from jaxsel.api.fitted import Fitted, Target
-from jaxsel.api.study import Population
+from jaxsel.api.state import FitState, LabelledEstimand
 from jaxsel.errors import DataError, check_choice
 from jaxsel.frames import Table, pattern_table, read_table
-from jaxsel.inference.estimand import SCALES, Estimand, of_means
-from jaxsel.models.means import Means
-from jaxsel.models.parameters import REAL, UNIT
-from jaxsel.numerics.jets import Array
+from jaxsel.frames.sample import Sample
+from jaxsel.inference.estimand import ContrastScale, Standardisation, require_means, standardised
+from jaxsel.models.means import Covariates
+from jaxsel.models.parameters import UNIT
 
-
-def _means(fitted: Fitted) -> Means:
-    if fitted.model.means is None:
-        raise DataError(
-            "This model has no mean to compare. Use .contrast() with a function of the parameters."
-        )
-    return fitted.model.means
+# A slope is a central difference over this share of the column's interquartile range.
+_SLOPE_STEP = 1e-5
+_COMPARISONS = {
+    "difference": "Difference in",
+    "ratio": "Ratio of",
+    "odds_ratio": "Odds ratio for the",
+}
 
 
 def _settings(at: Any, argument: str = "at") -> dict[Any, Any]:
@@ -32,12 +30,9 @@ def _settings(at: Any, argument: str = "at") -> dict[Any, Any]:
     return {} if at is None else dict(at)
 
 
-def _check_moves_mean(fitted: Fitted, column: str, at: Mapping[Any, Any]) -> None:
-    study = fitted.study
-    name = study.frame.resolve(column, "column")
-    if name not in {study.offset, *study.columns} and not any(
-        name in d.variables for d in study.designs
-    ):
+def _check_moves_mean(sample: Sample, column: str, at: Mapping[Any, Any]) -> None:
+    in_mean = {sample.offset, *sample.columns}.union(*(each.variables for each in sample.designs))
+    if sample.frame.resolve(column, "column") not in in_mean:
         raise DataError(
             f"{column!r} is not in the outcome's formula, so the mean does not depend on it."
         )
@@ -45,174 +40,140 @@ def _check_moves_mean(fitted: Fitted, column: str, at: Mapping[Any, Any]) -> Non
         raise DataError(f"{column!r} is the column being compared, so it cannot also be in at.")
 
 
-def _estimand(fitted: Fitted, sides: list[Population], scale: str) -> Estimand:
-    """Each side's weights are its rows' shares."""
-    check_choice("scale", scale, SCALES)
-    size, averages = len(fitted.model.chart.origin), []
-    for table, shares in sides:
-        matrices, columns = fitted.study.inputs(table)
-        averages.append(_means(fitted).average(matrices, columns | {"weight": shares}, size))
-    return of_means(fitted.model, tuple(averages), scale)
-
-
-def _each_row(fitted: Fitted, table: Table, point: Array) -> Array:
-    return _means(fitted).each_row(
-        fitted.model.chart.coefficients(point), *fitted.study.inputs(table)
-    )
-
-
-def _slopes_in_means(means: Array, scale: str, is_log: bool) -> Array:
-    """The gradient of the contrast, on its working scale, in its one or two means."""
-    signs = np.array([-1.0, 1.0])[-len(means) :]
-    if scale == "difference":
-        return signs
-    if scale == "odds_ratio":
-        return signs / (means * (1 - means))
-    return signs / means * (1.0 if is_log else means[1] / means[0])
-
-
-def _covariate_influence(
-    fitted: Fitted, sides: list[Population], per: Array, scale: str, is_log: bool, point: Array
-) -> Array:
-    weight = sides[0].weight
-    rows = np.array([_each_row(fitted, side.table, point) / per for side in sides])
-    means = np.array([weight @ row / weight.sum() for row in rows])
-    slopes = _slopes_in_means(means, scale, is_log)
-    return slopes @ (rows - means[:, None]) / weight.sum()
-
-
-def _standardised(
-    fitted: Fitted,
-    sides: list[Population],
-    scale: str,
-    over: Any,
-    label: str,
-    what: str,
-    per: Array = 1.0,
-    **more: Any,
-) -> Target:
-    """The means over `sides`, each row divided by `per`, compared on `scale`."""
-    study, total = fitted.study, sides[0].weight.sum()
-    estimand = _estimand(
-        fitted, [Population(table, weight / total / per) for table, weight in sides], scale
-    )
-
-    settings = dict(more["at"])
-    if study.schedule and more.get("column") != study.schedule.visit:
-        settings.setdefault(study.schedule.visit, study.schedule.levels[-1])
-    subjects = len(sides[0].weight) if study.is_sampled else round(total)
-    whom = f"the {subjects:,} subjects given" if over is not None else f"all {subjects:,} subjects"
-    whom += ", with or without an outcome" * bool(over is None and np.isnan(study.y).any())
-    whom += ", by their sampling weights" * study.is_sampled
-    where = f", at {_pattern(settings)}" * bool(settings)
-    influence = partial(_covariate_influence, fitted, sides, per, scale, estimand.is_log)
-    return Target(
-        estimand,
-        label + where,
-        f"{what}{where}, averaged over {whom}.",
-        covariate_influence=influence if over is None else None,
-        **more,
-    )
+def _standardisation(
+    sample: Sample,
+    tables: Sequence[Table],
+    weight: np.ndarray,
+    scale: ContrastScale,
+    divisor: Any = 1.0,
+) -> Standardisation:
+    sides = tuple(Covariates(*sample.inputs(table)) for table in tables)
+    return Standardisation(sides, weight, scale, divisor)
 
 
 def _pattern(values: Mapping[Any, Any]) -> str:
     return ", ".join(f"{name} = {value}" for name, value in values.items())
 
 
-def _noun(fitted: Fitted) -> str:
-    return f"{'risk of' if _means(fitted).range == UNIT else 'mean'} {fitted.study.outcome}"
+def _whom(sample: Sample, weight: np.ndarray, over: Any) -> str:
+    subjects = len(weight) if sample.has_sampling_weights else round(weight.sum())
+    phrases = [f"all {subjects:,} subjects" if over is None else f"the {subjects:,} subjects given"]
+    if over is None and sample.has_missing:
+        phrases.append("with or without an outcome")
+    if sample.has_sampling_weights:
+        phrases.append("by their sampling weights")
+    return ", ".join(phrases)
 
 
-def _comparison(fitted: Fitted, scale: str) -> str:
-    check_choice("scale", scale, SCALES)
-    words = {"difference": "Difference in", "ratio": "Ratio of", "odds_ratio": "Odds ratio for the"}
-    return f"{words[scale]} {_noun(fitted)}"
+def _averaged(
+    state: FitState,
+    rows: partial[Standardisation],
+    over: Any,
+    at: Mapping[Any, Any],
+    label: str,
+    what: str,
+    column: str | None = None,
+) -> LabelledEstimand:
+    sample, settings, built = state.sample, dict(at), rows()
+    if sample.visits and column != sample.visits.visit:
+        settings.setdefault(sample.visits.visit, sample.visits.levels[-1])
+    where = f", at {_pattern(settings)}" if settings else ""
+    return LabelledEstimand(
+        estimand=standardised(state.model, built),
+        label=label + where,
+        description=f"{what}{where}, averaged over {_whom(sample, built.weight, over)}.",
+        column=column,
+        at=at,
+        own_rows=rows if over is None else None,
+    )
 
 
-def compare(fitted: Fitted, column: str, a: Any, b: Any, scale: str, at: Any, over: Any) -> Target:
-    what, at = f"{_comparison(fitted, scale)}, with {column} set to {b} against {a}", _settings(at)
-    _check_moves_mean(fitted, column, at)
+def _noun(state: FitState) -> str:
+    quantity = "risk of" if require_means(state.model).bounds == UNIT else "mean"
+    return f"{quantity} {state.sample.outcome_name}"
+
+
+def _comparison(state: FitState, scale: ContrastScale) -> str:
+    check_choice("scale", scale, get_args(ContrastScale))
+    return f"{_COMPARISONS[scale]} {_noun(state)}"
+
+
+def compare(
+    state: FitState, column: str, a: Any, b: Any, scale: ContrastScale, at: Any, over: Any
+) -> LabelledEstimand:
+    what = f"{_comparison(state, scale)}, with {column} set to {b} against {a}"
+    sample, at = state.sample, _settings(at)
+    _check_moves_mean(sample, column, at)
     if np.ndim(a) == np.ndim(b) == 0 and a == b:
         raise DataError(f"{column!r} is compared at the same value twice: {a!r}.")
-    sides = [fitted.study.population(over, at | {column: value}) for value in (a, b)]
-    label = f"{column}: {b} vs {a}" + f" ({scale.replace('_', ' ')})" * (scale != "difference")
-    return _standardised(fitted, sides, scale, over, label, what, column=column, at=at)
+    sides = [sample.population(over, at | {column: value}) for value in (a, b)]
+    rows = partial(_standardisation, sample, [side.table for side in sides], sides[0].weight, scale)
+    suffix = "" if scale == "difference" else f" ({scale.replace('_', ' ')})"
+    return _averaged(state, rows, over, at, f"{column}: {b} vs {a}{suffix}", what, column)
 
 
-def mean(fitted: Fitted, at: Any, over: Any) -> Target:
-    noun, at = _noun(fitted), _settings(at)
-    return _standardised(
-        fitted, [fitted.study.population(over, at)], "difference", over, noun, f"The {noun}", at=at
+def mean(state: FitState, at: Any, over: Any) -> LabelledEstimand:
+    noun, at = _noun(state), _settings(at)
+    table, weight = state.sample.population(over, at)
+    rows = partial(_standardisation, state.sample, [table], weight, "difference")
+    return _averaged(state, rows, over, at, noun, f"The {noun}")
+
+
+def compare_at(state: FitState, a: Any, b: Any, scale: ContrastScale) -> LabelledEstimand:
+    what, sample, tables = _comparison(state, scale), state.sample, []
+    patterns = {"a": _settings(a, "a"), "b": _settings(b, "b")}
+    offset_cancels = scale == "ratio" and require_means(state.model).offset_cancels
+    needs_no_offset = offset_cancels and sample.offset not in {None, *patterns["a"], *patterns["b"]}
+    for argument, pattern in patterns.items():
+        for name in pattern:
+            sample.frame.resolve(name, argument)
+        if sample.visits:
+            pattern[sample.visits.visit] = sample.visits.levels[sample.visits.position(pattern)]
+        if needs_no_offset:
+            pattern[sample.offset] = 0.0
+        tables.append(pattern_table(pattern, argument))
+    return LabelledEstimand(
+        estimand=standardised(state.model, _standardisation(sample, tables, np.ones(1), scale)),
+        label=f"({_pattern(b)}) vs ({_pattern(a)})",
+        description=f"{what}, for a subject with {_pattern(b)} against one with {_pattern(a)}.",
+        at=dict(b),
     )
 
 
-def compare_at(fitted: Fitted, a: Any, b: Any, scale: str) -> Target:
-    what, study, sides = _comparison(fitted, scale), fitted.study, []
-    for argument, given in (("a", a), ("b", b)):
-        pattern = _settings(given, argument)
-        for name in pattern:
-            study.frame.resolve(name, argument)
-        if study.schedule:
-            pattern[study.schedule.visit] = study.schedule.levels[study.schedule.position(pattern)]
-        if (
-            study.offset
-            and scale == "ratio"
-            and _means(fitted).offset_cancels
-            and study.offset not in {**a, **b}
-        ):
-            pattern[study.offset] = 0.0
-        sides.append(Population(pattern_table(pattern, argument), np.ones(1)))
-    label = f"({_pattern(b)}) vs ({_pattern(a)})"
-    description = f"{what}, for a subject with {_pattern(b)} against one with {_pattern(a)}."
-    return Target(_estimand(fitted, sides, scale), label, description, at=dict(b))
-
-
-def marginal_effect(fitted: Fitted, column: str, at: Any, over: Any) -> Target:
-    noun, study, at = _noun(fitted), fitted.study, _settings(at)
-    _check_moves_mean(fitted, column, at)
-    is_numeric = study.frame.column(column).is_numeric
-    levels = (
-        np.unique(study.frame.numbers(column, "column"))
+def marginal_effect(state: FitState, column: str, at: Any, over: Any) -> LabelledEstimand:
+    noun, sample, at = _noun(state), state.sample, _settings(at)
+    _check_moves_mean(sample, column, at)
+    frame, is_numeric = sample.frame, sample.frame.column(column).is_numeric
+    levels: Any = (
+        np.unique(frame.numbers(column, "column"))
         if is_numeric
-        else study.frame.factor(column, "column")[1]
+        else frame.factor(column, "column")[1]
     )
     if len(levels) == 2 and not (is_numeric and levels[1] - levels[0] != 1):
-        low, high = study.frame.factor(column, "column")[1]
-        return compare(fitted, column, low, high, "difference", at, over)
+        low, high = frame.factor(column, "column")[1]
+        return compare(state, column, low, high, "difference", at, over)
     if not is_numeric:
         raise DataError(
             f"{column!r} has {len(levels)} levels and no slope. Use .compare() on two of them."
         )
-    table, weight = study.population(over, at)
-    values, step = (
-        table.numbers(column, "column"),
-        1e-5 * np.subtract(*np.quantile(levels, [0.75, 0.25])),
+    table, weight = sample.population(over, at)
+    values = table.numbers(column, "column")
+    step = _SLOPE_STEP * np.subtract(*np.quantile(levels, [0.75, 0.25]))
+    # The difference stays within the data, since splines stop at their end knots.
+    below = np.maximum(values - step, np.minimum(values, levels[0]))
+    above = np.minimum(values + step, np.maximum(values, levels[-1]))
+    tables = [table.assign({column: end}) for end in (below, above)]
+    rows = partial(_standardisation, sample, tables, weight, "difference", above - below)
+    return _averaged(
+        state, rows, over, at, f"slope in {column}", f"Slope of the {noun} in {column}"
     )
-    # A central difference that stays within the data, since splines stop at their end knots.
-    ends = (
-        np.maximum(values - step, np.minimum(values, levels[0])),
-        np.minimum(values + step, np.maximum(values, levels[-1])),
-    )
-    sides = [Population(table.assign({column: end}), weight) for end in ends]
-    target = _standardised(
-        fitted,
-        sides,
-        "difference",
-        over,
-        f"slope in {column}",
-        f"Slope of the {noun} in {column}",
-        per=ends[1] - ends[0],
-        at=at,
-    )
-    return replace(target, estimand=replace(target.estimand, range=REAL))
 
 
-def predict(fitted: Fitted, data: Any) -> pd.Series:
-    _means(fitted)
-    table = fitted.study.frame if data is None else read_table(data)
-    values = pd.Series(
-        _each_row(fitted, table, fitted.estimate.point), table.labels, name=fitted.study.outcome
-    )
+def predict(state: FitState, data: Any) -> pd.Series:
+    means, sample = require_means(state.model), state.sample
+    table = sample.frame if data is None else read_table(data)
+    predicted = means.each_row(state.mle.coefficients, Covariates(*sample.inputs(table)))
+    values = pd.Series(predicted, table.labels, name=sample.outcome_name)
     if data is None or len(data) == len(table):
         return values
     # A wholly empty row keeps its place.

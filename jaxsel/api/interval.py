@@ -3,13 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from jaxsel.api.report import Report, Reported, digits, flag_text, percent, warning_lines
-from jaxsel.numerics.jets import Array
+from jaxsel.errors import warn
+from jaxsel.inference.profile.ends import Verdict
+from jaxsel.inference.spec import NullTest
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -32,12 +34,12 @@ class Interval(Reported):
     lower: float
     upper: float
     level: float
-    method: str
+    method: Literal["wald", "profile", "bootstrap", "posterior"]
     se: float = np.nan
     label: str = "contrast"
     detail: str = ""
     messages: dict[str, str] = field(default_factory=dict)
-    _test: Callable[[], float] | None = None
+    _test: Callable[[], NullTest] | None = None
 
     @property
     def flags(self) -> set[str]:
@@ -47,7 +49,16 @@ class Interval(Reported):
     @cached_property
     def p_value(self) -> float:
         """Two-sided, for the null value, by the interval's own method. NaN where there is none."""
-        return self._test() if self._test else np.nan
+        if self._test is None:
+            return np.nan
+        test = self._test()
+        if test.better_point is not None:
+            warn(
+                "The test of the null came across a maximum above the fit's, so its p-value is NaN "
+                "and the interval may lack a piece. Call the contrast's .summary(), which corrects "
+                "the fit."
+            )
+        return test.p_value
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"p_value": self.p_value, "_test": None}
@@ -63,13 +74,27 @@ class Interval(Reported):
         return []
 
     def to_frame(self) -> pd.DataFrame:
-        """One tidy row."""
+        """The interval as a tidy frame.
+
+        Returns:
+            One row, with the columns of its method.
+
+        Examples:
+            >>> js.two_binomial((4, 12), (20, 20)).wald().to_frame()[["lower", "upper"]].round(3)
+        """
         names = ("method", "detail", "estimate", "se", "lower", "upper", "level", "p_value")
         row = {"contrast": self.label} | {name: getattr(self, name) for name in names}
         return pd.DataFrame([row | self._extra_columns() | {"flags": flag_text(self.flags)}])
 
     def summary(self) -> Report:
-        """A table for people."""
+        """A table for people.
+
+        Returns:
+            Text, which a notebook shows as HTML.
+
+        Examples:
+            >>> print(js.two_binomial((4, 12), (20, 20)).wald().summary())
+        """
         return Report(self.label, *side_by_side([self]))
 
 
@@ -127,7 +152,7 @@ class ProfileInterval(Interval):
     """
 
     pieces: list[tuple[float, float]]
-    ends: tuple[str, str]
+    ends: tuple[Verdict, Verdict]
     cutoffs: tuple[float, float]
     monte_carlo_error: tuple[float, float] = (0.0, 0.0)
     calibration: pd.DataFrame | None = None
@@ -140,11 +165,12 @@ class ProfileInterval(Interval):
         return " and ".join(f"({digits(low)}, {digits(high)})" for low, high in self.pieces)
 
     def _remarks(self) -> list[str]:
-        lines = [f"The profile set is in pieces: {self._piece_text()}."] * (len(self.pieces) > 1)
+        lines = []
+        if len(self.pieces) > 1:
+            lines.append(f"The profile set is in pieces: {self._piece_text()}.")
         for side, end in zip(("lower", "upper"), self.ends, strict=True):
-            lines += [f"The {side} profile limit is the edge of what the contrast can be."] * (
-                end == "boundary"
-            )
+            if end == "boundary":
+                lines.append(f"The {side} profile limit is the edge of what the contrast can be.")
         if self.calibration is not None:
             cutoffs, errors = (
                 " and ".join(f"{v:.3g}" for v in pair)
@@ -168,7 +194,7 @@ class BootstrapInterval(Interval):
         seed: The seed, which repeats the draws.
     """
 
-    draws: Array
+    draws: np.ndarray
     failed: int
     monte_carlo_error: tuple[float, float]
     parameters: pd.DataFrame | None
@@ -201,7 +227,7 @@ class PosteriorInterval(Interval):
         seed: The seed, which repeats the draws.
     """
 
-    draws: Array
+    draws: np.ndarray
     parameters: pd.DataFrame
     r_hat: float
     effective_size: float

@@ -1,57 +1,93 @@
 """A fit's parameters as a tidy frame, and as a summary for people."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr, ndtri
 
-from jaxsel.api.arguments import confidence
-from jaxsel.api.fitted import Fitted
-from jaxsel.api.report import Report, rivals_table, warning_lines
-
-
-def parameter_table(fitted: Fitted, level: float = 0.95) -> pd.DataFrame:
-    known, values = fitted.model.parameters, fitted.reported.values
-    se = np.where(known.fixed, np.nan, np.sqrt(np.diag(fitted.covariance())))
-    reach = ndtri((1 + confidence(level)) / 2) * se
-    can_be_zero = np.array([low < 0 < high for low, high in known.ranges])
-    with np.errstate(all="ignore"):
-        return pd.DataFrame(
-            {
-                "parameter": list(known.names),
-                "estimate": values,
-                "se": se,
-                "lower": values - reach,
-                "upper": values + reach,
-                "p_value": np.where(can_be_zero, 2 * ndtr(-np.abs(values / se)), np.nan),
-                "fixed": known.fixed,
-            }
-        )
+from jaxsel.api.options import read_specs
+from jaxsel.api.report import Report, maxima_table, warning_lines
+from jaxsel.api.state import FitState
+from jaxsel.inference.estimand import linearised_parameters, parameter
+from jaxsel.inference.fits import Estimates
 
 
-def _facts(fitted: Fitted) -> list[str]:
-    study, model = fitted.study, fitted.model
+def parameter_table(
+    state: FitState, level: float, method: str, options: Mapping[str, Any]
+) -> pd.DataFrame:
+    [spec] = read_specs(state, [method], level, None, options)
+    known = state.model.parameters
+    estimated = np.flatnonzero(~known.fixed).tolist()
+
+    def contrasts() -> list[Estimates]:
+        if method == "wald":
+            tangents = linearised_parameters(state.model, state.mle.point)
+            return [Estimates(state.fit, tangents[index]) for index in estimated]
+        return [Estimates(state.fit, parameter(state.model, index)) for index in estimated]
+
+    [results] = state.intervals(contrasts, [replace(spec, check=False)], test_now=True)
+    table = pd.DataFrame(
+        [(each.se, each.lower, each.upper, each.test().p_value) for each in results],
+        estimated,
+        ["se", "lower", "upper", "p_value"],
+    ).reindex(range(len(known.names)))
+    table["p_value"] = table["p_value"].where([low < 0 < high for low, high in known.bounds])
+    table.insert(0, "parameter", list(known.names))
+    table.insert(1, "estimate", state.mle.parameters.values)
+    return table.assign(fixed=known.fixed)
+
+
+def maxima(state: FitState) -> pd.DataFrame:
+    modes = (state.mle.mode, *state.mle.secondary_modes)
+    logliks = [float(mode.loglik) + state.model.constant for mode in modes]
+    return pd.DataFrame({"loglik": logliks, "boundary": [bool(mode.diverges) for mode in modes]})
+
+
+def assumption(state: FitState) -> str:
+    """What is assumed of the missing outcomes, as a sentence."""
+    model, sensitivity = state.model, state.model.sensitivity
+    if not state.sample.has_missing:
+        return ""
+    if sensitivity is None:
+        return state.sample.assumption
+    values = sensitivity.scale.inverse(state.mle.point[sensitivity.indices])
+    if not (model.estimates_sensitivity or values.any()):
+        return state.sample.assumption
+    listed = ", ".join(
+        f"{name} = {value:.4g}" for name, value in zip(sensitivity.names, values, strict=True)
+    )
+    held = "estimated as" if model.estimates_sensitivity else "fixed at"
+    return f"Outcomes may be missing not at random: the {sensitivity.meaning} is {held} {listed}."
+
+
+def _facts(state: FitState) -> list[str]:
+    sample, model = state.sample, state.model
     units = f", {model.nobs:,} units" if model.nobs else ""
-    facts = [f"Log-likelihood {fitted.estimate.loglik + model.constant:.3f}{units}."]
-    if study.y is not None:
-        total, _, missing = study.missing_counts(None, {}).iloc[0]
-        place = f" at {study.schedule.visit} {study.schedule.levels[-1]}" if study.schedule else ""
-        facts.append(f"{missing:,} of {total:,} outcomes are missing{place}. {fitted.assumption()}")
-    facts += study.notes
-    if study.is_sampled:
+    facts = [f"Log-likelihood {state.mle.loglik + model.constant:.3f}{units}."]
+    if sample.outcome is not None:
+        counts, visits = sample.missing_counts(None, {}).iloc[0], sample.visits
+        place = f" at {visits.visit} {visits.levels[-1]}" if visits else ""
+        missing = f"{counts['missing']:,} of {counts['subjects']:,} outcomes are missing{place}."
+        facts.append(f"{missing} {assumption(state)}".strip())
+    facts += sample.notes
+    if model.has_sampling_weights:
         facts.append("Sampling weights: standard errors are from the sandwich.")
-    return [fact.strip() for fact in facts]
+    return facts
 
 
-def fit_summary(fitted: Fitted) -> Report:
-    tidy = parameter_table(fitted).set_index("parameter").rename_axis(None)
+def fit_summary(state: FitState, options: Mapping[str, Any]) -> Report:
+    method = "wald" if options.get("cutoff") is None else "profile"
+    tidy = parameter_table(state, 0.95, method, options).set_index("parameter").rename_axis(None)
     headings = {"estimate": "estimate", "se": "SE", "p_value": "p"}
     table = tidy[list(headings)].astype(object).rename(columns=headings)
     table.loc[tidy["fixed"], "SE"] = "fixed"
     table.loc[tidy["p_value"].isna(), "p"] = ""
     return Report(
-        fitted.study.title,
-        table,
-        "\n".join(_facts(fitted)),
-        rivals_table(fitted.maxima()[0]),
-        warning_lines(fitted.diagnostics.messages),
+        state.sample.title,
+        table if method == "wald" else table.drop(columns="SE"),
+        "\n".join(_facts(state)),
+        maxima_table(maxima(state)),
+        warning_lines(state.fit.diagnostics().messages),
     )

@@ -1,39 +1,22 @@
 """The solver and the profile as pure functions, for use under your own `jit` and `vmap`.
 
-They are local: each follows one climb from where you start it, and checks nothing else. `loglik`
+They are local: each follows one solve from where you start it, and checks nothing else. `loglik`
 and `g` take a flat vector of unconstrained parameters and return one number. Failure is a status
 in the result, never an exception.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 
-from jaxsel.inference.constrained import PINNED, pin_goal
-from jaxsel.inference.objective import MAX_STEPS, TIGHT
-from jaxsel.inference.region import SLACK
-from jaxsel.models.model import HORIZON
-from jaxsel.numerics.drivers import solve_traced
-from jaxsel.numerics.goals import Climb, Push
-from jaxsel.numerics.jets import Array, Jet, jet_of
-from jaxsel.numerics.lanes import require_float64
-from jaxsel.numerics.newton import Place, State, Status
-from jaxsel.numerics.quadratic import Quadratic
+from jaxsel.inference.profile import traced
+from jaxsel.inference.profile.traced import Function
+from jaxsel.inference.profile.traced import Maximum as Solution
+from jaxsel.numerics.batching import require_float64
+from jaxsel.numerics.types import Array, ArrayLike
+from jaxsel.optimize import Status
 
 __all__ = ["Limits", "Solution", "Status", "constrained", "maximize", "profile_limits"]
-
-Function = Callable[[Array], Array]
-
-
-class Solution(NamedTuple):
-    """A maximum, with the log-likelihood and its Hessian there, and a `Status`."""
-
-    params: Array
-    loglik: Array
-    hessian: Array
-    status: Array
 
 
 class Limits(NamedTuple):
@@ -44,74 +27,63 @@ class Limits(NamedTuple):
     status: Array
 
 
-def _scales(hessian: Array) -> Array:
-    """Steps that are alike in every parameter, whatever its units."""
-    diagonal = jnp.abs(jnp.diag(hessian))
-    return 5 * jnp.where(diagonal > 0, diagonal, 25.0) ** -0.5
-
-
-def _solve(goal: Any, loglik: Function, g: Function | None, start: Array, scales: Array) -> State:
-    def evaluate(point: Array) -> Place:
-        def jet(function: Function) -> Jet:
-            return jet_of(lambda p: function(start + scales * p), point)
-
-        return Place(point, jet(loglik), jet(g) if g else ())
-
-    size = len(start)
-    return solve_traced(
-        goal, evaluate, jnp.zeros(size), jnp.ones(size, bool), jnp.full(size, HORIZON), MAX_STEPS
-    )
-
-
-def _solution(state: State, start: Array, scales: Array) -> Solution:
-    value, _, hessian = state.here.loglik
-    return Solution(
-        start + scales * state.here.point, value, hessian / jnp.outer(scales, scales), state.status
-    )
-
-
-def _linearised(g: Function, top: Solution) -> tuple[Jet, Array, Array, Array]:
-    """The contrast's jet, the scales, the standard error, and the step for one such error."""
-    contrast, scales = jet_of(g, top.params), _scales(top.hessian)
-    local = Quadratic.of(-top.hessian * jnp.outer(scales, scales), jnp.ones(len(scales), bool))
-    response = scales * local.solve(scales * contrast.gradient)
-    error = jnp.sqrt(contrast.gradient @ response)
-    return contrast, scales, error, response / error
-
-
 def maximize(loglik: Function, start: Array) -> Solution:
-    """Climb from `start` by Newton's method, with exact Hessians and a trust region."""
+    """Maximise by Newton's method, with exact Hessians and a trust region.
+
+    Args:
+        loglik: The log-likelihood.
+        start: Where to start.
+
+    Returns:
+        `params`, `loglik` and `hessian` at the maximum, and a `status`.
+
+    Raises:
+        RuntimeError: If JAX's float64 has been turned off.
+
+    Examples:
+        >>> top = js.pure.maximize(lambda x: 7 * x[0] - jnp.exp(x[0]), jnp.zeros(1))
+        >>> round(float(jnp.exp(top.params[0])), 6), js.pure.Status(top.status).name
+    """
     require_float64()
-    start = jnp.asarray(start, float)
-    scales = _scales(jax.hessian(loglik)(start))
-    return _solution(_solve(Climb(TIGHT, -jnp.inf), loglik, None, start, scales), start, scales)
+    return traced.maximize(loglik, jnp.asarray(start, float))
 
 
-def constrained(loglik: Function, g: Function, d: Array, top: Solution) -> Solution:
-    """The maximum with `g` equal to `d`, reached from `top`, the result of `maximize`."""
-    contrast, scales, error, _ = _linearised(g, top)
-    goal = pin_goal(d, d - contrast.value, error, 0.0, 1e-4 * PINNED)
-    return _solution(_solve(goal, loglik, g, top.params, scales), top.params, scales)
+def constrained(loglik: Function, g: Function, d: ArrayLike, top: Solution) -> Solution:
+    """Maximise with a contrast held at a value.
+
+    Args:
+        loglik: The log-likelihood.
+        g: The contrast.
+        d: Its value.
+        top: The result of `maximize`, from which the solve starts.
+
+    Returns:
+        As `maximize` does.
+
+    Examples:
+        >>> loglik = lambda x: -(x**2).sum() / 2
+        >>> top = js.pure.maximize(loglik, jnp.ones(2))
+        >>> round(float(js.pure.constrained(loglik, jnp.sum, 2.0, top).loglik), 6)
+    """
+    return traced.constrained(loglik, g, d, top)
 
 
-def profile_limits(loglik: Function, g: Function, top: Solution, level: Array = 0.95) -> Limits:
-    """The ends of the piece of the confidence set for `g` that holds `top`."""
-    contrast, scales, error, step = _linearised(g, top)
-    root = jax.scipy.special.ndtri((1 + level) / 2)
-    floor = top.loglik - root**2 / 2
+def profile_limits(loglik: Function, g: Function, top: Solution, level: ArrayLike = 0.95) -> Limits:
+    """The ends of the piece of the χ² confidence set that holds the maximum.
 
-    def limit(sign: Array) -> tuple[Array, Array]:
-        def is_outside(share: Array) -> Array:
-            return ~(loglik(top.params + share * sign * root * step) > floor) & (share > 1e-9)
+    Args:
+        loglik: The log-likelihood.
+        g: The contrast.
+        top: The result of `maximize`.
+        level: The confidence level.
 
-        share = jax.lax.while_loop(is_outside, lambda share: 0.7 * share, 1 - SLACK)
-        goal = Push(sign, floor, root**2 / 2, root * error, sign * contrast.value + 1e6 * error)
-        state = _solve(goal, loglik, g, top.params + share * sign * root * step, scales)
-        outcomes = [
-            state.status == each for each in (Status.CONVERGED, Status.EDGE, Status.UNBOUNDED)
-        ]
-        values = [goal.limit(state.here, state.plan), state.here.contrast.value, sign * jnp.inf]
-        return jnp.select(outcomes, values, jnp.nan), state.status
+    Returns:
+        `lower`, `upper`, and the `status` of each.
 
-    (lower, upper), status = jax.vmap(limit)(jnp.array([-1.0, 1.0]))
+    Examples:
+        >>> loglik = lambda x: 7 * x[0] - jnp.exp(x[0])
+        >>> top = js.pure.maximize(loglik, jnp.zeros(1))
+        >>> round(float(js.pure.profile_limits(loglik, lambda x: jnp.exp(x[0]), top).upper), 2)
+    """
+    (lower, upper), status = traced.limits(loglik, g, top, level)
     return Limits(lower, upper, status)

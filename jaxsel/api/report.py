@@ -7,15 +7,17 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+# Between these, four digits would need an exponent, and all of them are still easy to read.
+_WHOLE_NUMBERS = (1e4, 1e9)
+_LINE_WIDTH = 88
+
 
 def digits(value: Any) -> str:
     if not isinstance(value, float):
         return str(value)
-    return (
-        f"{value:,.0f}"
-        if 1e4 <= abs(value) < 1e9
-        else f"{value:#.4g}".rstrip(".").replace("nan", "NaN")
-    )
+    if _WHOLE_NUMBERS[0] <= abs(value) < _WHOLE_NUMBERS[1]:
+        return f"{value:,.0f}"
+    return f"{value:#.4g}".rstrip(".").replace("nan", "NaN")
 
 
 class Report(str):
@@ -48,7 +50,7 @@ def _compact(table: pd.DataFrame) -> pd.DataFrame:
 def _text(part: str | pd.DataFrame) -> str:
     if isinstance(part, str):
         return "\n".join(
-            textwrap.fill(line, 88, subsequent_indent="  ") for line in part.splitlines()
+            textwrap.fill(line, _LINE_WIDTH, subsequent_indent="  ") for line in part.splitlines()
         )
     table = _compact(part).to_string()
     return "\n".join(line.rstrip() for line in table.splitlines())
@@ -73,7 +75,7 @@ class Reported:
         return self.summary()._repr_html_()
 
 
-def rivals_table(maxima: pd.DataFrame) -> pd.DataFrame:
+def maxima_table(maxima: pd.DataFrame) -> pd.DataFrame:
     """The maxima for a report, or no rows when there is only one."""
     table = maxima.assign(loglik=maxima["loglik"].map("{:.3f}".format)).rename_axis("maximum")
     return table if len(table) > 1 else table[:0]

@@ -1,7 +1,6 @@
-"""Sensitivity analysis as users call it: grids of refits, and local slopes."""
+"""Sensitivity analysis as users call it: their grids, and the tables that come back."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cached_property
 from itertools import product
 from typing import Any
@@ -9,90 +8,93 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxsel.api.arguments import by_level, confidence, numbers
-from jaxsel.api.fitted import Fitted, Target
+from jaxsel.api.arguments import by_level, numbers
+from jaxsel.api.options import read_null, read_specs
 from jaxsel.api.report import flag_text
-from jaxsel.errors import DataError, check_choice, warn
-from jaxsel.inference import peaks
-from jaxsel.inference.covariance import sandwich, unit_scores
-from jaxsel.inference.estimation import Estimate
-from jaxsel.inference.sensitivity import Departures, solve_shifts
-from jaxsel.models.model import Departure
-from jaxsel.numerics.drivers import take
-from jaxsel.numerics.jets import Array
-from jaxsel.numerics.newton import State
+from jaxsel.api.state import ContrastState, FitState
+from jaxsel.errors import DataError, warn
+from jaxsel.inference.sensitivity.analysis import SensitivityAnalysis
+from jaxsel.inference.sensitivity.likelihood import logliks_along, spanning_values
+from jaxsel.inference.sensitivity.refits import FixedRefits, require_sensitivity
+from jaxsel.inference.sensitivity.shifts import Shifts
+from jaxsel.models.sensitivity import SensitivityParameter
 
+# A couple of minutes for a small trial. A larger grid is most likely a slip.
 MOST_REFITS = 100_000
-_BATCH_CELLS = 2**21
+# Missing outcomes are described by the compared column if it has no more levels than this.
+_MOST_ARMS = 6
 
 
-def departure_of(fitted: Fitted) -> Departure:
-    if fitted.model.departure is None:
+def arm_column(state: ContrastState) -> str | None:
+    """The column by which to describe the missing."""
+    sample = state.fit.sample
+    for column in (state.labelled.column, sample.by):
+        if column is None or (sample.visits and column == sample.visits.visit):
+            continue
+        if len(sample.frame.column(column).factorize()[1]) <= _MOST_ARMS:
+            return column
+    return None
+
+
+def _check_bounds(parameter: SensitivityParameter, values: np.ndarray) -> None:
+    low, high = parameter.bounds
+    if ((values <= low) | (values >= high)).any():
         raise DataError(
-            "Sensitivity analysis needs a fit from js.selection, js.heckman or js.diggle_kenward."
+            f"The grid is of {parameter.label}, which must be between {low:g} and {high:g}."
         )
-    return fitted.model.departure
 
 
-def _round_values(departure: Departure) -> Array:
-    """Round slopes, out to about 1.5 log-odds for each standard deviation of the outcome."""
-    if departure.is_correlation:
-        return np.arange(-8, 9) / 10
-    rough = 0.15 * departure.unit
-    power = 10 ** np.floor(np.log10(rough))
-    step = min(power * np.array([1, 2, 2.5, 5, 10]), key=lambda nice: abs(np.log(nice / rough)))
-    return np.array([float(f"{k * step:.6g}") for k in range(-10, 11)])
-
-
-def check_correlations(departure: Departure, values: Array) -> None:
-    if departure.is_correlation and (np.abs(values) >= 1).any():
-        raise DataError("For js.heckman the grid is of rho, which must be between -1 and 1.")
+def departure_curve(state: FitState, values: Any) -> pd.DataFrame:
+    parameter = require_sensitivity(state.model)
+    state.model.require_likelihood("A likelihood curve")
+    values = numbers(spanning_values(state.mle) if values is None else values, "values").ravel()
+    _check_bounds(parameter, values)
+    logliks = state.settled(lambda: logliks_along(state.fit, values))
+    curves = [
+        pd.DataFrame({"parameter": name, "value": values, "loglik": loglik})
+        for name, loglik in zip(parameter.names, logliks, strict=True)
+    ]
+    return pd.concat(curves, ignore_index=True)
 
 
 class Sensitivity:
     """One contrast under departures from missing at random, with one kind of limits."""
 
     def __init__(
-        self, fitted: Fitted, target: Target, method: str = "wald", level: float = 0.95
+        self,
+        state: ContrastState,
+        method: str,
+        level: float,
+        null: Any,
+        seed: int | None,
+        options: Mapping[str, Any],
     ) -> None:
-        self.study, self.departure = fitted.study, departure_of(fitted)
-        check_choice("method", method, ["wald", "profile"])
-        if method == "profile":
-            fitted.study.refuse_if_sampled("A profile interval")
-        self.fitted, self.target = fitted, target
-        self.method, self.level = method, confidence(level)
-        self.departures = Departures.of(fitted.model, target.estimand)
-        if self.study.is_sampled:
-            self.departures = replace(self.departures, robust_error=self._robust_error)
-        self.levels = (
-            self.study.frame.factor(self.study.by, "by")[1] if self.study.by is not None else []
-        )
-
-    def _robust_error(self, refit: Estimate) -> float:
-        response = peaks.standard_error(
-            refit.top, take(self.target.estimand.jets(refit.point[None]), 0)
-        )[1]
-        scores, weight = unit_scores(refit)
-        return float(np.sqrt(sandwich((scores @ response)[:, None], weight, True, None)[0, 0]))
+        self.state, self.sample = state, state.fit.sample
+        refits = FixedRefits.of(state.fit.model)
+        null = read_null(null, state.labelled.estimand.is_ratio)
+        [spec] = read_specs(state.fit, [method], level, null, options, seed=seed)
+        self.analysis = SensitivityAnalysis(refits, state.estimates, spec)
+        self.parameter = refits.parameter
+        by = self.sample.by
+        self.levels = [] if by is None else self.sample.frame.factor(by, "by")[1]
 
     @cached_property
-    def groups(self) -> tuple[list[Any], Array]:
+    def arms(self) -> tuple[list[Any], np.ndarray]:
         """The arms whose missing subjects are described, and who is in each."""
-        column = self.study.by if self.levels else arm_column(self.fitted, self.target)
-        codes, levels = (
-            self.study.frame.factor(column, "by")
-            if column
-            else (np.zeros(len(self.study.y), int), ["all"])
+        codes, levels = self.sample.groups(
+            self.sample.by if self.levels else arm_column(self.state)
         )
-        return levels, codes[self.study.units] == np.arange(len(levels))[:, None]
+        return levels, codes[self.sample.rows_at({})] == np.arange(len(levels))[:, None]
 
-    def _shifts(self, states: State, groups: Array) -> Array:
-        visit = self.study.schedule.position(self.target.at) if self.study.schedule else None
-        points = np.concatenate([self.departures.at_random.here.point, states.here.point])
-        means = self.departures.missing_means(points, groups, visit)
-        return np.where(peaks.succeeded(states)[:, None], means[1:] - means[0], np.nan)
+    def _shifts(self, pooled: bool) -> Shifts:
+        _, members = self.arms
+        visits = self.sample.visits
+        visit = visits.position(self.state.labelled.at) if visits else None
+        return Shifts(
+            self.analysis.refits, np.ones_like(members[:1]) if pooled else members, visit
+        )
 
-    def _product(self, values: Any, argument: str) -> tuple[Array, bool]:
+    def _product(self, values: Any, argument: str) -> np.ndarray:
         """Every combination of the values by level; or one list, for all slopes together."""
         if not isinstance(values, Mapping):
             lists = [numbers(values, argument)]
@@ -101,10 +103,8 @@ class Sensitivity:
                 f"{argument} has values by level, so fit the model with by= naming their column."
             )
         else:
-            lists = [
-                numbers(each, argument)
-                for each in by_level(values, self.levels, argument, str(self.study.by))
-            ]
+            given = by_level(values, self.levels, argument, str(self.sample.by))
+            lists = [numbers(each, argument) for each in given]
         if any(each.ndim > 1 for each in lists):
             raise DataError(
                 f"{argument} must be a flat list of numbers, or a dict of such lists by level."
@@ -113,82 +113,40 @@ class Sensitivity:
             raise DataError(
                 f"{argument} asks for {size:,.0f} refits, over the limit of {MOST_REFITS:,}."
             )
-        return np.array(list(product(*map(np.atleast_1d, lists)))), isinstance(values, Mapping)
+        return np.array(list(product(*map(np.atleast_1d, lists))))
 
-    def _grid_for_shifts(self, shift: Any) -> tuple[Array, Array]:
-        wanted, is_by_level = self._product(shift, "shift")
-        groups, count = (
-            self.groups[1] if is_by_level else self.groups[1].any(0)[None],
-            len(self.departure.names),
-        )
-
-        def shifts_at(grid: Array) -> Array:
-            return self._shifts(
-                self.departures.refit(np.broadcast_to(grid, (len(grid), count))), groups
-            )
-
-        if np.isnan(shifts_at(np.zeros((1, 1)))).any():
-            raise DataError(
-                "shift has no meaning for an arm or a visit with no missing outcome. Give delta."
-            )
-        return solve_shifts(
-            shifts_at, wanted, 10.0 if self.departure.is_correlation else 1e3
-        ), wanted
-
-    @property
-    def default_slopes(self) -> Array:
-        return _round_values(self.departure)
-
-    def table(self, values: Array) -> pd.DataFrame:
-        """A row for each line of departures on their natural scale. A line of NaN keeps its row."""
-        names, levels = self.departure.names, self.groups[0]
+    def table(self, values: np.ndarray) -> pd.DataFrame:
+        """A row for each row of natural departures. One of NaN keeps its row."""
+        names, (arms, _) = list(self.parameter.names), self.arms
         values = np.broadcast_to(values, (len(values), len(names)))
-        shifts = ["shift"] if levels == ["all"] else [f"shift[{level}]" for level in levels]
-        known, parts = np.flatnonzero(~np.isnan(values).any(1)), []
-        for lanes in np.array_split(
-            known, 1 + len(known) * len(self.fitted.model.free) ** 2 // _BATCH_CELLS
-        ):
-            if len(lanes):
-                states = self.departures.refit(self.departure.to_point(values[lanes]))
-                found = self.departures.analyse(states, self.method, self.level)
-                columns = {
-                    "estimate": found.estimate,
-                    "se": found.se,
-                    "lower": found.limits[:, 0],
-                    "upper": found.limits[:, 1],
-                }
-                columns |= dict(zip(shifts, self._shifts(states, self.groups[1]).T, strict=True))
-                parts.append(
-                    pd.DataFrame(
-                        columns
-                        | {"loglik": found.loglik, "flags": list(map(flag_text, found.flags))},
-                        lanes,
-                    )
-                )
-        order = ["estimate", "se", "lower", "upper", *shifts, "loglik", "flags"]
-        results = (pd.concat(parts) if parts else pd.DataFrame()).reindex(
-            index=range(len(values)), columns=order
-        )
-        results["flags"] = results["flags"].astype(object).fillna("unattainable")
-        return pd.concat([pd.DataFrame(values, columns=list(names)), results], axis=1)
+        rows = self.analysis.rows(self.parameter.scale.forward(values), self._shifts(pooled=False))
+        shifts = ["shift"] if arms == ["all"] else [f"shift[{arm}]" for arm in arms]
+        numbers = [
+            [*departure, row.estimate, row.se, row.lower, row.upper, *row.shifts, row.loglik]
+            for departure, row in zip(values.tolist(), rows, strict=True)
+        ]
+        columns = [*names, "estimate", "se", "lower", "upper", *shifts, "loglik"]
+        flags = pd.Series([flag_text(row.flags) for row in rows], dtype=object)
+        return pd.DataFrame(np.array(numbers), columns=columns).assign(flags=flags)
 
     def grid(self, delta: Any, shift: Any) -> pd.DataFrame:
+        parameter, estimand = self.parameter, self.state.labelled.estimand
         if shift is not None and delta is not None:
             raise DataError("Give the grid as delta or as shift, not both.")
+        if shift is None and delta is None:
+            delta = parameter.default_grid
+            delta = dict.fromkeys(self.levels, delta) if len(self.levels) == 2 else delta
+        is_by_level = isinstance(delta if shift is None else shift, Mapping)
         if shift is None:
-            if delta is None:
-                slopes = self.default_slopes
-                delta = dict.fromkeys(self.levels, slopes) if len(self.levels) == 2 else slopes
-            values, is_by_level = self._product(delta, "delta")
-            check_correlations(self.departure, values)
-            stated = values
+            values = stated = self._product(delta, "delta")
+            _check_bounds(parameter, values)
         else:
-            grid, stated = self._grid_for_shifts(shift)
-            values, is_by_level = self.departure.from_point(grid), isinstance(shift, Mapping)
+            stated = self._product(shift, "shift")
+            values = parameter.scale.inverse(self._shifts(pooled=not is_by_level).solve(stated))
         table = self.table(values)
         if self.levels and not is_by_level:
-            table.insert(0, "delta", values[:, 0])
-        stem = "shift" if shift is not None else "rho" if self.departure.is_correlation else "delta"
+            table.insert(0, parameter.label, values[:, 0])
+        stem = parameter.label if shift is None else "shift"
         axes = [f"{stem}[{level}]" for level in self.levels] if is_by_level else [stem]
         if "shift" in axes and "shift" not in table:
             table.insert(list(table).index("upper") + 1, "shift", np.nan)
@@ -196,31 +154,12 @@ class Sensitivity:
         # What the plots need, so that they can draw a table that the user already has.
         table.attrs = {
             "axes": axes,
-            "contrast": self.target.label,
-            "null": self.target.estimand.null,
-            "is_log": self.target.estimand.is_ratio and not (table["estimate"] <= 0).any(),
-            "level": self.level,
-            "outcome": self.study.outcome,
+            "contrast": self.state.labelled.label,
+            "null": estimand.null,
+            "is_log": estimand.is_ratio and not (table["estimate"] <= 0).any(),
+            "level": self.analysis.spec.level,
+            "outcome": self.sample.outcome_name,
         }
         if troubled := int((table["flags"] != "").sum()):
             warn(f"{troubled} of {len(table)} rows carry flags. Read the flags column first.")
         return table
-
-    def local(self) -> pd.Series:
-        base, contrast = self.departures.at_random, self.target.estimand
-        value, gradient, _ = take(contrast.jets(base.here.point), 0)
-        slopes = self.departures.directions(base) @ gradient / self.departure.unit
-        return pd.Series(
-            slopes * (np.exp(value) if contrast.is_log else 1.0), self.departure.names, name="slope"
-        )
-
-
-def arm_column(fitted: Fitted, target: Target) -> str | None:
-    """The column by which to describe the missing: the one compared, if it has few levels."""
-    study = fitted.study
-    for column in (target.column, study.by):
-        if column is None or (study.schedule and column == study.schedule.visit):
-            continue
-        if len(study.frame.column(column).factorize()[1]) <= 6:
-            return column
-    return None

@@ -2,23 +2,28 @@
 
 from dataclasses import dataclass, field, replace
 
-import jax
 import numpy as np
 
-from jaxsel.inference.estimation import Estimate
+from jaxsel.inference.mle.result import MLE
+from jaxsel.inference.mle.smoothness import is_smooth
 from jaxsel.inference.objective import Objective
-from jaxsel.inference.smoothness import ROUGH, roughness
-from jaxsel.models.parameters import REAL
-from jaxsel.numerics.jets import Array
-from jaxsel.numerics.quadratic import Quadratic
+from jaxsel.numerics.types import TINY, Array
+from jaxsel.optimize import Quadratic
 
 # Chosen by simulation: see benchmarks/thresholds.py.
-WEAK_DEPARTURE, WEAK_INSTRUMENT = 0.3, 16.0
+WEAK_DEPARTURE = 0.3
+WEAK_INSTRUMENT = 16.0
+# The information's own condition number is the square of this, which leaves six digits.
 ILL_CONDITIONED = 1e5
 # In standard errors for the estimates, and as a share for the standard errors.
 QUADRATURE_CHANGE = 1e-3
-# A logistic variable is close to this many standard normals.
-_LOGISTIC_SCALE = 1.7
+# A message names at most this many parameters, each with at least this share of the largest move.
+_MOST_NAMES = 6
+_NAMED_SHARE = 0.2
+# Under separation, parameters other than coefficients move by less than this share of the most.
+_STILL_SHARE = 0.01
+# Keeps the condition number of a singular matrix finite.
+_LEAST_EIGENVALUE = 1e-200
 
 
 @dataclass(frozen=True)
@@ -57,81 +62,73 @@ class Diagnostics:
         return set(self.messages)
 
 
-def _names_along(estimate: Estimate, jacobian: Array, directions: Array) -> tuple[str, ...]:
+def _names_along(mle: MLE, directions: Array) -> tuple[str, ...]:
     """The parameters that move most, each against its own scale, along any of `directions`."""
-    slopes = jacobian @ estimate.model.chart.basis * estimate.top.limits.free
-    shares = np.linalg.norm(slopes @ directions, axis=1) / (np.linalg.norm(slopes, axis=1) + 1e-300)
-    order = np.argsort(-shares, kind="stable")[:6]
-    return tuple(
-        estimate.model.parameters.names[k] for k in order if shares[k] > 0.2 * shares.max()
-    )
+    jacobian = mle.parameters.jacobian @ mle.model.space.basis * mle.mode.free
+    moves = np.linalg.norm(jacobian @ directions, axis=1)
+    shares = moves / (np.linalg.norm(jacobian, axis=1) + TINY)
+    order = np.argsort(-shares, kind="stable")[:_MOST_NAMES]
+    names = mle.model.parameters.names
+    return tuple(names[k] for k in order if shares[k] > _NAMED_SHARE * shares.max())
 
 
-def _departure_error(estimate: Estimate) -> float:
-    departure, local = estimate.model.departure, estimate.information
-    if departure is None or not estimate.top.limits.free[departure.coordinates].any():
+def _departure_error(mle: MLE) -> float:
+    parameter, curvature = mle.model.sensitivity, mle.curvature
+    if parameter is None or not mle.model.estimates_sensitivity:
         return np.nan
-    variances = local.axes[departure.coordinates] ** 2 @ (
-        1 / np.maximum(local.curvatures, local.floor)
-    )
-    stretch = np.hypot(_LOGISTIC_SCALE, estimate.point[departure.coordinates])
-    return float(np.max(np.sqrt(variances) / (1.0 if departure.is_correlation else stretch)))
+    inverse = 1 / np.maximum(curvature.eigenvalues, curvature.floor)
+    se = np.sqrt(curvature.eigenvectors[parameter.indices] ** 2 @ inverse)
+    return float(np.max(se / parameter.z_unit(np.asarray(mle.point[parameter.indices]))))
 
 
-def _quadrature_change(estimate: Estimate) -> float:
-    rows = estimate.model.rows
-    if "refine" not in rows.columns or not estimate.is_regular:
+def _quadrature_change(mle: MLE) -> float:
+    finer = mle.model.likelihood.refined(mle.model.data)
+    if finer is None or not mle.is_regular:
         return 0.0
-    finer = rows.replace(refine=jax.device_put(np.ones(rows.columns["refine"].shape, np.int8)))
-    _, gradient, hessian = Objective(replace(estimate.model, rows=finer)).loglik(
-        estimate.point[None]
-    )
-    local, before = estimate.information, estimate.top.here.loglik
-    whitener = local.axes / np.sqrt(np.abs(local.curvatures))
-    shift = np.linalg.norm((gradient[0] - before.gradient) @ whitener)
-    stretch = np.linalg.norm(whitener.T @ (hessian[0] - before.hessian) @ whitener) / 2
-    return float(np.max([shift, stretch]))
+    _, (score,), (hessian,) = Objective(replace(mle.model, data=finer)).loglik(mle.point[None])
+    whitener = mle.curvature.eigenvectors / np.sqrt(np.abs(mle.curvature.eigenvalues))
+    in_estimates = np.linalg.norm((score - mle.mode.score) @ whitener)
+    in_errors = np.linalg.norm(whitener.T @ (hessian + mle.mode.information) @ whitener) / 2
+    return float(np.max([in_estimates, in_errors]))
 
 
-def _instrument_strength(estimate: Estimate) -> float:
-    model, scan = estimate.model, estimate.scan
-    if scan is None or model.departure is None or model.instruments is None:
+def _instrument_strength(mle: MLE) -> float:
+    model, parameter = mle.model, mle.model.sensitivity
+    if mle.scan is None or parameter is None or parameter.instruments.forms is None:
         return np.nan
-    at_random, free = scan.points[0, 0, len(scan.positions) // 2], model.free.copy()
-    free[model.departure.coordinates] = False
-    local = Quadratic.of(-Objective(model).loglik(at_random[None]).hessian[0], free)
-    effects = model.instruments @ model.chart.coefficients(at_random)[: len(free)]
-    spread = local.solve(model.instruments) @ model.instruments.T
-    return float(effects @ np.linalg.solve(spread, effects) - len(effects))
+    forms, space = parameter.instruments.forms, model.space.holding(parameter.indices, 0.0)
+    at_random = mle.scan.points[0, 0, len(mle.scan.positions) // 2]
+    curvature = Quadratic.of(-Objective(model).loglik(at_random[None]).hessian[0], space.free)
+    effects = forms @ space.coefficients(at_random)[: space.size]
+    covariance = curvature.solve(forms) @ forms.T
+    return float(effects @ np.linalg.solve(covariance, effects) - len(effects))
 
 
-def _is_separation(estimate: Estimate) -> bool:
+def _is_separation(mle: MLE) -> bool:
     """Whether only regression coefficients run off."""
-    model, way = estimate.model, np.abs(estimate.escape)
-    if not model.separable:
+    if not mle.model.traits.separable:
         return False
-    others = np.array([bounds != REAL for bounds in model.parameters.ranges[: len(way)]])
-    if model.departure is not None:
-        others[model.departure.coordinates] = True
-    return bool(way[others].max(initial=0.0) < 0.01 * way.max())
+    moves = np.abs(mle.mode.divergent_direction)
+    is_coefficient = mle.model.parameters.with_role("coefficient")[: len(moves)]
+    return bool(moves[~is_coefficient].max(initial=0.0) < _STILL_SHARE * moves.max())
 
 
-def _trouble_at_top(estimate: Estimate, jacobian: Array, weak: str) -> dict[str, str]:
-    if not estimate.converged:
+def _trouble_at_mode(mle: MLE, weak: str) -> dict[str, str]:
+    if not mle.converged:
         return {
             "not_converged": "The fit did not converge, so none of its numbers should be used. The "
             "likelihood may be unbounded (a perfect fit), or not smooth. Check the model, or try "
             "other starting values."
         }
-    if not estimate.model.charted and not estimate.escape.any() and roughness(estimate) > ROUGH:
+    if not (mle.model.traits.known_smooth or mle.mode.diverges or is_smooth(mle)):
         return {
             "not_converged": "The likelihood's derivatives do not match its values, so neither the "
             "estimate nor its standard errors should be used. Smooth any kink or jump (abs, "
             "maximum, where) whose place depends on a parameter, or fix that parameter."
         }
-    if estimate.escape.any():
-        running = ", ".join(_names_along(estimate, jacobian, estimate.escape[:, None]))
-        if _is_separation(estimate):
+    if mle.mode.diverges:
+        running = ", ".join(_names_along(mle, mle.mode.divergent_direction[:, None]))
+        if _is_separation(mle):
             return {
                 "separation": "Some rows are predicted perfectly (separation), so there is no "
                 f"finite estimate of {running}. Report profile intervals, and not Wald intervals."
@@ -141,11 +138,11 @@ def _trouble_at_top(estimate: Estimate, jacobian: Array, weak: str) -> dict[str,
             "Report profile intervals, and not Wald intervals"
             + (
                 ", or fix the selection parameter and use .sensitivity()."
-                if estimate.model.scanned
+                if mle.model.estimates_sensitivity
                 else "."
             )
         }
-    if estimate.flat_axes.any():
+    if mle.flat_directions.any():
         return {
             "singular": f"The data cannot tell apart different values of {weak}: the information "
             "is singular, and the estimate is one of many. Report profile intervals, or fix one."
@@ -153,7 +150,8 @@ def _trouble_at_top(estimate: Estimate, jacobian: Array, weak: str) -> dict[str,
     return {}
 
 
-def _weakness(estimate: Estimate, found: Diagnostics) -> str:
+def _weakness(mle: MLE, found: Diagnostics) -> str:
+    parameter = mle.model.sensitivity
     advice = (
         "Wald intervals will be too short. Report the profile interval, or fix the selection "
         "parameter and use .sensitivity()."
@@ -162,9 +160,9 @@ def _weakness(estimate: Estimate, found: Diagnostics) -> str:
         "so only the assumed shape of the outcome's distribution says how missingness depends on "
         f"the outcome. {advice}"
     )
-    if estimate.model.scanned and not estimate.model.has_instrument:
+    if mle.model.estimates_sensitivity and parameter and not parameter.instruments.exist:
         return f"No covariate is in the response formula alone, {shape}"
-    if not estimate.is_regular:
+    if not mle.is_regular:
         return ""
     if found.instrument_strength < WEAK_INSTRUMENT:
         return f"The covariates in the response formula alone barely predict the response, {shape}"
@@ -176,27 +174,27 @@ def _weakness(estimate: Estimate, found: Diagnostics) -> str:
     return ""
 
 
-def diagnose(estimate: Estimate, jacobian: Array) -> Diagnostics:
-    local, flat, rivals = estimate.information, estimate.flat_axes, estimate.rivals
-    is_free = local.free_axes
-    bends, weakest = np.abs(local.curvatures[is_free]), local.axes[:, is_free][:, :1]
+def diagnose(mle: MLE) -> Diagnostics:
+    curvature, flat, others = mle.curvature, mle.flat_directions, mle.secondary_modes
+    eigenvalues = np.abs(curvature.eigenvalues[curvature.moves_free])
+    weakest = curvature.eigenvectors[:, curvature.moves_free][:, :1]
     found = Diagnostics(
         messages={},
-        remaining_gain=float(estimate.top.plan.decrement),
-        distance=float(np.abs(estimate.point * estimate.top.limits.free).max()),
-        condition=float(np.sqrt(bends.max() / max(bends.min(), 1e-200))),
+        remaining_gain=float(mle.mode.decrement),
+        distance=float(np.abs(mle.point * mle.mode.free).max()),
+        condition=float(np.sqrt(eigenvalues.max() / max(eigenvalues.min(), _LEAST_EIGENVALUE))),
         weak_parameters=_names_along(
-            estimate, jacobian, local.axes[:, flat] if flat.any() else weakest
+            mle, curvature.eigenvectors[:, flat] if flat.any() else weakest
         ),
-        departure_error=_departure_error(estimate),
-        instrument_strength=_instrument_strength(estimate),
-        rival_gap=estimate.loglik - float(rivals[0].here.loglik.value) if rivals else np.inf,
-        quadrature_change=_quadrature_change(estimate),
+        departure_error=_departure_error(mle),
+        instrument_strength=_instrument_strength(mle),
+        rival_gap=mle.loglik - float(others[0].loglik) if others else np.inf,
+        quadrature_change=_quadrature_change(mle),
     )
-    messages = _trouble_at_top(estimate, jacobian, ", ".join(found.weak_parameters))
-    if weakness := _weakness(estimate, found):
+    messages = _trouble_at_mode(mle, ", ".join(found.weak_parameters))
+    if weakness := _weakness(mle, found):
         messages["weakly_identified"] = weakness
-    if rivals and estimate.converged:
+    if others and mle.converged:
         messages["multiple_maxima"] = (
             f"The likelihood has another maximum, {found.rival_gap:.3g} units below this one: see "
             ".maxima(). Profile intervals take all maxima into account, and Wald intervals do not."

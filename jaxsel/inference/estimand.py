@@ -1,106 +1,149 @@
-"""A contrast as a function of a model's coordinates."""
+"""What is to be estimated, as a function of a model's coefficients."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxsel.errors import DataError
-from jaxsel.models.means import Comparison, Line
-from jaxsel.models.model import Chart, Model
-from jaxsel.models.parameters import POSITIVE, REAL, UNIT, Elementwise, Range, unflatten
-from jaxsel.numerics.jets import Array, Jet, jet_of
-from jaxsel.numerics.lanes import jets_at
-from jaxsel.numerics.snapshot import Snapshot
+from jaxsel.models.means import Combination, Comparison, Covariates, LinearForm, Means
+from jaxsel.models.model import Model
+from jaxsel.models.parameters import POSITIVE, REAL, UNIT, Bounds, unflatten
+from jaxsel.models.scales import IDENTITY, LOG, Scale
+from jaxsel.models.space import SearchSpace
+from jaxsel.models.user.tracing import Snapshot
+from jaxsel.numerics.batching import derivatives_at
+from jaxsel.numerics.derivatives import Derivatives, derivatives_of
+from jaxsel.numerics.types import Array
 
-SCALES = ("difference", "ratio", "odds_ratio")
-# A log ratio past this counts as infinite.
-LOG_CEILING = 60.0
+ContrastScale: TypeAlias = Literal["difference", "ratio", "odds_ratio"]
 
 
-def _least_squares(matrix: Array, values: Array) -> Array:
-    return np.linalg.lstsq(matrix, values)[0]
+class ContrastFunction(Protocol):
+    """Hashable, so that equal functions share their compiled code."""
+
+    def derivatives(self, coefficients: Array, constants: Any) -> Derivatives: ...
+
+
+class Standardisation(NamedTuple):
+    """The rows behind one standardised mean, or two that are compared.
+
+    Each row's mean is divided by `divisor`, as a slope's is by the step between its two sides.
+    """
+
+    sides: tuple[Covariates, ...]
+    weight: np.ndarray
+    scale: ContrastScale
+    divisor: np.ndarray | float = 1.0
 
 
 @dataclass(frozen=True, eq=False)
 class Estimand:
-    """Solvers see the working scale: the contrast, or with `is_log` its logarithm."""
+    """One number. A vector of contrasts is a sequence of these, which share a fit and its refits.
 
-    chart: Chart
-    function: Callable[[Array, Any], Jet] | None  # None when `constants` is a Line
+    Attributes:
+        function: Gives it on the working scale. None when `constants` is a `LinearForm`.
+        constants: The arrays that `function` reads.
+        bounds: Its natural range.
+        scale: From its natural values to the working scale that solvers see.
+        is_ratio: Whether no effect is 1, and Wald limits are formed on the logarithm.
+        of_parameters: The same number from the reported parameters, if it was defined so.
+    """
+
+    function: ContrastFunction | None
     constants: Any
-    range: Range = REAL
-    is_log: bool = False
+    bounds: Bounds = REAL
+    scale: Scale = IDENTITY
     is_ratio: bool = False
     of_parameters: Callable[[Array], Array] | None = None
 
-    def jets(self, points: Array) -> Jet:
-        coefficients = self.chart.coefficients(points)
-        if self.function is None:
-            return self.chart.pull_back(self.constants.jet(coefficients))
-        return self.chart.pull_back(jets_at(self.function, coefficients, self.constants))
+    @property
+    def is_linear(self) -> bool:
+        return self.function is None
 
-    def parameter_gradient(self, model: Model, point: Array) -> Array:
-        """The gradient of the contrast itself in the parameters that users see."""
-        coefficients = self.chart.coefficients(point)
-        values, jacobian = model.parameters.at(coefficients)
-        if self.of_parameters is not None:
-            return np.array(jax.grad(self.of_parameters)(values))
-        identity = Chart(np.zeros_like(coefficients), np.eye(len(coefficients)))
-        value, (slopes,), _ = replace(self, chart=identity).jets(coefficients[None])
-        own = np.flatnonzero(jacobian[: len(values) - model.parameters.derived].any(1))
-        used, gradient = jacobian.any(0), np.zeros(len(values))
-        square = jacobian[own][:, used].T
-        gradient[own] = (np.linalg.solve if len(own) == used.sum() else _least_squares)(
-            square, slopes[used]
-        )
-        return gradient * (np.exp(value) if self.is_log else 1.0)
-
-    def natural(self, working: Array) -> Array:
-        with np.errstate(over="ignore"):
-            return np.exp(working) if self.is_log else working
-
-    def working(self, natural: Array) -> Array:
-        if not self.is_log:
-            return natural
-        return np.log(np.clip(natural, np.exp(-LOG_CEILING), np.exp(LOG_CEILING)))
+    @property
+    def is_log(self) -> bool:
+        return self.scale == LOG
 
     @property
     def null(self) -> float:
         return 1.0 if self.is_ratio else 0.0
 
+    def derivatives(self, space: SearchSpace, points: Array) -> Derivatives:
+        """On the working scale, at a batch of points."""
+        coefficients = space.coefficients(points)
+        if self.function is not None:
+            return space.pull_back(derivatives_at(self.function, coefficients, self.constants))
+        intercept, slopes = self.constants
+        count, size = points.shape
+        gradient = np.repeat((slopes @ space.basis)[None], count, axis=0)
+        return Derivatives(
+            intercept + coefficients @ slopes, gradient, np.zeros((count, size, size))
+        )
+
+    def parameter_gradient(self, model: Model, point: Array) -> np.ndarray:
+        """The gradient of the contrast itself in the parameters that users see."""
+        coefficients = np.asarray(model.space.coefficients(point))
+        values, jacobian = model.parameters.at(coefficients)
+        if self.of_parameters is not None:
+            return np.array(jax.grad(self.of_parameters)(values))
+        identity = SearchSpace.around(np.zeros_like(coefficients), np.eye(len(coefficients)))
+        value, (in_coefficients,), _ = self.derivatives(identity, coefficients[None])
+        own = jacobian.any(1) & ~model.parameters.with_role("derived")
+        used = jacobian.any(0)
+        matrix, gradient = jacobian[own][:, used].T, np.zeros(len(values))
+        # Least squares would drop the small singular values that the user's units can cause.
+        if own.sum() == used.sum():
+            gradient[own] = np.linalg.solve(matrix, in_coefficients[used])
+        else:
+            gradient[own] = np.linalg.lstsq(matrix, in_coefficients[used])[0]
+        return gradient * self.scale.derivative(value)
+
 
 @dataclass(frozen=True)
 class _OfParameters:
-    parameters: Callable[[Array, Any], Array]
+    transform: Callable[[Array, Any], Array]
     function: Snapshot | None  # None picks the parameter whose index is among the constants
 
-    def __call__(self, coefficients: Array, constants: tuple[Any, Array]) -> Jet:
-        def value(c: Array) -> Array:
-            values = self.parameters(c, constants[0])
-            return self.function(values) if self.function else values[constants[1]]
+    def derivatives(self, coefficients: Array, constants: tuple[Any, Array]) -> Derivatives:
+        of_transform, index = constants
 
-        return jet_of(value, coefficients)
+        def value(varied: Array) -> Array:
+            values = self.transform(varied, of_transform)
+            return self.function(values) if self.function else values[index]
+
+        return derivatives_of(value, coefficients)
+
+
+def _pick(index: int, values: Array) -> Array:
+    return values[index]
 
 
 def parameter(model: Model, index: int) -> Estimand:
-    known = model.parameters
+    known, pick = model.parameters, partial(_pick, index)
+    if (slopes := known.linear_form(index)) is not None:
+        return Estimand(None, LinearForm(0.0, slopes), of_parameters=pick)
+    constants = (known.constants, np.int64(index))
+    function = _OfParameters(known.transform, None)
+    return Estimand(function, constants, known.bounds[index], of_parameters=pick)
 
-    def pick(values: Array) -> Array:
-        return values[index]
 
-    if isinstance(known.function, Elementwise) and known.ranges[index] == REAL:
-        return Estimand(model.chart, None, Line(0.0, known.constants[index]), of_parameters=pick)
-    function, constants = _OfParameters(known.function, None), (known.constants, np.int64(index))
-    return Estimand(model.chart, function, constants, known.ranges[index], of_parameters=pick)
+def linearised_parameters(model: Model, point: Array) -> list[Estimand]:
+    """Every parameter's tangent at `point`, which is all that the delta method needs."""
+    coefficients = model.space.coefficients(point)
+    values, jacobian = model.parameters.at(coefficients)
+    return [
+        Estimand(None, LinearForm(value - slopes @ coefficients, slopes))
+        for value, slopes in zip(values, jacobian, strict=True)
+    ]
 
 
 def function_of_parameters(model: Model, g: Callable[[Any], Array]) -> Estimand:
-    known = model.parameters
-    layout = known.layout
+    known, layout = model.parameters, model.parameters.layout
 
     def value(values: Array) -> Array:
         result = g(unflatten(layout, values))
@@ -109,28 +152,56 @@ def function_of_parameters(model: Model, g: Callable[[Any], Array]) -> Estimand:
         return jnp.asarray(result, float).reshape(())
 
     snapshot = Snapshot(value, np.zeros(len(known.names)), what="The contrast g")
-    constants = (known.constants, np.int64(0))
-    function = _OfParameters(known.function, snapshot)
-    return Estimand(model.chart, function, constants, of_parameters=snapshot)
+    function = _OfParameters(known.transform, snapshot)
+    return Estimand(function, (known.constants, np.int64(0)), of_parameters=snapshot)
 
 
-def of_means(model: Model, sides: tuple[Any, ...], scale: str) -> Estimand:
-    """One standardised mean, or the second of two against the first."""
-    assert model.means is not None
-    low, high = model.means.range
-    if scale == "odds_ratio" and (low, high) != UNIT:
-        raise DataError('scale="odds_ratio" compares risks, so it needs a binary outcome.')
-    if scale != "difference":
-        # Means that can be negative give Fieller's sets, which the log scale cannot hold.
-        is_log = low >= 0
-        function = Comparison(
-            model.means.row, model.means.widths, f"log_{scale}" if is_log else scale
+def require_means(model: Model) -> Means:
+    if model.means is None:
+        raise DataError(
+            "This model has no mean to compare. Use .contrast() with a function of the parameters."
         )
-        return Estimand(model.chart, function, sides, POSITIVE if is_log else REAL, is_log, True)
-    if isinstance(sides[0], Line):
-        line = Line(*(b - a for a, b in zip(*sides, strict=True))) if sides[1:] else sides[0]
-        return Estimand(model.chart, None, line)
-    function = Comparison(model.means.row, model.means.widths, scale)
-    return Estimand(
-        model.chart, function, sides, (low - high, high - low) if sides[1:] else (low, high)
-    )
+    return model.means
+
+
+def standardised(model: Model, over: Standardisation) -> Estimand:
+    """One standardised mean, or the second of two against the first."""
+    means, size = require_means(model), len(model.space.origin)
+    if over.scale == "odds_ratio" and means.bounds != UNIT:
+        raise DataError('scale="odds_ratio" compares risks, so it needs a binary outcome.')
+    shares = over.weight / over.weight.sum() / over.divisor
+    sides: Any = tuple(means.average(rows, shares, size) for rows in over.sides)
+    low, high = means.bounds
+
+    def comparison(combination: Combination) -> Comparison:
+        return Comparison(means.row, means.widths, combination)
+
+    if over.scale != "difference" and low < 0:
+        # Means that can be negative give Fieller's sets, which the log scale cannot hold.
+        return Estimand(comparison("ratio"), sides, is_ratio=True)
+    if over.scale != "difference":
+        function = comparison("log_ratio" if over.scale == "ratio" else "log_odds_ratio")
+        return Estimand(function, sides, POSITIVE, LOG, is_ratio=True)
+    if means.row is None:
+        form = LinearForm(*(b - a for a, b in zip(*sides, strict=True))) if sides[1:] else sides[0]
+        return Estimand(None, form)
+    if np.ndim(over.divisor):
+        return Estimand(comparison("difference"), sides)
+    bounds = (low - high, high - low) if sides[1:] else (low, high)
+    return Estimand(comparison("difference"), sides, bounds)
+
+
+def covariate_influence(
+    model: Model, estimand: Estimand, over: Standardisation, point: Array
+) -> np.ndarray:
+    """How one subject of each row moves the contrast, on its working scale, by its covariates."""
+    coefficients, total = model.space.coefficients(point), over.weight.sum()
+    each_row = require_means(model).each_row
+    rows = np.array([each_row(coefficients, side) / over.divisor for side in over.sides])
+    means = rows @ over.weight / total
+    gradient = np.array([-1.0, 1.0])[-len(means) :]
+    if over.scale == "odds_ratio":
+        gradient = gradient / (means * (1 - means))
+    elif over.scale == "ratio":
+        gradient = gradient / means * (1.0 if estimand.is_log else means[1] / means[0])
+    return gradient @ (rows - means[:, None]) / total

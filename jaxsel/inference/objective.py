@@ -1,70 +1,70 @@
-"""A model's log-likelihood on its own data or on a batch of simulated sets, ready to solve."""
+"""A model's log-likelihood on its own data or on a batch of data sets, ready to solve."""
 
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from jaxsel.inference.estimand import Estimand
 from jaxsel.models.model import Model
-from jaxsel.numerics.drivers import solve_lanes
-from jaxsel.numerics.goals import Climb
-from jaxsel.numerics.jets import Array, Jet
-from jaxsel.numerics.lanes import jets_at
-from jaxsel.numerics.newton import Goal, Place, State
-from jaxsel.numerics.rows import Rows
-
-# Predicted gain in log-likelihood at which a climb stops: 1e-7 standard errors from the top.
-TIGHT = 1e-14
-MAX_STEPS = 300
+from jaxsel.numerics.batching import derivatives_at
+from jaxsel.numerics.blocks import Data
+from jaxsel.numerics.derivatives import Derivatives
+from jaxsel.numerics.types import Array, ArrayLike
+from jaxsel.optimize import Iterate, Maximize, Problem, Solution, solve_on_host
+from jaxsel.optimize.options import MAX_STEPS, TIGHT_TOLERANCE
 
 
+@dataclass(frozen=True, eq=False)
 class Objective:
-    """`which` gives each lane's data set, where there is a batch of `samples`."""
+    """With a batch of `datasets`, a `dataset_index` gives each point its own."""
 
-    def __init__(self, model: Model, samples: Rows | None = None, chosen: Array = None) -> None:
-        self.model, self.samples, self._chosen = model, samples, chosen
-        self.best_value, self.best_point = -np.inf, model.starts[0]
+    model: Model
+    datasets: Data | None = None
+    chosen: Array | None = None
 
     def subset(self, chosen: Array) -> "Objective":
-        """Some of the samples, numbered afresh."""
-        return Objective(self.model, self.samples, chosen)
+        """Some of the data sets, numbered afresh."""
+        return replace(self, chosen=chosen)
 
-    def loglik(self, points: Array, which: Array | None = None) -> Jet:
-        model, coefficients = self.model, self.model.chart.coefficients(points)
-        if self.samples is not None:
-            which = which if self._chosen is None else self._chosen[which]
-            return model.chart.pull_back(
-                jets_at(model.likelihood, coefficients, self.samples, which)
+    def loglik(self, points: Array, dataset_index: Array | None = None) -> Derivatives:
+        model, space = self.model, self.model.space
+        if self.datasets is None:
+            found = derivatives_at(model.likelihood, space.coefficients(points), model.data)
+        else:
+            index = dataset_index if self.chosen is None else self.chosen[dataset_index]
+            found = derivatives_at(
+                model.likelihood, space.coefficients(points), self.datasets, index
             )
-        jet = jets_at(model.likelihood, coefficients, model.rows)
-        better = (jet.value > self.best_value) & (jet.value < np.inf)
-        if better.any():
-            best = np.where(better, jet.value, -np.inf).argmax()
-            self.best_value, self.best_point = jet.value[best], points[best]
-        return model.chart.pull_back(jet)
+        return space.pull_back(found)
 
     def solve(
         self,
-        goal: Goal,
-        estimand: Estimand | None,
+        problem: Problem,
         starts: Array,
-        which: Array | None = None,
+        estimand: Estimand | None = None,
+        dataset_index: Array | None = None,
         free: Array | None = None,
         max_steps: int = MAX_STEPS,
-    ) -> State:
-        def evaluate(points: Array, lanes: Array) -> Place:
-            loglik = self.loglik(points, None if which is None else which[lanes])
-            return Place(points, loglik, estimand.jets(points) if estimand else ())
+    ) -> Solution:
+        space = self.model.space
 
-        mask = self.model.free if free is None else free
-        return solve_lanes(goal, evaluate, starts, mask, self.model.horizon, max_steps)
+        def evaluate(points: Array, elements: Array) -> Iterate:
+            loglik = self.loglik(points, None if dataset_index is None else dataset_index[elements])
+            contrast = None if estimand is None else estimand.derivatives(space, points)
+            return Iterate(points, loglik, contrast)
 
-    def climb(
+        free = space.free if free is None else free
+        return solve_on_host(problem, evaluate, starts, free, space.bound, max_steps)
+
+    def maximize(
         self,
         starts: Array,
-        which: Array | None = None,
-        tolerance: float = TIGHT,
-        rival: Array = -np.inf,
-        **options: Any,
-    ) -> State:
-        return self.solve(Climb(tolerance, rival), None, starts, which, **options)
+        dataset_index: Array | None = None,
+        *,
+        tolerance: float = TIGHT_TOLERANCE,
+        incumbent: ArrayLike = -np.inf,
+        free: Array | None = None,
+        max_steps: int = MAX_STEPS,
+    ) -> Solution:
+        problem = Maximize(tolerance, incumbent)
+        return self.solve(problem, starts, None, dataset_index, free, max_steps)

@@ -1,62 +1,125 @@
-"""Wald limits, and whether the likelihood bears them out. Batches of maxima are welcome."""
+"""Wald limits, and whether the likelihood bears them out."""
+
+from functools import partial
 
 import numpy as np
 
-from jaxsel.errors import DataError
-from jaxsel.inference.constrained import pinned_values
 from jaxsel.inference.estimand import Estimand
+from jaxsel.inference.fits import Estimates
+from jaxsel.inference.mle.mode import Candidate
 from jaxsel.inference.objective import Objective
-from jaxsel.inference.peaks import standard_error
-from jaxsel.numerics.goals import pin_goal
-from jaxsel.numerics.jets import Array, Jet
-from jaxsel.numerics.newton import State
+from jaxsel.inference.reference import NORMAL, Reference
+from jaxsel.inference.spec import IntervalResult, IntervalSpec, NullTest
+from jaxsel.inference.variance import sandwich_error, wald_reference
+from jaxsel.numerics.batching import take
+from jaxsel.numerics.types import Array, ArrayLike
+from jaxsel.optimize import EqualityConstrained
 
 # The signed root of the likelihood ratio at a Wald limit may be off by this share of its value.
+# It was chosen by simulation: see benchmarks/thresholds.py.
 NOT_QUADRATIC = 0.15
+# That needs only a rough solve, and one that takes more steps is far from quadratic anyway.
+_TOLERANCE = 0.02
+_MAX_STEPS = 15
+
+_ADVICE = "Report the profile interval or the bootstrap."
+_OUTSIDE_RANGE = f"A Wald limit is outside what the contrast can be. {_ADVICE}"
+_NOT_QUADRATIC = f"The likelihood is far from the parabola that a Wald interval assumes. {_ADVICE}"
 
 
-def wald_limits(estimand: Estimand, centre: Array, error: Array, critical: float) -> Array:
-    """Limits on the natural scale along a last axis, from a centre and error on the working one."""
-    centre, reach = np.asarray(centre)[..., None], np.multiply.outer(error, [-critical, critical])
-    if estimand.is_ratio and not estimand.is_log:
-        with np.errstate(invalid="ignore"):
-            return np.where(centre > 0, centre * np.exp(reach / np.abs(centre)), np.nan)
-    with np.errstate(invalid="ignore"):
-        return estimand.natural(np.where(np.isinf(reach), reach, centre + reach))
+def has_wald_interval(estimates: Estimates) -> bool:
+    """A ratio that is not positive has no logarithm to form one on."""
+    return not estimates.estimand.is_ratio or estimates.estimand.is_log or estimates.values[0] > 0
 
 
-def check_positive_ratio(estimand: Estimand, centre: float) -> None:
-    if estimand.is_ratio and not estimand.is_log and centre <= 0:
-        raise DataError(
-            f'With scale="ratio" the estimate is {centre:.4g}, and a Wald interval is formed on '
-            'its logarithm. Use the profile interval, or scale="difference".'
-        )
+def _limits(estimand: Estimand, values: Array, half_widths: Array) -> np.ndarray:
+    """Natural limits along a last axis, from values and half-widths on the working scale."""
+    values, offsets = values[:, None], np.multiply.outer(half_widths, [-1, 1])
+    with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
+        if estimand.is_ratio and not estimand.is_log:
+            return np.where(values > 0, values * np.exp(offsets / np.abs(values)), np.nan)
+        return estimand.scale.inverse(np.where(np.isinf(offsets), offsets, values + offsets))
 
 
-def outside_range(estimand: Estimand, limits: Array) -> Array:
-    return (limits[..., 0] < estimand.range[0]) | (limits[..., 1] > estimand.range[1])
+def wald_statistic(estimand: Estimand, estimate: float, se: float, null: ArrayLike) -> ArrayLike:
+    """From natural values. That of a ratio is formed on its logarithm."""
+    with np.errstate(all="ignore"):
+        if estimand.is_ratio:
+            return np.log(np.divide(estimate, null)) * estimate / se
+        return np.subtract(estimate, null) / se
 
 
-def asymmetry(
-    objective: Objective, estimand: Estimand, tops: State, contrast: Jet, critical: float
-) -> Array:
-    """For each maximum, the worst share by which the root at a Wald limit misses `critical`."""
-    error, response = standard_error(tops, contrast)
-    targets = estimand.working(wald_limits(estimand, contrast.value, error, critical))
+def _test(
+    estimand: Estimand, estimate: float, se: float, null: float, reference: Reference
+) -> NullTest:
+    if not 0 < se < np.inf:
+        return NullTest(np.nan)
+    return NullTest(reference.wald_p_value(float(wald_statistic(estimand, estimate, se, null))))
+
+
+def _asymmetry(estimates: Estimates, level: float) -> tuple[np.ndarray, dict[int, Candidate]]:
+    """The worst share by which the root at a large-sample limit misses the normal quantile."""
+    estimand, contrast, modes = estimates.estimand, estimates.contrast, estimates.fits.modes
+    (se, cov_gradient), critical = estimates.delta_method, NORMAL.critical_value(level)
+    targets = estimand.scale.forward(_limits(estimand, contrast.value, critical * se))
     # A contrast with no error is either fixed, or at a place where the delta method fails.
-    is_constant = ~(
-        np.any(contrast.gradient * tops.limits.free, -1) | np.any(contrast.hessian, (-2, -1))
+    varies = np.any(contrast.gradient * modes.free, -1) | np.any(contrast.hessian, (-2, -1))
+    worst = np.where(varies, np.inf, 0.0)
+    regular = np.flatnonzero((se > 0) & (se < np.inf) & np.isfinite(targets).all(-1))
+    if not len(regular):
+        return worst, {}
+    fit, targets = np.repeat(regular, 2), targets[regular].ravel()
+    multipliers = (targets - contrast.value[fit]) / se[fit] ** 2
+    solution = Objective(estimates.fits.model).solve(
+        EqualityConstrained.of(targets, se[fit], _TOLERANCE, multiplier=multipliers),
+        modes.point[fit] + multipliers[:, None] * cov_gradient[fit],
+        estimand,
+        free=modes.free[fit],
+        max_steps=_MAX_STEPS,
     )
-    worst = np.where(is_constant, 0.0, np.inf)
-    if (
-        sound := np.flatnonzero((error > 0) & np.isfinite(targets).all(-1) & (error < np.inf))
-    ).size:
-        lanes, targets = np.repeat(sound, 2), targets[sound].ravel()
-        multipliers = (targets - contrast.value[lanes]) / error[lanes] ** 2
-        starts = tops.here.point[lanes] + multipliers[:, None] * response[lanes]
-        goal = pin_goal(targets, 0.0, error[lanes], multipliers, 0.02)
-        state = objective.solve(goal, estimand, starts, free=tops.limits.free[lanes], max_steps=15)
-        drop = np.maximum(tops.here.loglik.value[lanes] - pinned_values(state, targets), 0.0)
-        misses = np.nan_to_num(np.abs(np.sqrt(2 * drop) / critical - 1), nan=np.inf, posinf=np.inf)
-        worst[sound] = misses.reshape(-1, 2).max(1)
-    return worst
+    roots = np.sqrt(2 * np.maximum(modes.loglik[fit] - solution.optimum, 0.0))
+    misses = np.where(np.isnan(roots), np.inf, np.abs(roots / critical - 1))
+    worst[regular] = misses.reshape(-1, 2).max(1)
+    higher = np.unique(fit[solution.best_loglik > modes.loglik[fit]]).tolist()
+    return worst, {index: Candidate.among(take(solution, fit == index)) for index in higher}
+
+
+def wald_intervals(estimates: Estimates, spec: IntervalSpec) -> list[IntervalResult]:
+    fits, estimand = estimates.fits, estimates.estimand
+    null = estimand.null if spec.null is None else spec.null
+    reference, se = wald_reference(fits.model, spec), estimates.delta_method.se
+    if spec.variance == "robust":
+        robust = [sandwich_error(estimates, index, spec) for index in range(len(fits))]
+        se = np.where(np.isfinite(se), robust, se)
+    se = se * reference.factor**0.5
+    limits = _limits(estimand, estimates.values, reference.critical_value(spec.level) * se)
+    natural = estimand.scale.inverse(estimates.values)
+    with np.errstate(invalid="ignore"):
+        se = np.where(np.isfinite(se), se * estimand.scale.derivative(estimates.values), se)
+    asymmetry, higher = np.full(len(fits), np.nan), dict[int, Candidate]()
+    if spec.check:
+        asymmetry, higher = _asymmetry(estimates, spec.level)
+
+    results = []
+    columns = (column.tolist() for column in (natural, se, limits, asymmetry))
+    for index, (estimate, error, (lower, upper), share) in enumerate(zip(*columns, strict=True)):
+        messages = {}
+        if lower < estimand.bounds[0] or upper > estimand.bounds[1]:
+            messages["outside_range"] = _OUTSIDE_RANGE
+        if share > NOT_QUADRATIC:
+            messages["not_quadratic"] = _NOT_QUADRATIC
+        results.append(
+            IntervalResult(
+                estimate=estimate,
+                pieces=[(lower, upper)],
+                se=error,
+                reference=reference,
+                messages=messages,
+                test=partial(_test, estimand, estimate, error, null, reference),
+                better_point=fits.mle(index).better_point(higher[index])
+                if index in higher
+                else None,
+                asymmetry=share,
+            )
+        )
+    return results

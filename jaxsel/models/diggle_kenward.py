@@ -1,11 +1,11 @@
-"""Diggle and Kenward's model for repeated normal outcomes with dropout.
+"""Diggle and Kenward's model for repeated normal outcomes with dropout. A unit is a subject.
 
 The covariance is held as the regression of each visit on the earlier ones, so the visit at which
 a subject drops out is one more normal outcome to integrate over.
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,22 +13,18 @@ import numpy as np
 from jax.scipy.linalg import solve_triangular
 from scipy.linalg import block_diag
 
+from jaxsel.models.likelihood import Likelihood
 from jaxsel.models.means import Means
-from jaxsel.models.model import Chart, Model
-from jaxsel.models.parameters import CORRELATION, POSITIVE, REAL, Parameters
-from jaxsel.models.response import (
-    Response,
-    Slopes,
-    departure_last,
-    join_charts,
-    rough_predictor,
-    slope_departure,
-)
-from jaxsel.models.rowwise import Basis
-from jaxsel.numerics.jets import Array, Jet, jet_of
-from jaxsel.numerics.logistic_normal import log_logistic_normal
-from jaxsel.numerics.rows import Block, Rows, map_blocks, pack, sum_blocks, weighted
+from jaxsel.models.missingness import Response, Slopes, response_parameters, working_response
+from jaxsel.models.model import Model, Rows, Traits
+from jaxsel.models.parameters import CORRELATION, POSITIVE, REAL, Parameter, Parameters
+from jaxsel.models.rowwise import OrthonormalDesign
+from jaxsel.models.sensitivity import Instruments, response_slopes
+from jaxsel.models.space import SearchSpace
+from jaxsel.numerics.blocks import Block, Data, pack
+from jaxsel.numerics.quadrature.logistic_normal import log_logistic_normal
 from jaxsel.numerics.special import LOG_ROOT_TWO_PI, expit, log_expit
+from jaxsel.numerics.types import Array
 
 
 def _inverse(lower: Array) -> Array:
@@ -65,8 +61,29 @@ class _Terms(NamedTuple):
         return (jax.vmap(_inverse, 2, 2)(self.whitener) * innovations).sum(1)
 
 
+class _Dropout(NamedTuple):
+    innovations: Array
+    precision: Array
+    staying: Array  # the log-odds, at each visit after the first
+    leaves: Array  # whether the subject drops out there
+    # The mean and standard deviation of those log-odds at the visit of dropout.
+    centre: Array
+    spread: Array
+
+
+def _dropout(terms: _Terms, block: Block) -> _Dropout:
+    y, observed = block["y"] - block["centre"], block["observed"]
+    innovations, precision = terms.whiten(jnp.where(observed, block["y"] - terms.means, 0.0))
+    history = terms.response + terms.psi * y[:-1]
+    leaves = observed[:-1] & ~observed[1:] & ~block["gap"][1:]
+    expected = (terms.means - innovations / precision)[1:] - block["centre"]
+    centre = jnp.where(leaves, history + terms.delta * expected, 0.0).sum(0)
+    spread = jnp.where(leaves, terms.delta / precision[1:], 0.0).sum(0)
+    return _Dropout(innovations, precision, history + terms.delta * y[1:], leaves, centre, spread)
+
+
 @dataclass(frozen=True)
-class DiggleKenward:
+class DiggleKenward(Likelihood):
     has_gaps: bool
 
     def _terms(self, coefficients: Array, block: Block) -> _Terms:
@@ -93,66 +110,40 @@ class DiggleKenward:
         response = jnp.tensordot(gamma, block["response"], 1)
         return _Terms(means, whitener, response, psi[0], jnp.tensordot(delta, block["members"], 1))
 
-    def _dropout(self, terms: _Terms, block: Block) -> tuple[Array, ...]:
-        y, seen = block["y"] - block["centre"], block["seen"]
-        innovations, precision = terms.whiten(jnp.where(seen, block["y"] - terms.means, 0.0))
-        history = terms.response + terms.psi * y[:-1]
-        leaves = seen[:-1] & ~seen[1:] & ~block["gap"][1:]
-        expected = (terms.means - innovations / precision)[1:] - block["centre"]
-        centre = jnp.where(leaves, history + terms.delta * expected, 0.0).sum(0)
-        spread = jnp.where(leaves, terms.delta / precision[1:], 0.0).sum(0)
-        return innovations, precision, history + terms.delta * y[1:], leaves, centre, spread
-
-    def _subjects(self, coefficients: Array, block: Block) -> Array:
-        terms, seen = self._terms(coefficients, block), block["seen"]
-        innovations, precision, staying, leaves, centre, spread = self._dropout(terms, block)
-        density = jnp.log(precision) - 0.5 * innovations**2 - LOG_ROOT_TWO_PI
+    def unit_loglik(self, coefficients: Array, block: Block) -> Array:
+        dropout, observed = _dropout(self._terms(coefficients, block), block), block["observed"]
+        density = jnp.log(dropout.precision) - 0.5 * dropout.innovations**2 - LOG_ROOT_TWO_PI
+        leaving = log_logistic_normal(dropout.centre, dropout.spread, block["refine"])
         return (
-            jnp.where(seen, density, 0.0).sum(0)
-            + jnp.where(seen[:-1] & seen[1:], log_expit(staying), 0.0).sum(0)
-            + jnp.where(leaves.any(0), log_logistic_normal(centre, spread, block["refine"][0]), 0.0)
+            jnp.where(observed, density, 0.0).sum(0)
+            + jnp.where(observed[:-1] & observed[1:], log_expit(dropout.staying), 0.0).sum(0)
+            + jnp.where(dropout.leaves.any(0), leaving, 0.0)
         )
 
-    def __call__(self, coefficients: Array, rows: Rows) -> Jet:
-        def block_jet(block: Block) -> Jet:
-            return jet_of(
-                lambda c: weighted(self._subjects(c, block), block["weight"]).sum(), coefficients
-            )
+    def sample(self, key: Array, coefficients: Array, block: Block) -> dict[str, Array]:
+        terms, gap = self._terms(coefficients, block), block["gap"]
+        outcome_key, response_key = jax.random.split(key)
+        y = terms.means + terms.colour(jax.random.normal(outcome_key, gap.shape))
+        centred = y - block["centre"]
+        chance = expit(terms.response + terms.psi * centred[:-1] + terms.delta * centred[1:])
+        # Gaps are kept where they were, and nobody leaves where the likelihood has no term.
+        stays = (jax.random.uniform(response_key, chance.shape) < chance) | gap[:-1] | gap[1:]
+        present = jnp.cumprod(jnp.concatenate([jnp.ones_like(stays[:1]), stays]), axis=0) > 0
+        return {"y": jnp.where(present & ~gap, y, 0.0), "observed": present & ~gap}
 
-        return sum_blocks(block_jet, rows, [coefficients.shape * order for order in range(3)])
+    def missing_mean(self, coefficients: Array, block: Block) -> Array:
+        """By subject and visit."""
+        terms, observed = self._terms(coefficients, block), block["observed"]
+        dropout = _dropout(terms, block)
+        # Stein's identity gives the innovation expected of those who leave.
+        gradient = jax.grad(lambda m: log_logistic_normal(m, dropout.spread).sum())
+        expected = dropout.leaves * dropout.spread * gradient(dropout.centre)
+        known = jnp.where(observed, dropout.innovations, 0.0).at[1:].add(expected)
+        return jnp.where(observed | block["gap"], jnp.nan, terms.means + terms.colour(known)).T
 
-    def scores(self, coefficients: Array, rows: Rows) -> Array:
-        gradients = map_blocks(lambda block: jax.jacfwd(self._subjects)(coefficients, block), rows)
-        return gradients.reshape(-1, len(coefficients))
-
-    def simulate(self, key: Array, coefficients: Array, rows: Rows) -> Rows:
-        def draw(key: Array, block: Block) -> dict[str, Array]:
-            terms, gap = self._terms(coefficients, block), block["gap"]
-            outcome_key, response_key = jax.random.split(key)
-            y = terms.means + terms.colour(jax.random.normal(outcome_key, gap.shape))
-            centred = y - block["centre"]
-            chance = expit(terms.response + terms.psi * centred[:-1] + terms.delta * centred[1:])
-            # Gaps are kept where they were, and nobody leaves where the likelihood has no term.
-            stays = (jax.random.uniform(response_key, chance.shape) < chance) | gap[:-1] | gap[1:]
-            present = jnp.cumprod(jnp.concatenate([jnp.ones_like(stays[:1]), stays]), axis=0) > 0
-            return {"y": jnp.where(present & ~gap, y, 0.0), "seen": present & ~gap}
-
-        keys = jax.random.split(key, len(rows.columns["weight"]))
-        return rows.replace(**jax.vmap(draw)(keys, rows.columns))
-
-    def population(self, rows: Rows) -> tuple[Self, Rows]:
-        return self, rows.trimmed()
-
-    def imputed(self, coefficients: Array, rows: Rows) -> Array:
-        def means(block: Block) -> Array:
-            terms, seen = self._terms(coefficients, block), block["seen"]
-            innovations, _, _, leaves, centre, spread = self._dropout(terms, block)
-            # Stein's identity gives the innovation expected of those who leave.
-            tilt = spread * jax.grad(lambda m: log_logistic_normal(m, spread).sum())(centre)
-            known = jnp.where(seen, innovations, 0.0).at[1:].add(leaves * tilt)
-            return jnp.where(seen | block["gap"], jnp.nan, terms.means + terms.colour(known)).T
-
-        return map_blocks(means, rows).reshape(-1, rows.columns["y"].shape[1])
+    def has_outcome(self, data: Data) -> Array:
+        """At the last visit, which has the fewest."""
+        return np.asarray(data.columns["observed"])[:, -1]
 
 
 @dataclass(frozen=True)
@@ -171,69 +162,89 @@ class _WithCovariance:
         return jnp.concatenate([beta, sds, correlations, rest])
 
 
-def find_gaps(seen: Array) -> Array:
+def find_gaps(observed: np.ndarray) -> np.ndarray:
     """Visits missed before a later observed one, for an array of (visits, subjects)."""
-    return ~seen & np.logical_or.accumulate(seen[::-1])[::-1]
+    return ~observed & np.logical_or.accumulate(observed[::-1])[::-1]
 
 
-def response_terms(seen: Array) -> Array:
+def response_terms(observed: np.ndarray) -> np.ndarray:
     """Which visits after the first add a term for staying or leaving."""
-    return seen[:-1] & ~find_gaps(seen)[1:]
+    return observed[:-1] & ~find_gaps(observed)[1:]
+
+
+def _gap_patterns(gap: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct patterns, padded to a power of two to share programs, and each subject's."""
+    bits = np.arange(len(gap))
+    codes, pattern = np.unique(gap.T @ (1 << bits), return_inverse=True)
+    codes = np.resize(codes, 1 << (len(codes) - 1).bit_length())
+    return (codes[:, None] >> bits) & 1 > 0, pattern
 
 
 def diggle_kenward(
-    y: Array, visits: list[str], outcome: Basis, basis: Basis, slopes: Slopes, has_instrument: bool
+    y: np.ndarray,
+    name: str,
+    visits: list[str],
+    outcome: OrthonormalDesign,
+    staying: OrthonormalDesign,
+    slopes: Slopes,
+    has_instrument: bool,
 ) -> Model:
-    """`y` is (visits, subjects), and so are the design lines. `basis` starts at visit two."""
-    seen, (count, subjects) = ~np.isnan(y), y.shape
-    y, gap, size = np.where(seen, y, 0.0), find_gaps(seen), len(outcome.names)
-    beta = outcome.project(y.ravel(), seen.ravel())
-    residuals = np.where(seen, y - (beta @ outcome.lines).reshape(y.shape), 0.0)
-    spread = np.sqrt((residuals**2).sum() / seen.sum()) or 1.0
+    """`y` is (visits, subjects), and so is each design column. `staying` starts at visit two."""
+    count, subjects = y.shape
+    observed = ~np.isnan(y)
+    y, gap = np.where(observed, y, 0.0), find_gaps(observed)
+    beta = outcome.project(y.ravel(), observed.ravel())
+    residuals = np.where(observed, y - (beta @ outcome.columns).reshape(y.shape), 0.0)
+    spread = np.sqrt((residuals**2).sum() / observed.sum()) or 1.0
     pairs = list(zip(*np.tril_indices(count, -1), strict=True))
     origin = np.r_[beta, np.full(count, np.log(spread)), np.zeros(len(pairs))]
-    chart = Chart(origin, np.diag(np.r_[np.full(size, spread), np.ones(count + len(pairs))]))
+    units = np.r_[np.full(len(beta), spread), np.ones(count + len(pairs))]
 
+    # Everyone has the slope psi on the last outcome.
     members = np.tile(np.concatenate([np.ones((1, subjects)), slopes.members]), count - 1)
-    both, centre = Slopes(("psi", *slopes.names), members, None), y[seen].mean()
-    start = rough_predictor(seen[1:].ravel(), "logit")
-    response = Response.of(basis, response_terms(seen).ravel(), start, both, centre, 1 / spread)
+    centre, start = y[observed].mean(), working_response(observed[1:].ravel(), "logit")
+    at_risk = response_terms(observed).ravel()
+    response = Response.of(staying, at_risk, start, members, centre, 1 / spread)
 
-    names = [(f"outcome:{name}", REAL) for name in outcome.names]
-    names += [(f"sigma[{visit}]", POSITIVE) for visit in visits]
-    names += [(f"corr[{visits[k]},{visits[j]}]", CORRELATION) for j, k in pairs]
-    names += response.names
-    report = block_diag(outcome.to_natural, np.eye(count + len(pairs)), response.report)
-    space = departure_last(
-        len(names), slope_departure(len(names), slopes.names, 1 / spread), slopes.values
-    )
-    patterns, pattern = np.unique(gap.T @ (1 << np.arange(count)), return_inverse=True)
-    patterns = np.resize(patterns, 1 << (len(patterns) - 1).bit_length())
-    rows = pack(
-        {
-            "design": outcome.lines.reshape(-1, count, subjects),
-            "response": response.lines.reshape(-1, count - 1, subjects),
-            "members": slopes.members,
-            "y": y,
-            "seen": seen,
-            "gap": gap,
-            "pattern": pattern,
-            "centre": np.full(subjects, centre),
-            "refine": np.zeros(subjects, np.int8),
-            "weight": np.ones(subjects),
-        }
-    )
-    masks = (patterns[:, None] >> np.arange(count)) & 1 > 0
-    parameters = Parameters.linear(names, report, ~space["free"])
+    listed = [Parameter(f"outcome:{term}") for term in outcome.names]
+    listed += [Parameter(f"sigma[{visit}]", POSITIVE, "dispersion") for visit in visits]
+    listed += [
+        Parameter(f"corr[{visits[k]},{visits[j]}]", CORRELATION, "dispersion") for j, k in pairs
+    ]
+    listed += [*response_parameters(staying), Parameter("psi"), *slopes.parameters]
+    instruments = Instruments(has_instrument)
+    sensitivity = response_slopes(len(listed), slopes.names, 1 / spread, name, instruments)
+    space = SearchSpace.around(origin, np.diag(units)).joined(response.space)
+    space = sensitivity.confine(space, slopes.values)
+    matrix = block_diag(outcome.to_natural, np.eye(count + len(pairs)), response.to_natural)
+    parameters = Parameters.elementwise(listed, matrix, ~space.free)
+
+    patterns, pattern = _gap_patterns(gap)
+    columns = {
+        "design": outcome.columns.reshape(-1, count, subjects),
+        "response": response.columns.reshape(-1, count - 1, subjects),
+        "members": slopes.members,
+        "y": y,
+        "observed": observed,
+        "gap": gap,
+        "pattern": pattern,
+    }
+    shared = {"patterns": patterns, "centre": centre, "refine": np.int8(0)}
     return Model(
         likelihood=DiggleKenward(bool(gap.any())),
-        rows=rows.replace(patterns=jax.device_put(np.tile(masks, (len(rows.columns["y"]), 1, 1)))),
-        chart=join_charts(chart, response.chart),
-        parameters=replace(parameters, function=_WithCovariance(size, count)),
-        nobs=subjects,
-        concave=True,
-        separable=True,
-        has_instrument=has_instrument,
-        means=Means((size,), (outcome.to_natural,), REAL, None),
-        **space,
+        data=pack(columns, np.ones(subjects), shared),
+        space=space,
+        parameters=replace(parameters, transform=_WithCovariance(len(beta), count)),
+        traits=Traits(
+            n_coefficients=-(-len(beta) // count),
+            concave=True,
+            separable=True,
+            known_smooth=True,
+            preconditioned=True,
+            has_scale=True,
+            kind="diggle_kenward",
+        ),
+        rows=Rows(np.ones(subjects), np.arange(subjects)),
+        means=Means((len(beta),), (outcome.to_natural,), REAL, None),
+        sensitivity=sensitivity,
     )

@@ -1,10 +1,10 @@
-"""Distributions of an outcome, given its linear predictor `eta` and the logs of their extras."""
+"""Distributions of an outcome, given a predictor `eta` and the logs of auxiliary parameters."""
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -12,11 +12,15 @@ import numpy as np
 
 from jaxsel.errors import DataError, check_choice
 from jaxsel.models.links import LINKS, Link
-from jaxsel.numerics import draws
-from jaxsel.numerics.jets import Array
+from jaxsel.numerics import random
 from jaxsel.numerics.special import LOG_ROOT_TWO_PI, log_rising, stirling_error
+from jaxsel.numerics.types import Array
 
-Start = tuple[float, tuple[float, ...]]
+FamilyName: TypeAlias = Literal[
+    "gaussian", "binomial", "poisson", "negative_binomial", "lognormal", "gamma", "student_t"
+]
+Support: TypeAlias = Literal["real", "positive", "count", "binary"]
+Start: TypeAlias = tuple[float, tuple[float, ...]]
 
 # Past exp(this), a shape, df or 1/alpha is at its limit to rounding, and its powers could overflow.
 _LOG_LIMIT = 100.0
@@ -24,16 +28,17 @@ _LOG_LIMIT = 100.0
 
 @dataclass(frozen=True)
 class Family(ABC):
-    """A distribution with its link. A `pooled` binomial takes proportions as outcomes."""
+    """A distribution with its link."""
 
     link: Link
-    pooled: bool = False
 
     name: ClassVar[str]
     # The first is the default.
     links: ClassVar[tuple[str, ...]]
-    extras: ClassVar[tuple[str, ...]] = ()
-    support: ClassVar[str]
+    auxiliary: ClassVar[tuple[str, ...]] = ()
+    support: ClassVar[Support]
+    # Whether the first auxiliary parameter scales the residuals, of y or of its log.
+    has_scale: ClassVar[bool] = False
     separable: ClassVar[bool] = False
     # Inside every family's support, so it can stand in for a missing outcome.
     safe_value: ClassVar[float] = 1.0
@@ -44,12 +49,16 @@ class Family(ABC):
         return True
 
     @property
+    def is_continuous(self) -> bool:
+        return self.support in ("real", "positive")
+
+    @property
     def linear_mean(self) -> bool:
         """Whether the mean is `eta` itself."""
         return self.link.name == "identity" and self.support == "real"
 
     @property
-    def mean_range(self) -> tuple[float, float]:
+    def mean_bounds(self) -> tuple[float, float]:
         return -math.inf if self.linear_mean else 0.0, 1.0 if self.support == "binary" else math.inf
 
     @property
@@ -58,7 +67,7 @@ class Family(ABC):
         return None
 
     @abstractmethod
-    def log_density(self, y: Array, eta: Array, *extras: Array) -> Array:
+    def log_density(self, y: Array, eta: Array, *auxiliary: Array) -> Array:
         """The log density or probability of y, with all its constants."""
 
     def pooled_log_density(self, y: Array, eta: Array) -> Array:
@@ -66,15 +75,15 @@ class Family(ABC):
         event, none = (self.link.log_probability(eta, side) for side in (True, False))
         return y * event + (1 - y) * jnp.where(y < 1, none, 0.0)
 
-    def mean(self, eta: Array, *extras: Array) -> Array:
+    def mean(self, eta: Array, *auxiliary: Array) -> Array:
         return self.link.inverse(eta)
 
-    def bulk(self, eta: Array, *extras: Array) -> tuple[Array, Array]:
+    def bulk(self, eta: Array, *auxiliary: Array) -> tuple[Array, Array]:
         """A rough centre and width of y, or of log y for a positive family."""
-        return self.link.inverse(eta), jnp.exp(extras[0])
+        return self.link.inverse(eta), jnp.exp(auxiliary[0])
 
     @abstractmethod
-    def sample(self, key: Array, eta: Array, *extras: Array) -> Array:
+    def sample(self, key: Array, eta: Array, *auxiliary: Array) -> Array:
         """One outcome, as a float, for each element of `eta`."""
 
     def check(self, y: Array, column: str) -> None:
@@ -87,9 +96,6 @@ class Family(ABC):
         elif self.support == "count":
             advice = "For a rate, give the count and put the log of the exposure in offset=."
             self._refuse(y, (y < 0) | (y % 1 != 0), column, "whole numbers from 0 up", advice)
-        elif self.support == "binary" and self.pooled:
-            advice = "Events must lie between 0 and the number of trials."
-            self._refuse(y, (y < 0) | (y > 1), column, "proportions", advice)
         elif self.support == "binary":
             advice = "Recode it; for counts of events, name the column of totals in trials=."
             self._refuse(y, (y != 0) & (y != 1), column, "0 or 1", advice)
@@ -110,7 +116,7 @@ class Family(ABC):
         return np.log(np.maximum(y, 0) + 0.1 * (_average(np.abs(y), weights) or 1.0))
 
     def start(self, y: Array, eta: Array, weights: Array) -> Start:
-        """The size of a moderate change in `eta`, and the logs of starting extras."""
+        """The size of a moderate change in `eta`, and the logs of starting auxiliary parameters."""
         return 1.0, ()
 
 
@@ -140,17 +146,21 @@ def _capped(log_size: Array) -> Array:
 
 
 class Gaussian(Family):
-    name, links, extras, support = "gaussian", ("identity", "log"), ("sigma",), "real"
+    name = "gaussian"
+    links = ("identity", "log")
+    auxiliary = ("sigma",)
+    support = "real"
+    has_scale = True
 
     @property
     def concave(self) -> bool:
         return self.linear_mean
 
-    def log_density(self, y: Array, eta: Array, *extras: Array) -> Array:
-        return _log_normal_density(y, self.mean(eta), *extras)
+    def log_density(self, y: Array, eta: Array, *auxiliary: Array) -> Array:
+        return _log_normal_density(y, self.mean(eta), *auxiliary)
 
-    def sample(self, key: Array, eta: Array, *extras: Array) -> Array:
-        return self.mean(eta) + jnp.exp(extras[0]) * jax.random.normal(key, jnp.shape(eta))
+    def sample(self, key: Array, eta: Array, *auxiliary: Array) -> Array:
+        return self.mean(eta) + jnp.exp(auxiliary[0]) * jax.random.normal(key, jnp.shape(eta))
 
     def start(self, y: Array, eta: Array, weights: Array) -> Start:
         mean = eta if self.linear_mean else np.exp(eta)
@@ -160,26 +170,30 @@ class Gaussian(Family):
 
 
 class StudentT(Family):
-    name, links, extras, support = "student_t", ("identity",), ("sigma", "df"), "real"
+    name = "student_t"
+    links = ("identity",)
+    auxiliary = ("sigma", "df")
+    support = "real"
+    has_scale = True
 
     @property
     def concave(self) -> bool:
         return False
 
-    def log_density(self, y: Array, eta: Array, *extras: Array) -> Array:
-        log_sigma, log_df = extras[0], _capped(extras[1])
+    def log_density(self, y: Array, eta: Array, *auxiliary: Array) -> Array:
+        log_sigma, log_df = auxiliary[0], _capped(auxiliary[1])
         df = jnp.exp(log_df)
         constant = log_rising(df / 2, 0.5) - log_sigma - LOG_ROOT_TWO_PI
         return constant - (df + 1) / 2 * jnp.log1p(
             (y - eta) ** 2 * jnp.exp(-2 * log_sigma - log_df)
         )
 
-    def sample(self, key: Array, eta: Array, *extras: Array) -> Array:
+    def sample(self, key: Array, eta: Array, *auxiliary: Array) -> Array:
         # Bailey's (1994) polar method, which needs no rejection in this form.
-        df = jnp.exp(_capped(extras[1]))
+        df = jnp.exp(_capped(auxiliary[1]))
         radial, angular = jax.random.uniform(key, (2, *jnp.shape(eta)))
         radius = jnp.sqrt(df * jnp.expm1(-2 / df * jnp.log1p(-radial)))
-        return eta + jnp.exp(extras[0]) * radius * jnp.cos(math.pi * angular)
+        return eta + jnp.exp(auxiliary[0]) * radius * jnp.cos(math.pi * angular)
 
     def start(self, y: Array, eta: Array, weights: Array) -> Start:
         sigma = _spread(y, eta, weights)
@@ -196,25 +210,28 @@ class Positive(Family):
     support = "positive"
 
     @abstractmethod
-    def log_density_of_log(self, log_y: Array, eta: Array, *extras: Array) -> Array:
+    def log_density_of_log(self, log_y: Array, eta: Array, *auxiliary: Array) -> Array:
         """The log density of log y."""
 
-    def log_density(self, y: Array, eta: Array, *extras: Array) -> Array:
+    def log_density(self, y: Array, eta: Array, *auxiliary: Array) -> Array:
         log_y = jnp.log(y)
-        return self.log_density_of_log(log_y, eta, *extras) - log_y
+        return self.log_density_of_log(log_y, eta, *auxiliary) - log_y
 
 
 class Lognormal(Positive):
-    name, links, extras = "lognormal", ("identity",), ("sigma",)
+    name = "lognormal"
+    links = ("identity",)
+    auxiliary = ("sigma",)
+    has_scale = True
 
-    def log_density_of_log(self, log_y: Array, eta: Array, *extras: Array) -> Array:
-        return _log_normal_density(log_y, eta, *extras)
+    def log_density_of_log(self, log_y: Array, eta: Array, *auxiliary: Array) -> Array:
+        return _log_normal_density(log_y, eta, *auxiliary)
 
-    def mean(self, eta: Array, *extras: Array) -> Array:
-        return jnp.exp(eta + jnp.exp(2 * extras[0]) / 2)
+    def mean(self, eta: Array, *auxiliary: Array) -> Array:
+        return jnp.exp(eta + jnp.exp(2 * auxiliary[0]) / 2)
 
-    def sample(self, key: Array, eta: Array, *extras: Array) -> Array:
-        return jnp.exp(Gaussian(self.link).sample(key, eta, *extras))
+    def sample(self, key: Array, eta: Array, *auxiliary: Array) -> Array:
+        return jnp.exp(Gaussian(self.link).sample(key, eta, *auxiliary))
 
     def working(self, y: Array, weights: Array) -> Array:
         return np.log(y)
@@ -224,19 +241,21 @@ class Lognormal(Positive):
 
 
 class Gamma(Positive):
-    name, links, extras = "gamma", ("log",), ("shape",)
+    name = "gamma"
+    links = ("log",)
+    auxiliary = ("shape",)
 
-    def log_density_of_log(self, log_y: Array, eta: Array, *extras: Array) -> Array:
-        log_shape, log_ratio = _capped(extras[0]), log_y - eta
+    def log_density_of_log(self, log_y: Array, eta: Array, *auxiliary: Array) -> Array:
+        log_shape, log_ratio = _capped(auxiliary[0]), log_y - eta
         shape = jnp.exp(log_shape)
         constant = 0.5 * log_shape - LOG_ROOT_TWO_PI - stirling_error(shape)
         return constant + shape * (log_ratio - jnp.expm1(log_ratio))
 
-    def bulk(self, eta: Array, *extras: Array) -> tuple[Array, Array]:
-        return eta, jnp.exp(-0.5 * _capped(extras[0]))
+    def bulk(self, eta: Array, *auxiliary: Array) -> tuple[Array, Array]:
+        return eta, jnp.exp(-0.5 * _capped(auxiliary[0]))
 
-    def sample(self, key: Array, eta: Array, *extras: Array) -> Array:
-        ratio = draws.gamma(key, jnp.exp(_capped(extras[0])), jnp.shape(eta))
+    def sample(self, key: Array, eta: Array, *auxiliary: Array) -> Array:
+        ratio = random.gamma(key, jnp.exp(_capped(auxiliary[0])), jnp.shape(eta))
         return jnp.maximum(jnp.exp(eta) * ratio, np.finfo(float).tiny)
 
     def start(self, y: Array, eta: Array, weights: Array) -> Start:
@@ -248,21 +267,22 @@ class Gamma(Positive):
 
 
 class Binomial(Family):
-    name, links, support, separable = "binomial", ("logit", "probit", "cloglog"), "binary", True
+    name = "binomial"
+    links = ("logit", "probit", "cloglog")
+    support = "binary"
+    separable = True
 
     @property
     def sample_average(self) -> Callable[[Array, Array, Array], Array]:
         return self._sample_proportion
 
     def _sample_proportion(self, key: Array, count: Array, eta: Array) -> Array:
-        return draws.binomial(key, count, self.mean(eta)) / jnp.maximum(count, 1)
+        return random.binomial(key, count, self.mean(eta)) / jnp.maximum(count, 1)
 
-    def log_density(self, y: Array, eta: Array, *extras: Array) -> Array:
-        if self.pooled:
-            return self.pooled_log_density(y, eta)
+    def log_density(self, y: Array, eta: Array, *auxiliary: Array) -> Array:
         return self.link.log_probability(eta, y > 0.5)
 
-    def sample(self, key: Array, eta: Array, *extras: Array) -> Array:
+    def sample(self, key: Array, eta: Array, *auxiliary: Array) -> Array:
         return (jax.random.uniform(key, jnp.shape(eta)) < self.mean(eta)).astype(float)
 
     def working(self, y: Array, weights: Array) -> Array:
@@ -284,24 +304,30 @@ def _log_poisson(y: Array, eta: Array) -> Array:
 
 
 class Poisson(Family):
-    name, links, support, separable = "poisson", ("log",), "count", True
+    name = "poisson"
+    links = ("log",)
+    support = "count"
+    separable = True
 
-    def log_density(self, y: Array, eta: Array, *extras: Array) -> Array:
+    def log_density(self, y: Array, eta: Array, *auxiliary: Array) -> Array:
         return _log_poisson(y, eta)
 
-    def bulk(self, eta: Array, *extras: Array) -> tuple[Array, Array]:
+    def bulk(self, eta: Array, *auxiliary: Array) -> tuple[Array, Array]:
         return jnp.exp(eta), jnp.exp(eta / 2)
 
-    def sample(self, key: Array, eta: Array, *extras: Array) -> Array:
-        return draws.poisson(key, jnp.exp(eta))
+    def sample(self, key: Array, eta: Array, *auxiliary: Array) -> Array:
+        return random.poisson(key, jnp.exp(eta))
 
 
 class NegativeBinomial(Family):
-    name, links, extras = "negative_binomial", ("log",), ("alpha",)
-    support, separable = "count", True
+    name = "negative_binomial"
+    links = ("log",)
+    auxiliary = ("alpha",)
+    support = "count"
+    separable = True
 
-    def log_density(self, y: Array, eta: Array, *extras: Array) -> Array:
-        size, mean = jnp.exp(_capped(-extras[0])), jnp.exp(eta)
+    def log_density(self, y: Array, eta: Array, *auxiliary: Array) -> Array:
+        size, mean = jnp.exp(_capped(-auxiliary[0])), jnp.exp(eta)
         # log((size + y) / (size + mean)), through whichever ratio is above one.
         sign = jnp.where(y > mean, 1.0, -1.0)
         log_ratio = sign * jnp.log1p(sign * (y - mean) / (size + jnp.where(y > mean, mean, y)))
@@ -309,14 +335,14 @@ class NegativeBinomial(Family):
         mixing = size * (log_ratio - (y - mean) / (size + mean))
         return _log_poisson(y, eta + log_ratio) + mixing + stirling
 
-    def bulk(self, eta: Array, *extras: Array) -> tuple[Array, Array]:
+    def bulk(self, eta: Array, *auxiliary: Array) -> tuple[Array, Array]:
         mean = jnp.exp(eta)
-        return mean, jnp.sqrt(mean + jnp.exp(extras[0]) * mean**2)
+        return mean, jnp.sqrt(mean + jnp.exp(auxiliary[0]) * mean**2)
 
-    def sample(self, key: Array, eta: Array, *extras: Array) -> Array:
+    def sample(self, key: Array, eta: Array, *auxiliary: Array) -> Array:
         for_rate, for_count = jax.random.split(key)
-        rate = Gamma(self.link).sample(for_rate, eta, -extras[0])
-        return draws.poisson(for_count, rate)
+        rate = Gamma(self.link).sample(for_rate, eta, -auxiliary[0])
+        return random.poisson(for_count, rate)
 
     def start(self, y: Array, eta: Array, weights: Array) -> Start:
         _, mean = _ratio_to_mean(y, eta, weights)

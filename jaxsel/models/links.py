@@ -2,13 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
 from scipy.special import logit, ndtri
 
-from jaxsel.numerics.jets import Array
 from jaxsel.numerics.special import expit, log_expit, log_ndtr, ndtr
+from jaxsel.numerics.types import Array, ArrayLike
+
+LinkName: TypeAlias = Literal["identity", "log", "logit", "probit", "cloglog"]
 
 
 @dataclass(frozen=True)
@@ -17,9 +20,9 @@ class Link:
 
     name: str
     inverse: Callable[[Array], Array] = field(repr=False, compare=False)
-    forward: Callable[[Array], Array] = field(repr=False, compare=False)
+    forward: Callable[[Any], Any] = field(repr=False, compare=False)
 
-    def log_probability(self, eta: Array, event: Array) -> Array:
+    def log_probability(self, eta: Array, event: ArrayLike) -> Array:
         """The log probability of an event where `event` is true, and of none elsewhere."""
         raise TypeError(f"The {self.name} link does not give a probability.")
 
@@ -32,7 +35,7 @@ class Link:
 class _Symmetric(Link):
     log_inverse: Callable[[Array], Array] = field(repr=False, compare=False)
 
-    def log_probability(self, eta: Array, event: Array) -> Array:
+    def log_probability(self, eta: Array, event: ArrayLike) -> Array:
         return self.log_inverse(jnp.where(event, eta, -eta))
 
     def complement(self, eta: Array) -> Array:
@@ -44,7 +47,7 @@ _CERTAIN = 7.0
 
 
 class _ComplementaryLogLog(Link):
-    def log_probability(self, eta: Array, event: Array) -> Array:
+    def log_probability(self, eta: Array, event: ArrayLike) -> Array:
         rate = jnp.exp(jnp.where(event, jnp.minimum(eta, _CERTAIN), eta))
         rare = rate < 0.05
         square = jnp.where(rare, rate, 0.0) ** 2

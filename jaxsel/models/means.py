@@ -3,109 +3,120 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsel.numerics.jets import Array, Jet, log_of
-from jaxsel.numerics.rows import Block, Rows, Widths, map_blocks, pack, predictors, total_jet
+from jaxsel.models.parameters import Bounds
+from jaxsel.numerics.blocks import Block, Data, map_blocks, pack
+from jaxsel.numerics.derivatives import Derivatives, difference_of, log_of, quotient_of
+from jaxsel.numerics.predictors import Predictors, Widths, linear_predictors, total_derivatives
+from jaxsel.numerics.types import Array
+
+# Hashable, of (predictors, block, complement). The last asks for one minus a risk.
+RowMean: TypeAlias = Callable[[Predictors, Block, bool], Array]
+Combination: TypeAlias = Literal["difference", "ratio", "log_ratio", "log_odds_ratio"]
+
+
+class Covariates(NamedTuple):
+    """What a mean needs of some rows, which lie along the last axis of each array."""
+
+    matrices: list[np.ndarray]  # a design for each predictor that has one
+    offset: np.ndarray
+    columns: np.ndarray  # any others that the model reads
+
+
+class LinearForm(NamedTuple):
+    """A mean or contrast that is linear in the coefficients."""
+
+    intercept: float
+    slopes: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
 class Means:
-    """How a model's mean follows from its leading coefficients."""
+    """How a model's mean follows from its leading coefficients.
+
+    Attributes:
+        to_natural: For each predictor that has a design, as in `OrthonormalDesign`.
+        row: None if the mean is the first predictor itself.
+        offset_cancels: Whether a common offset cancels from a ratio of means.
+    """
 
     widths: Widths
-    to_natural: tuple[Array, ...]  # for each predictor that has a design
-    range: tuple[float, float]
-    # Hashable, of (predictors, block). A block with `flip` set asks for one minus a risk.
-    row: Callable[[tuple[Array, ...], Block], Array] | None  # None: the first predictor itself
-    offset_cancels: bool = False  # from a ratio
+    to_natural: tuple[np.ndarray, ...]
+    bounds: Bounds
+    row: RowMean | None
+    offset_cancels: bool = False
 
-    def design(self, matrices: list[Array]) -> Array:
-        lines = iter(f.T @ m for f, m in zip(self.to_natural, matrices, strict=True))
-        ones = np.ones((1, matrices[0].shape[1]))
-        parts = [next(lines) if width else ones for width in self.widths]
+    def _design(self, rows: Covariates) -> np.ndarray:
+        designs = iter(f.T @ m for f, m in zip(self.to_natural, rows.matrices, strict=True))
+        ones = np.ones((1, len(rows.offset)))
+        parts = [next(designs) if width else ones for width in self.widths]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    def average(self, matrices: list[Array], columns: dict[str, Array], size: int) -> Any:
-        """The mean over rows whose `weight` sums to one, in the form that `Comparison` takes."""
-        if self.row is not None:
-            return pack({"design": self.design(matrices), **columns})
-        slopes = self.to_natural[0].T @ (matrices[0] @ columns["weight"])
-        return Line(columns["offset"] @ columns["weight"], np.pad(slopes, (0, size - len(slopes))))
+    def _packed(self, rows: Covariates, weight: np.ndarray) -> Data:
+        columns = {"design": self._design(rows), "offset": rows.offset, "columns": rows.columns}
+        return pack(columns, weight)
 
-    def each_row(
-        self, coefficients: Array, matrices: list[Array], columns: dict[str, Array]
-    ) -> Array:
-        design, count = self.design(matrices), len(columns["offset"])
+    def average(self, rows: Covariates, shares: np.ndarray, size: int) -> LinearForm | Data:
+        """The weighted sum of the rows' means, as `Comparison` takes it, of `size` coefficients."""
+        if self.row is not None:
+            return self._packed(rows, shares)
+        slopes = self.to_natural[0].T @ (rows.matrices[0] @ shares)
+        return LinearForm(rows.offset @ shares, np.pad(slopes, (0, size - len(slopes))))
+
+    def each_row(self, coefficients: Array, rows: Covariates) -> np.ndarray:
         if self.row is None:
-            return coefficients[: self.widths[0]] @ design[: self.widths[0]] + columns["offset"]
-        rows = pack({"design": design, "weight": np.ones(count), **columns})
-        return np.array(_each_row(self.row, self.widths, coefficients, rows))[:count]
+            width = self.widths[0]
+            return np.asarray(coefficients[:width] @ self._design(rows)[:width] + rows.offset)
+        data = self._packed(rows, np.ones(len(rows.offset)))
+        return np.array(_each_row(self.row, self.widths, coefficients, data))[: len(rows.offset)]
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _each_row(row: Any, widths: Widths, coefficients: Array, rows: Rows) -> Array:
+def _each_row(row: RowMean, widths: Widths, coefficients: Array, data: Data) -> Array:
     def means(block: Block) -> Array:
-        return row(predictors(widths, coefficients, block["design"]), {**block, "flip": False})
+        return row(linear_predictors(widths, coefficients, block["design"]), block, False)
 
-    return map_blocks(means, rows).ravel()
-
-
-class Line(NamedTuple):
-    """A mean or contrast that is linear in the coefficients."""
-
-    intercept: Array
-    slopes: Array
-
-    def jet(self, coefficients: Array) -> Jet:
-        xp = coefficients.__array_namespace__()
-        gradient = self.slopes + xp.zeros_like(coefficients)
-        hessian = xp.zeros((*coefficients.shape, coefficients.shape[-1]))
-        return Jet(self.intercept + coefficients @ self.slopes, gradient, hessian)
+    return map_blocks(means, data)
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """The jet of a combination of standardised means, each a `Line` or the rows to average."""
+    """One standardised mean, or the second of two against the first."""
 
-    row: Any
+    row: RowMean | None
     widths: Widths
-    scale: str  # "difference", "log_ratio", "log_odds_ratio" or "ratio"
+    combination: Combination
 
-    def _mean(self, coefficients: Array, side: Any, flip: bool = False) -> Jet:
-        if isinstance(side, Line):
-            return side.jet(coefficients)
-        value, gradient, hessian = total_jet(
-            lambda p, block: self.row(p, {**block, "flip": flip}), self.widths, coefficients, side
+    def _mean(self, coefficients: Array, side: LinearForm | Data, complement: bool) -> Derivatives:
+        size, row = len(coefficients), self.row
+        if isinstance(side, LinearForm):
+            value = side.intercept + coefficients @ side.slopes
+            return Derivatives(value, side.slopes, jnp.zeros((size, size)))
+        assert row is not None
+        value, gradient, hessian = total_derivatives(
+            lambda predictors, block: row(predictors, block, complement),
+            self.widths,
+            coefficients,
+            side,
         )
-        rest = (0, len(coefficients) - len(gradient))
-        return Jet(value, jnp.pad(gradient, rest), jnp.pad(hessian, rest))
+        rest = (0, size - len(gradient))
+        return Derivatives(value, jnp.pad(gradient, rest), jnp.pad(hessian, rest))
 
-    def _transformed(self, coefficients: Array, side: Any) -> Jet:
-        mean = self._mean(coefficients, side)
-        if self.scale == "log_odds_ratio":
-            return _minus(log_of(mean), log_of(self._mean(coefficients, side, flip=True)))
-        return log_of(mean) if self.scale == "log_ratio" else mean
+    def _transformed(self, coefficients: Array, side: LinearForm | Data) -> Derivatives:
+        mean = self._mean(coefficients, side, complement=False)
+        if self.combination == "log_odds_ratio":
+            rest = self._mean(coefficients, side, complement=True)
+            return difference_of(log_of(mean), log_of(rest))
+        return log_of(mean) if self.combination == "log_ratio" else mean
 
-    def __call__(self, coefficients: Array, sides: tuple[Any, ...]) -> Jet:
+    def derivatives(self, coefficients: Array, sides: tuple[LinearForm | Data, ...]) -> Derivatives:
         *first, second = (self._transformed(coefficients, side) for side in sides)
         if not first:
             return second
-        return _quotient(second, *first) if self.scale == "ratio" else _minus(second, *first)
-
-
-def _minus(left: Jet, right: Jet) -> Jet:
-    return Jet(*(a - b for a, b in zip(left, right, strict=True)))
-
-
-def _quotient(top: Jet, bottom: Jet) -> Jet:
-    value = top.value / bottom.value
-    gradient = (top.gradient - value * bottom.gradient) / bottom.value
-    cross = jnp.outer(gradient, bottom.gradient)
-    return Jet(
-        value, gradient, (top.hessian - value * bottom.hessian - cross - cross.T) / bottom.value
-    )
+        combine = quotient_of if self.combination == "ratio" else difference_of
+        return combine(second, first[0])

@@ -1,100 +1,115 @@
-"""What the inference engine needs to know of a model."""
+"""Everything that the engine knows of a model, built in or not."""
 
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass
+from functools import cached_property
 
-import jax
 import numpy as np
 
+from jaxsel.errors import DataError
+from jaxsel.models.likelihood import Likelihood
 from jaxsel.models.means import Means
 from jaxsel.models.parameters import Parameters
-from jaxsel.numerics.jets import Array, Jet
-from jaxsel.numerics.rows import Rows
-
-HORIZON = 1e7
-
-
-class Likelihood(Protocol):
-    """Pure functions of coefficients and data. Equal likelihoods share their compiled code."""
-
-    def __call__(self, coefficients: Array, rows: Rows) -> Jet:
-        """The jet of the total log-likelihood."""
-
-    def scores(self, coefficients: Array, rows: Rows) -> Array:
-        """Each unit's own gradient, unweighted, in the order of the `weight` column."""
-
-    def simulate(self, key: Array, coefficients: Array, rows: Rows) -> Rows:
-        """New outcomes and responses for the same covariates."""
-
-    def population(self, rows: Rows) -> "tuple[Likelihood, Rows]":
-        """The same model in the form that `simulate` needs, with frequency weights spelt out."""
-
-
-@partial(jax.jit, static_argnums=(0, 1))
-def call_compiled(owner: Any, method: str, *arguments: Any) -> Any:
-    """Call a method of a hashable value. Bound methods compare by identity, and would recompile."""
-    return getattr(owner, method)(*arguments)
-
-
-class Chart(NamedTuple):
-    """Coefficients as origin + basis @ point, where a unit step in the point is a moderate change.
-
-    The engine works with points, so none of its tolerances depends on the user's units.
-    """
-
-    origin: Array
-    basis: Array
-
-    def coefficients(self, points: Array) -> Array:
-        return self.origin + points @ self.basis.T
-
-    def pull_back(self, jet: Jet) -> Jet:
-        return Jet(jet.value, jet.gradient @ self.basis, self.basis.T @ jet.hessian @ self.basis)
+from jaxsel.models.sensitivity import SensitivityParameter
+from jaxsel.models.space import SearchSpace
+from jaxsel.numerics.blocks import Data
 
 
 @dataclass(frozen=True)
-class Departure:
-    """The coordinates that measure the departure from missing at random, which is at zero.
+class Traits:
+    """What a model promises. The defaults promise nothing, and so get every check.
 
-    The likelihood also has `imputed(coefficients, rows)`: each unit's expected outcome given
-    that it is missing, and NaN where it is not.
+    Attributes:
+        n_coefficients: How many degrees of freedom its estimates take from the outcomes.
+        concave: With any sensitivity parameter fixed, the likelihood has one mode.
+        separable: Its coefficients can run off to infinity by predicting some rows perfectly.
+        known_smooth: Its derivatives are known to describe it: it has no kink or jump.
+        preconditioned: Its search space already has the data's scale.
+        cheap_hessian: A Hessian costs only a few gradients.
+        has_scale: Its outcome has a scale, whose estimate is too small by the share of degrees of
+            freedom that the coefficients take.
+        kind: Models of different kinds are never nested. None if it is not known.
     """
 
-    coordinates: Array
-    names: tuple[str, ...]
-    radii: Array  # where to look for rival maxima
-    unit: float
-    is_correlation: bool = False
+    n_coefficients: int
+    concave: bool = False
+    separable: bool = False
+    known_smooth: bool = False
+    preconditioned: bool = False
+    cheap_hessian: bool = False
+    has_scale: bool = False
+    kind: str | None = None
 
-    def to_point(self, values: Array) -> Array:
-        return np.arctanh(values) if self.is_correlation else values / self.unit
 
-    def from_point(self, values: Array) -> Array:
-        return np.tanh(values) if self.is_correlation else values * self.unit
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """The subjects' rows, as the user gave them. Long data has one for each subject.
+
+    Attributes:
+        weight: Each row's weight. A row without an outcome may have no unit in the likelihood.
+        of_unit: The row of each unit of the likelihood, in the order of its data.
+        has_sampling_weights: Whether weights are inverse probabilities, and not frequencies.
+    """
+
+    weight: np.ndarray
+    of_unit: np.ndarray
+    has_sampling_weights: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
+    """`rows` is None for a likelihood that is known only as a total.
+
+    `constant` is the part of the log-likelihood that has no parameter in it.
+    """
+
     likelihood: Likelihood
-    rows: Rows
-    chart: Chart
+    data: Data
+    space: SearchSpace
     parameters: Parameters
-    starts: Array  # one point a line; fixed coordinates hold their values
-    free: Array
-    horizon: Array
-    nobs: int | None
-    constant: float = 0.0  # the part of the log-likelihood that has no parameter in it
-    concave: bool = False
-    separable: bool = False
-    departure: Departure | None = None
-    has_instrument: bool = True  # some covariate moves the response and not the outcome
-    instruments: Array = None  # linear forms in the coefficients, zero if it has no effect
+    traits: Traits
+    rows: Rows | None
     means: Means | None = None
-    charted: bool = True  # false when the scale of the parameters has to be learnt by fitting
-    order: Any = field(default_factory=lambda: slice(None))  # the unit that each row holds
+    sensitivity: SensitivityParameter | None = None
+    constant: float = 0.0
 
     @property
-    def scanned(self) -> bool:
+    def estimates_sensitivity(self) -> bool:
         """Whether the departure from missing at random is estimated."""
-        return self.departure is not None and bool(self.free[self.departure.coordinates].any())
+        if self.sensitivity is None:
+            return False
+        return bool(self.space.free[self.sensitivity.indices].any())
+
+    @property
+    def has_sampling_weights(self) -> bool:
+        return self.rows is not None and self.rows.has_sampling_weights
+
+    def _count(self, weights: np.ndarray) -> int:
+        return int(
+            np.count_nonzero(weights) if self.has_sampling_weights else weights.sum().round()
+        )
+
+    @cached_property
+    def nobs(self) -> int | None:
+        """The number of independent units."""
+        return None if self.rows is None else self._count(np.asarray(self.data.weight))
+
+    @cached_property
+    def n_outcomes(self) -> int:
+        counted = np.asarray(self.likelihood.has_outcome(self.data)) > 0
+        return self._count(np.asarray(self.data.weight) * counted)
+
+    def require_rows(self, what: str) -> Rows:
+        if self.rows is None:
+            raise DataError(
+                f"{what} needs one log-likelihood value for each independent unit, but loglik "
+                "returns only their total."
+            )
+        return self.rows
+
+    def require_likelihood(self, what: str) -> None:
+        if self.has_sampling_weights:
+            raise DataError(
+                f'{what} is not valid with weight_type="sampling", where the fit maximises only a '
+                "pseudo-likelihood. Use .wald(), which takes the sandwich, or "
+                '.bootstrap(resample="subjects").'
+            )

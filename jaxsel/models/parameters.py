@@ -1,23 +1,36 @@
 """The parameters that users see, as a function of a model's coefficients."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, TypeAlias
+from functools import cached_property, partial
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxsel.errors import DataError, suggestion
-from jaxsel.numerics.jets import Array
 from jaxsel.numerics.special import expit
+from jaxsel.numerics.types import Array
 
 Layout: TypeAlias = tuple[tuple[str, tuple[int, ...]], ...]
-Range: TypeAlias = tuple[float, float]
+Bounds: TypeAlias = tuple[float, float]
+# A derived parameter is a function of the others, and comes after them.
+Role: TypeAlias = Literal["coefficient", "dispersion", "sensitivity", "derived", "other"]
 
-REAL, POSITIVE, UNIT, CORRELATION = (-math.inf, math.inf), (0.0, math.inf), (0.0, 1.0), (-1.0, 1.0)
+REAL: Bounds = (-math.inf, math.inf)
+POSITIVE: Bounds = (0.0, math.inf)
+UNIT: Bounds = (0.0, 1.0)
+CORRELATION: Bounds = (-1.0, 1.0)
+# Batches are padded to a power of two from here up, which keeps the compiled shapes few.
+_LEAST_BATCH = 64
+
+
+class Parameter(NamedTuple):
+    name: str
+    bounds: Bounds = REAL
+    role: Role = "coefficient"
 
 
 class Named(dict[str, Any]):
@@ -46,37 +59,45 @@ def unflatten(layout: Layout, vector: Array) -> Named:
 
 @dataclass(frozen=True)
 class Elementwise:
-    """Each parameter is a linear form in the coefficients, mapped onto its range."""
+    """Each parameter is a linear form in the coefficients, mapped into its bounds."""
 
-    ranges: tuple[Range, ...]
+    bounds: tuple[Bounds, ...]
 
     def __call__(self, coefficients: Array, matrix: Array) -> Array:
         values = linear = matrix @ coefficients
-        for bounds, transform in {POSITIVE: jnp.exp, UNIT: expit, CORRELATION: jnp.tanh}.items():
-            chosen = np.array([each == bounds for each in self.ranges])
+        maps: dict[Bounds, Any] = {POSITIVE: jnp.exp, UNIT: expit, CORRELATION: jnp.tanh}
+        for bounds, transform in maps.items():
+            chosen = np.array([each == bounds for each in self.bounds])
             if chosen.any():
                 values = jnp.where(chosen, transform(jnp.where(chosen, linear, 0.0)), values)
         return values
 
 
 @partial(jax.jit, static_argnums=0)
-def _with_jacobian(function: Callable[..., Array], coefficients: Array, constants: Any) -> Any:
-    return jax.jacfwd(lambda c: (function(c, constants),) * 2, has_aux=True)(coefficients)
+def _with_jacobian(transform: Callable[..., Array], coefficients: Array, constants: Any) -> Any:
+    return jax.jacfwd(lambda c: (transform(c, constants),) * 2, has_aux=True)(coefficients)
 
 
 @partial(jax.jit, static_argnums=0)
-def _at_each(function: Callable[..., Array], coefficients: Array, constants: Any) -> Array:
-    return jax.vmap(function, (0, None))(coefficients, constants)
+def _at_each(transform: Callable[..., Array], coefficients: Array, constants: Any) -> Array:
+    return jax.vmap(transform, (0, None))(coefficients, constants)
+
+
+class ParameterValues(NamedTuple):
+    values: np.ndarray
+    jacobian: np.ndarray  # in the coefficients
 
 
 @dataclass(frozen=True, eq=False)
 class Parameters:
+    """`transform(coefficients, constants)` gives their values, and is hashable."""
+
     layout: Layout
-    ranges: tuple[Range, ...]
-    fixed: Array
-    function: Callable[[Array, Any], Array]  # hashable; of the coefficients and the constants
+    bounds: tuple[Bounds, ...]
+    roles: tuple[Role, ...]
+    fixed: np.ndarray
+    transform: Callable[[Array, Any], Array]
     constants: Any
-    derived: int = 0  # how many of the last ones are functions of the others
 
     def __post_init__(self) -> None:
         names = self.names
@@ -85,23 +106,30 @@ class Parameters:
             raise DataError(f"Two parameters would be named {twice!r}. Rename that column.")
 
     @classmethod
-    def linear(cls, ranges: list[tuple[str, Range]], matrix: Array, fixed: Array) -> "Parameters":
-        bounds = tuple(bound for _, bound in ranges)
-        return cls(
-            tuple((name, ()) for name, _ in ranges), bounds, fixed, Elementwise(bounds), matrix
-        )
+    def elementwise(
+        cls, listed: Sequence[Parameter], matrix: np.ndarray, fixed: np.ndarray
+    ) -> Self:
+        names, bounds, roles = zip(*listed, strict=True)
+        layout = tuple((name, ()) for name in names)
+        return cls(layout, bounds, roles, fixed, Elementwise(bounds), matrix)
 
-    @property
+    @cached_property
     def names(self) -> tuple[str, ...]:
         return flat_names(self.layout)
 
-    def at(self, coefficients: Array) -> tuple[Array, Array]:
-        """The parameters, and their Jacobian in the coefficients."""
-        jacobian, values = _with_jacobian(self.function, coefficients, self.constants)
-        return np.array(values), np.array(jacobian)
+    def with_role(self, role: Role) -> np.ndarray:
+        return np.array([each == role for each in self.roles])
 
-    def at_each(self, coefficients: Array) -> Array:
-        # A power of two keeps the number of compiled shapes small.
-        size = max(64, 1 << (len(coefficients) - 1).bit_length())
+    def linear_form(self, index: int) -> np.ndarray | None:
+        """The weights on the coefficients that give a parameter, if it is known to be linear."""
+        is_linear = isinstance(self.transform, Elementwise) and self.bounds[index] == REAL
+        return self.constants[index] if is_linear else None
+
+    def at(self, coefficients: Array) -> ParameterValues:
+        jacobian, values = _with_jacobian(self.transform, coefficients, self.constants)
+        return ParameterValues(np.array(values), np.array(jacobian))
+
+    def at_each(self, coefficients: Array) -> np.ndarray:
+        size = max(_LEAST_BATCH, 1 << (len(coefficients) - 1).bit_length())
         padded = np.resize(coefficients, (size, coefficients.shape[1]))
-        return np.asarray(_at_each(self.function, padded, self.constants))[: len(coefficients)]
+        return np.asarray(_at_each(self.transform, padded, self.constants))[: len(coefficients)]

@@ -5,81 +5,99 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.linalg import block_diag
+from scipy.special import gammaln
 
 from jaxsel.errors import DataError
 from jaxsel.models.families import Family
 from jaxsel.models.means import Means
-from jaxsel.models.model import HORIZON, Chart, Model
-from jaxsel.models.parameters import POSITIVE, REAL, Parameters, Range
-from jaxsel.models.rowwise import Basis, RowWise, repeat_units
-from jaxsel.numerics.jets import Array
-from jaxsel.numerics.rows import Block, Rows, Widths, pack
+from jaxsel.models.model import Model, Rows, Traits
+from jaxsel.models.parameters import POSITIVE, Parameter, Parameters
+from jaxsel.models.rowwise import OrthonormalDesign, RowWise
+from jaxsel.models.space import SearchSpace
+from jaxsel.numerics.blocks import Block, Data, pack
+from jaxsel.numerics.predictors import Predictors, Widths
+from jaxsel.numerics.types import Array
+
+# Residuals below this share of the outcome are rounding error.
+_EXACT_FIT = 1e-13
 
 
 @dataclass(frozen=True)
 class FamilyMean:
     family: Family
 
-    def __call__(self, predictors: tuple[Array, ...], block: Block) -> Array:
-        eta = predictors[0] + block["offset"]
-        if block["flip"]:
-            return self.family.link.complement(eta)
-        return self.family.mean(eta, *predictors[1:])
+    def __call__(self, predictors: Predictors, block: Block, complement: bool) -> Array:
+        eta, *auxiliary = predictors
+        if complement:
+            return self.family.link.complement(eta + block["offset"])
+        return self.family.mean(eta + block["offset"], *auxiliary)
 
 
 class Outcome(NamedTuple):
     """An outcome with its design. `y` is NaN where it is missing."""
 
     family: Family
-    basis: Basis
-    y: Array
-    offset: Array
-    weight: Array
+    design: OrthonormalDesign
+    y: np.ndarray
+    offset: np.ndarray
+    weight: np.ndarray
     name: str
 
     @property
     def widths(self) -> Widths:
-        return (len(self.basis.names), *(0 for _ in self.family.extras))
+        return (len(self.design.names), *(0 for _ in self.family.auxiliary))
 
-    def columns(self, *more_lines: Array) -> dict[str, Array]:
-        ones = np.ones((len(self.family.extras), len(self.y)))
+    def columns(self, *further_designs: np.ndarray) -> dict[str, np.ndarray]:
+        ones = np.ones((len(self.family.auxiliary), len(self.y)))
         y = np.where(np.isnan(self.y), self.family.safe_value, self.y)
-        design = np.concatenate([self.basis.lines, ones, *more_lines])
-        return {"design": design, "y": y, "offset": self.offset, "weight": self.weight}
+        design = np.concatenate([self.design.columns, ones, *further_designs])
+        return {"design": design, "y": y, "offset": self.offset}
 
-    def chart(self) -> Chart:
+    def space(self) -> SearchSpace:
         """Centred on a least-squares fit to the observed outcomes, and scaled by its spread."""
-        seen = ~np.isnan(self.y)
-        seen = slice(None) if seen.all() else seen
-        y, weight, offset = self.y[seen], self.weight[seen], self.offset[seen]
-        basis = self.basis._replace(lines=self.basis.lines[:, seen])
-        working = self.family.working(y, weight) - offset
-        slopes = basis.project(working, weight)
-        residuals = working - slopes @ basis.lines
-        has_spread = bool({"sigma", "shape"} & set(self.family.extras))
-        if has_spread and np.abs(residuals).max() <= 1e-13 * np.abs(working).max():
+        missing = np.isnan(self.y)
+        observed = ~missing if missing.any() else slice(None)
+        y, weight, offset = self.y[observed], self.weight[observed], self.offset[observed]
+        design = self.design._replace(columns=self.design.columns[:, observed])
+        working = np.asarray(self.family.working(y, weight)) - offset
+        slopes = design.project(working, weight)
+        fitted = slopes @ design.columns
+        is_exact = np.abs(working - fitted).max() <= _EXACT_FIT * np.abs(working).max()
+        if self.family.is_continuous and is_exact:
             raise DataError(
                 f"The outcome {self.name!r} is constant or is fitted exactly by its formula, so "
                 "its spread cannot be estimated. Check for a covariate that is the outcome itself."
             )
-        unit, extras = self.family.start(y, slopes @ basis.lines + offset, weight)
-        units = np.r_[np.full(len(slopes), unit), np.ones(len(extras))]
-        return Chart(np.r_[slopes, extras], np.diag(units))
+        unit, auxiliary = self.family.start(y, fitted + offset, weight)
+        units = np.r_[np.full(len(slopes), unit), np.ones(len(auxiliary))]
+        return SearchSpace.around(np.r_[slopes, auxiliary], np.diag(units))
 
-    def report(self, prefix: str) -> tuple[list[tuple[str, Range]], Array]:
-        """Names with ranges, and the matrix that gives them from the coefficients."""
-        names = [(prefix + name, REAL) for name in self.basis.names]
-        names += [(name, POSITIVE) for name in self.family.extras]
-        return names, block_diag(self.basis.to_natural, np.eye(len(self.family.extras)))
+    def parameters(self, prefix: str) -> tuple[list[Parameter], np.ndarray]:
+        """The parameters, and the matrix that gives them from the coefficients."""
+        listed = [Parameter(prefix + name) for name in self.design.names]
+        listed += [Parameter(name, POSITIVE, "dispersion") for name in self.family.auxiliary]
+        return listed, block_diag(self.design.to_natural, np.eye(len(self.family.auxiliary)))
 
     def means(self) -> Means:
-        row = None if self.family.linear_mean else FamilyMean(self.family)
+        family = self.family
         return Means(
-            self.widths,
-            (self.basis.to_natural,),
-            self.family.mean_range,
-            row,
-            self.family.mean_range == POSITIVE,
+            widths=self.widths,
+            to_natural=(self.design.to_natural,),
+            bounds=family.mean_bounds,
+            row=None if family.linear_mean else FamilyMean(family),
+            offset_cancels=family.mean_bounds == POSITIVE,
+        )
+
+    def traits(self, kind: str, concave: bool, separable: bool) -> Traits:
+        return Traits(
+            n_coefficients=len(self.design.names),
+            concave=concave,
+            separable=separable,
+            known_smooth=True,
+            preconditioned=True,
+            cheap_hessian=True,
+            has_scale=self.family.has_scale,
+            kind=kind,
         )
 
 
@@ -88,39 +106,48 @@ class Regression(RowWise):
     family: Family
     pooled: bool = False  # y is the share of events among `weight` subjects
 
-    def row(self, predictors: tuple[Array, ...], block: Block) -> Array:
-        eta = predictors[0] + block["offset"]
+    def row_loglik(self, predictors: Predictors, block: Block) -> Array:
+        eta, *auxiliary = predictors
         if self.pooled:
-            return self.family.pooled_log_density(block["y"], eta)
-        return self.family.log_density(block["y"], eta, *predictors[1:])
+            return self.family.pooled_log_density(block["y"], eta + block["offset"])
+        return self.family.log_density(block["y"], eta + block["offset"], *auxiliary)
 
-    def draw(self, key: Array, predictors: tuple[Array, ...], block: Block) -> dict[str, Array]:
-        eta = predictors[0] + block["offset"]
+    def row_sample(self, key: Array, predictors: Predictors, block: Block) -> dict[str, Array]:
+        eta, *auxiliary = predictors
         if self.pooled and self.family.sample_average:
-            return {"y": self.family.sample_average(key, block["weight"], eta)}
-        return {"y": self.family.sample(key, eta, *predictors[1:])}
+            return {"y": self.family.sample_average(key, block["weight"], eta + block["offset"])}
+        return {"y": self.family.sample(key, eta + block["offset"], *auxiliary)}
 
-    def population(self, rows: Rows) -> tuple[Self, Rows]:
-        if self.family.sample_average and rows.column("weight").max() > 1:
-            return replace(self, pooled=True), rows.trimmed()
-        return self, repeat_units(rows)
+    def expand_weights(self, data: Data, pool: bool = True) -> tuple[Self, Data]:
+        if pool and self.family.sample_average and data.unit_weights.max() > 1:
+            return replace(self, pooled=True), data.trimmed()
+        return super().expand_weights(data)
 
 
-def regression(outcome: Outcome, constant: float = 0.0) -> Model:
-    """A regression on rows that all have an outcome."""
-    names, matrix = outcome.report("")
-    size = len(names)
+def regression(outcome: Outcome, trials: np.ndarray | None, has_sampling_weights: bool) -> Model:
+    """`outcome` is by row, and counts events if there are `trials`. A missing one has no unit."""
+    family, subjects, constant = outcome.family, outcome.weight, 0.0
+    row_of_unit = np.flatnonzero(~np.isnan(outcome.y))
+    y, weight = outcome.y[row_of_unit], outcome.weight[row_of_unit]
+    if trials is not None:
+        # A row of counts becomes two weighted units, of events and of the rest.
+        counts = np.stack([y, trials[row_of_unit] - y])
+        constant = float(weight @ (gammaln(counts.sum(0) + 1) - gammaln(counts + 1).sum(0)))
+        is_rest, place = np.nonzero(counts)
+        y, weight = 1.0 - is_rest, (counts * weight)[is_rest, place]
+        row_of_unit, subjects = row_of_unit[place], subjects * trials
+    is_every_row = trials is None and len(y) == len(subjects)
+    rows = slice(None) if is_every_row else row_of_unit
+    design = outcome.design._replace(columns=outcome.design.columns[:, rows])
+    outcome = Outcome(family, design, y, outcome.offset[rows], weight, outcome.name)
+    listed, matrix = outcome.parameters("")
     return Model(
-        likelihood=Regression(outcome.widths, outcome.family),
-        rows=pack(outcome.columns()),
-        chart=outcome.chart(),
-        parameters=Parameters.linear(names, matrix, np.zeros(size, bool)),
-        starts=np.zeros((1, size)),
-        free=np.ones(size, bool),
-        horizon=np.full(size, HORIZON),
-        nobs=round(outcome.weight.sum()),
-        constant=constant,
-        concave=outcome.family.concave,
-        separable=outcome.family.separable,
+        likelihood=Regression(outcome.widths, family),
+        data=pack(outcome.columns(), weight),
+        space=outcome.space(),
+        parameters=Parameters.elementwise(listed, matrix, np.zeros(len(listed), bool)),
+        traits=outcome.traits("regression", family.concave, family.separable),
+        rows=Rows(subjects, row_of_unit, has_sampling_weights),
         means=outcome.means(),
+        constant=constant,
     )

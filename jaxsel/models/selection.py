@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,102 +11,117 @@ from scipy.linalg import block_diag
 
 from jaxsel.models.families import Family
 from jaxsel.models.links import Link
-from jaxsel.models.model import Model
-from jaxsel.models.parameters import Parameters
-from jaxsel.models.regression import Outcome
-from jaxsel.models.response import (
+from jaxsel.models.missingness import (
     Response,
     Slopes,
-    departure_last,
     instrument_forms,
-    join_charts,
-    rough_predictor,
-    slope_departure,
+    response_parameters,
+    working_response,
 )
-from jaxsel.models.rowwise import Basis, RowWise, missing_last
+from jaxsel.models.model import Model, Rows
+from jaxsel.models.parameters import Parameters
+from jaxsel.models.regression import Outcome
+from jaxsel.models.rowwise import OrthonormalDesign, RowWise
+from jaxsel.models.sensitivity import Instruments, response_slopes
 from jaxsel.models.unobserved import log_unobserved, unobserved_mean
-from jaxsel.numerics.jets import Array
-from jaxsel.numerics.rows import Block, Rows, map_blocks, pack, predictors
+from jaxsel.numerics.blocks import Block, Data, pack, put_last
+from jaxsel.numerics.predictors import Predictors
+from jaxsel.numerics.types import Array
+
+
+class _Terms(NamedTuple):
+    eta: Array
+    auxiliary: list[Array]
+    intercept: Array  # of the response's predictor, as a function of y
+    slope: Array
+
+
+def _terms(predictors: Predictors, block: Block) -> _Terms:
+    eta, *auxiliary, response, slope = predictors
+    return _Terms(eta + block["offset"], auxiliary, response - slope * block["centre"], slope)
 
 
 @dataclass(frozen=True)
 class Selection(RowWise):
+    """Only blocks with a missing outcome pay for the integral, so those rows are kept last."""
+
     family: Family
     response_link: Link
 
-    def _parts(self, values: tuple[Array, ...], block: Block) -> tuple[Array, ...]:
-        eta, *extras, response, slope = values
-        return eta + block["offset"], extras, response - slope * block["centre"], slope
-
-    def row(self, predictors: tuple[Array, ...], block: Block) -> Array:
-        eta, extras, intercept, slope = parts = self._parts(predictors, block)
-        y, seen = block["y"], block["seen"]
-        observed = self.family.log_density(y, eta, *extras)
-        observed += self.response_link.log_probability(intercept + slope * y, True)
-        missing = jax.lax.cond(
-            seen.all(),
+    def row_loglik(self, predictors: Predictors, block: Block) -> Array:
+        terms = _terms(predictors, block)
+        y, observed = block["y"], block["observed"]
+        if_observed = self.family.log_density(y, terms.eta, *terms.auxiliary)
+        if_observed += self.response_link.log_probability(terms.intercept + terms.slope * y, True)
+        if_missing = jax.lax.cond(
+            observed.all(),
             lambda *_: jnp.zeros_like(y),
-            partial(log_unobserved, self.family, self.response_link, refine=block["refine"][0]),
-            *parts,
+            partial(log_unobserved, self.family, self.response_link, refine=block["refine"]),
+            *terms,
         )
-        return jnp.where(seen, observed, missing)
+        return jnp.where(observed, if_observed, if_missing)
 
-    def draw(self, key: Array, predictors: tuple[Array, ...], block: Block) -> dict[str, Array]:
-        eta, extras, intercept, slope = self._parts(predictors, block)
+    def row_sample(self, key: Array, predictors: Predictors, block: Block) -> dict[str, Array]:
+        terms = _terms(predictors, block)
         outcome_key, response_key = jax.random.split(key)
-        y = self.family.sample(outcome_key, eta, *extras)
-        chance = self.response_link.inverse(intercept + slope * y)
-        seen = jax.random.uniform(response_key, y.shape) < chance
-        return {"y": jnp.where(seen, y, self.family.safe_value), "seen": seen}
+        y = self.family.sample(outcome_key, terms.eta, *terms.auxiliary)
+        chance = self.response_link.inverse(terms.intercept + terms.slope * y)
+        observed = jax.random.uniform(response_key, y.shape) < chance
+        return {"y": jnp.where(observed, y, self.family.safe_value), "observed": observed}
 
-    def arrange(self, rows: Rows) -> Rows:
-        return missing_last(rows)
+    def simulate(self, key: Array, coefficients: Array, data: Data) -> Data:
+        drawn = super().simulate(key, coefficients, data)
+        return put_last(drawn, ~drawn.columns["observed"])
 
-    def imputed(self, coefficients: Array, rows: Rows) -> Array:
-        def means(block: Block) -> Array:
-            parts = self._parts(predictors(self.widths, coefficients, block["design"]), block)
-            mean = unobserved_mean(self.family, self.response_link, *parts)
-            return jnp.where(block["seen"], jnp.nan, mean)
-
-        return map_blocks(means, rows).ravel()
+    def missing_mean(self, coefficients: Array, block: Block) -> Array:
+        terms = _terms(self.predictors(coefficients, block), block)
+        mean = unobserved_mean(self.family, self.response_link, *terms)
+        return jnp.where(block["observed"], jnp.nan, mean)
 
 
 def selection(
-    outcome: Outcome, basis: Basis, link: Link, slopes: Slopes, has_instrument: bool
+    outcome: Outcome,
+    design: OrthonormalDesign,
+    link: Link,
+    slopes: Slopes,
+    has_instrument: bool,
+    has_sampling_weights: bool,
 ) -> Model:
-    family, weight, seen = outcome.family, outcome.weight, ~np.isnan(outcome.y)
-    outcome_chart = outcome.chart()
-    centre = np.average(outcome.y[seen], weights=weight[seen])
-    spread = np.average((outcome.y[seen] - centre) ** 2, weights=weight[seen]) ** 0.5
-    if family.linear_mean or family.name == "binomial" or spread == 0:
-        spread = outcome_chart.basis[0, 0]
-    response = Response.of(
-        basis, weight, rough_predictor(seen, link.name), slopes, centre, 1 / spread
-    )
+    """`design` is the response's."""
+    family, weight, observed = outcome.family, outcome.weight, ~np.isnan(outcome.y)
+    outcome_space = outcome.space()
+    y = outcome.y[observed]
+    centre = np.average(y, weights=weight[observed])
+    spread = np.average((y - centre) ** 2, weights=weight[observed]) ** 0.5
+    if family.linear_mean or family.support == "binary" or spread == 0:
+        spread = outcome_space.basis[0, 0]
+    start = working_response(observed, link.name)
+    response = Response.of(design, weight, start, slopes.members, centre, 1 / spread)
 
-    names, report = outcome.report("outcome:")
-    names += response.names
-    count, order = len(slopes.names), np.argsort(~seen, kind="stable")
-    widths = (*outcome.widths, len(response.lines), count if count > 1 else 0)
-    columns = outcome.columns(response.lines, slopes.members) | {
-        "seen": seen,
-        "centre": np.full(len(seen), centre),
-        "refine": np.zeros(len(seen), np.int8),
-    }
-    space = departure_last(
-        len(names), slope_departure(len(names), slopes.names, 1 / spread), slopes.values
+    listed, to_natural = outcome.parameters("outcome:")
+    listed += response_parameters(design) + slopes.parameters
+    forms = instrument_forms(outcome.design, design, weight, len(to_natural), len(listed))
+    sensitivity = response_slopes(
+        len(listed), slopes.names, 1 / spread, outcome.name, Instruments(has_instrument, forms)
     )
+    space = sensitivity.confine(outcome_space.joined(response.space), slopes.values)
+
+    count = len(slopes.names)
+    widths = (*outcome.widths, len(response.columns), count if count > 1 else 0)
+    columns = outcome.columns(response.columns, slopes.members) | {"observed": observed}
+    order = np.argsort(~observed, kind="stable")
+    matrix = block_diag(to_natural, response.to_natural)
     return Model(
         likelihood=Selection(widths, family, link),
-        rows=pack({name: values.take(order, axis=-1) for name, values in columns.items()}),
-        chart=join_charts(outcome_chart, response.chart),
-        parameters=Parameters.linear(names, block_diag(report, response.report), ~space["free"]),
-        nobs=round(weight.sum()),
-        concave=family.name == "gaussian" and family.concave,
-        separable=True,
-        has_instrument=has_instrument,
-        instruments=instrument_forms(outcome.basis, basis, weight, len(report), len(names)),
+        data=pack(
+            {name: values.take(order, axis=-1) for name, values in columns.items()},
+            weight[order],
+            {"centre": centre, "refine": np.int8(0)},
+        ),
+        space=space,
+        parameters=Parameters.elementwise(listed, matrix, ~space.free),
+        traits=outcome.traits("selection", family.linear_mean and family.concave, separable=True),
+        rows=Rows(weight, order, has_sampling_weights),
         means=outcome.means(),
-        order=order,
-        **space,
+        sensitivity=sensitivity,
     )

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 
 from jaxsel.models.families import Binomial, Family, Gaussian, Positive
 from jaxsel.models.links import Link
-from jaxsel.numerics.adaptive import Counts, Domain, Line, log_integrals
-from jaxsel.numerics.jets import Array
-from jaxsel.numerics.logistic_normal import log_logistic_normal
+from jaxsel.numerics.quadrature.adaptive import Counts, Domain, RealLine, log_integrals
+from jaxsel.numerics.quadrature.logistic_normal import log_logistic_normal
 from jaxsel.numerics.special import expit, log_expit, log_ndtr
+from jaxsel.numerics.types import Array, ArrayLike
 
 # Keeps y and its square finite at the farthest nodes.
 _LARGEST_LOG = 300.0
@@ -20,14 +20,14 @@ def log_unobserved(
     family: Family,
     response_link: Link,
     eta: Array,
-    extras: Sequence[Array],
+    auxiliary: Sequence[Array],
     intercept: Array,
     slope: Array,
-    refine: Array = 0,
+    refine: ArrayLike = 0,
 ) -> Array:
     """log P(not observed), where P(observed | y) is the inverse link of intercept + slope * y."""
     if isinstance(family, Gaussian):
-        centre, spread = intercept + slope * family.mean(eta), slope * jnp.exp(extras[0])
+        centre, spread = intercept + slope * family.mean(eta), slope * jnp.exp(auxiliary[0])
         if response_link.name == "probit":
             return log_ndtr(-centre * jax.lax.rsqrt(1 + spread * spread))
         return log_logistic_normal(centre, spread, refine)
@@ -36,7 +36,7 @@ def log_unobserved(
         return jnp.where(one > zero, one, zero) - log_expit(
             jnp.where(one > zero, one - zero, zero - one)
         )
-    arguments = (intercept, slope, eta, *extras)
+    arguments = (intercept, slope, eta, *auxiliary)
     return _log_moments(family, response_link, arguments, refine, lambda *_: [])[0]
 
 
@@ -44,23 +44,23 @@ def unobserved_mean(
     family: Family,
     response_link: Link,
     eta: Array,
-    extras: Sequence[Array],
+    auxiliary: Sequence[Array],
     intercept: Array,
     slope: Array,
-    refine: Array = 0,
+    refine: ArrayLike = 0,
 ) -> Array:
     """E[y | not observed]; NaN where a heavy tail leaves it undefined."""
     if isinstance(family, Gaussian):
         # Stein's lemma: the shift in the mean is the variance times the score of the mean.
         def at(shift: Array) -> Array:
             moved = intercept + slope * shift
-            return log_unobserved(family, response_link, eta, extras, moved, slope, refine)
+            return log_unobserved(family, response_link, eta, auxiliary, moved, slope, refine)
 
-        return family.mean(eta) + jnp.exp(2 * extras[0]) * jax.jvp(at, (0.0,), (1.0,))[1]
+        return family.mean(eta) + jnp.exp(2 * auxiliary[0]) * jax.jvp(at, (0.0,), (1.0,))[1]
     if isinstance(family, Binomial):
         zero, one = _binary_terms(family, response_link, eta, intercept, slope)
         return expit(one - zero)
-    unit = family.bulk(eta, *extras)[1]
+    unit = family.bulk(eta, *auxiliary)[1]
 
     def log_factors(x: Array, parameters: Sequence[Array]) -> list[Array]:
         if family.support != "real":
@@ -71,7 +71,7 @@ def unobserved_mean(
         return [angle, -angle]
 
     logs = _log_moments(
-        family, response_link, (intercept, slope, eta, *extras), refine, log_factors
+        family, response_link, (intercept, slope, eta, *auxiliary), refine, log_factors
     )
     means = jnp.exp(logs[1:] - logs[0])
     return eta + unit * (means[0] - means[1]) / 2 if family.support == "real" else means[0]
@@ -90,7 +90,7 @@ def _log_moments(
     family: Family,
     response_link: Link,
     arguments: Sequence[Array],
-    refine: Array,
+    refine: ArrayLike,
     log_factors: Callable[[Array, Sequence[Array]], list[Array]],
 ) -> Array:
     """log P(not observed), and then the same integral with each factor in it."""
@@ -98,7 +98,7 @@ def _log_moments(
     def log_integrands(x: Array, varied: Sequence[Array], _: object) -> Array:
         intercept, slope, *parameters = varied
         if isinstance(family, Positive):
-            y = jnp.exp(jnp.minimum(x, _LARGEST_LOG))
+            y: Array = jnp.exp(jnp.minimum(x, _LARGEST_LOG))
             log_density = family.log_density_of_log(x, *parameters)
         else:
             y, log_density = x, family.log_density(x, *parameters)
@@ -116,5 +116,5 @@ def _domain(family: Family, intercept: Array, slope: Array, *parameters: Array) 
         return Counts(centre, scale)
     if isinstance(family, Positive):
         # A narrower density is lost in the rounding of y.
-        return Line(centre, jnp.where(scale > 1e-12, scale, jnp.nan), jnp.log(turn))
-    return Line(centre, scale, turn)
+        return RealLine(centre, jnp.where(scale > 1e-12, scale, jnp.nan), jnp.log(turn))
+    return RealLine(centre, scale, turn)

@@ -1,1 +1,1 @@
-"""Solvers, quadrature, derivatives and special functions. Nothing here knows statistics."""
+"""Derivatives, batching, quadrature and special functions. Nothing here knows statistics."""

@@ -1,6 +1,7 @@
 """Special functions whose first two derivatives are right at ties and in the tails."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +9,8 @@ import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 from scipy.special import bernoulli, erfcx
 
-from jaxsel.numerics.jets import Array, Jet, with_known_derivatives
+from jaxsel.numerics.derivatives import Derivatives, with_known_derivatives
+from jaxsel.numerics.types import Array, ArrayLike
 
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
@@ -43,14 +45,14 @@ def _scaled_tail(x: Array) -> Array:
 
 
 @jax.custom_jvp
-def scaled_ndtr(x: Array, shift: Array) -> Array:
+def scaled_ndtr(x: Array, shift: ArrayLike) -> Array:
     """Φ(x) exp(shift), for a constant shift that is zero wherever x is positive."""
     tail = _scaled_tail(jnp.abs(x)) * jnp.exp(shift - 0.5 * x * x)
     return jnp.where(x <= 0, tail, 1 - tail)
 
 
 @scaled_ndtr.defjvp
-def _scaled_ndtr_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> Array:
+def _scaled_ndtr_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> Any:
     x, shift = primals
     density = jnp.exp(shift - 0.5 * x * x) / math.sqrt(2 * math.pi)
     return scaled_ndtr(x, shift), density * tangents[0]
@@ -72,7 +74,7 @@ def _log_ndtr_and_slope(x: Array) -> tuple[Array, Array]:
 
 
 @_log_ndtr_and_slope.defjvp
-def _log_ndtr_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+def _log_ndtr_jvp(primals: tuple[Array], tangents: tuple[Array]) -> Any:
     (x,), (tangent,) = primals, tangents
     value, slope = _log_ndtr_and_slope(x)
     # x + slope cancels far below zero, where its expansion takes over.
@@ -97,7 +99,7 @@ def _log_expit_parts(x: Array) -> tuple[Array, Array, Array]:
 
 
 @_log_expit_parts.defjvp
-def _log_expit_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+def _log_expit_jvp(primals: tuple[Array], tangents: tuple[Array]) -> Any:
     value, complement, probability = _log_expit_parts(*primals)
     change = complement * tangents[0]
     return (value, complement, probability), (change, -probability * change, probability * change)
@@ -113,7 +115,7 @@ def expit(x: Array) -> Array:
     return _log_expit_parts(x)[2]
 
 
-def _stirling_jet(x: Array) -> Jet:
+def _stirling_derivatives(x: Array) -> Derivatives:
     # Small arguments are raised, by Γ(x + 1) = x Γ(x), to where the series is accurate.
     is_small = x < _STIRLING_FROM
     small = jnp.where(is_small, x, 1.0)
@@ -135,15 +137,15 @@ def _stirling_jet(x: Array) -> Jet:
         _polynomial(series, up * up) * up ** (order + 1) + jnp.where(is_small, extra, 0.0)
         for order, (series, extra) in enumerate(zip(_STIRLING, recurrence, strict=True))
     )
-    return Jet(value, gradient[None], hessian[None, None])
+    return Derivatives(value, gradient[None], hessian[None, None])
 
 
 def stirling_error(x: Array) -> Array:
     """log Γ(x) less Stirling's (x - ½) log x - x + ½ log 2π; differences of it do not cancel."""
-    return with_known_derivatives(_stirling_jet, (x,))
+    return with_known_derivatives(_stirling_derivatives, (x,))
 
 
-def log_rising(base: Array, count: Array) -> Array:
+def log_rising(base: Array, count: ArrayLike) -> Array:
     """log(Γ(base + count) / (Γ(base) base^count)), which tends to zero as the base grows."""
     return (
         (base + count - 0.5) * jnp.log1p(count / base)

@@ -1,14 +1,18 @@
 """Figures of one or several intervals."""
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
 from jaxsel.api.contrast import Contrast
+from jaxsel.api.contrast_table import interval_of
 from jaxsel.api.interval import BootstrapInterval, Interval, PosteriorInterval, ProfileInterval
+from jaxsel.api.options import IntervalOptions, LimitMethod, split_options
 from jaxsel.api.report import percent
 from jaxsel.errors import DataError
+from jaxsel.inference.reference import NORMAL, Reference
+from jaxsel.inference.wald import wald_statistic
 from jaxsel.plot.style import (
     BLUE,
     GREY,
@@ -31,6 +35,7 @@ def profile(
     *,
     level: float = 0.95,
     interval: ProfileInterval | None = None,
+    **options: Unpack[IntervalOptions],
 ) -> "Axes":
     """The profile curve with its cutoff, the pieces of its set, and the Wald parabola.
 
@@ -38,12 +43,25 @@ def profile(
         contrast: What to profile.
         ax: Where to draw.
         level: The confidence level.
-        interval: A profile interval to show in place of the χ² one, such as a calibrated one.
+        interval: A profile interval to show in place of the default, such as a calibrated one.
+        **options: `cutoff` for the set; `df`, `cov`, `cluster` and `covariates` for the parabola.
+
+    Returns:
+        The axes.
+
+    Raises:
+        DataError: If both `interval` and `cutoff` are given.
+
+    Examples:
+        >>> js.plot.profile(js.two_binomial((4, 12), (20, 20))).get_ylabel()
     """
     require(contrast, Contrast, "a Contrast")
-    interval = contrast.profile(level) if interval is None else interval
+    for_wald, cutoff = split_options(options)
+    if interval is not None and cutoff is not None:
+        raise DataError("The interval is already computed, so cutoff cannot apply.")
+    interval = contrast.profile(level, cutoff=cutoff) if interval is None else interval
     require(interval, ProfileInterval, "an interval from .profile()")
-    estimand = contrast._target.estimand
+    estimand = contrast._state.labelled.estimand
     is_log, span = estimand.is_log, contrast.curve()["value"].to_numpy()
     marks = np.r_[np.ravel(interval.pieces), interval.estimate]
     marks = marks[np.isfinite(marks) & ((marks > 0) | (not is_log))]
@@ -52,14 +70,16 @@ def profile(
     curve = contrast.curve(np.union1d(spaced(ends.min(), ends.max(), 81), marks))
     values = curve["value"].to_numpy()
 
+    nominal = interval.cutoffs[0] if interval.calibration is None else NORMAL.cutoff(interval.level)
+
     ax = new_axes(ax)
     ax.plot(values, curve["lr"], color=BLUE, linewidth=2, label="Profile")
     if np.isfinite(estimate := interval.estimate) and (estimate > 0 or not estimand.is_ratio):
-        distance = values - estimate
-        if estimand.is_ratio:
-            distance = estimate * np.log(np.where(values > 0, values, np.nan) / estimate)
-        if 0 < (se := contrast.wald().se) < np.inf:
-            ax.plot(values, (distance / se) ** 2, "--", color=VERMILION, label="Wald")
+        wald = contrast.wald(interval.level, **for_wald)
+        if 0 < wald.se < np.inf:
+            statistics = wald_statistic(estimand, estimate, wald.se, values)
+            parabola = Reference(wald.df).as_statistic(statistics, interval.level, nominal)
+            ax.plot(values, parabola, "--", color=VERMILION, label="Wald")
     if interval.calibration is None:
         ax.axhline(interval.cutoffs[0], label="Cutoff", **REFERENCE)
     else:
@@ -68,7 +88,10 @@ def profile(
     for k, piece in enumerate(np.clip(interval.pieces, values[0], values[-1])):
         label = None if k else f"{percent(interval.level)} profile set"
         ax.axvspan(*piece, color=BLUE, alpha=0.12, linewidth=0, label=label)
-    ax.set(xlim=(values[0], values[-1]), ylim=(0, 2.2 * np.nanmax([*interval.cutoffs, 3.84])))
+    ax.set(
+        xlim=(values[0], values[-1]),
+        ylim=(0, 2.2 * np.nanmax([*interval.cutoffs, NORMAL.cutoff(0.95)])),
+    )
     if is_log:
         log_axis(ax, "x")
     return finish(ax, contrast.label, "Likelihood-ratio statistic", 4)
@@ -78,6 +101,20 @@ def bootstrap(interval: BootstrapInterval | PosteriorInterval, ax: "Axes | None"
     """The draws of a bootstrap, or of a posterior, with the estimate and the limits.
 
     Draws that failed, are infinite or lie far out in a tail are counted in the legend.
+
+    Args:
+        interval: From `bootstrap` or `posterior`.
+        ax: Where to draw.
+
+    Returns:
+        The axes.
+
+    Raises:
+        DataError: If no draw is finite.
+
+    Examples:
+        >>> draws = js.two_binomial((4, 12), (20, 20)).bootstrap(500, seed=1)
+        >>> js.plot.bootstrap(draws).get_ylabel()
     """
     require(interval, BootstrapInterval | PosteriorInterval, "a bootstrap or posterior interval")
     draws = interval.draws[np.isfinite(interval.draws)]
@@ -106,18 +143,37 @@ def forest(
     *,
     null: float | None = None,
     log: bool = False,
+    method: LimitMethod = "wald",
+    **options: Unpack[IntervalOptions],
 ) -> "Axes":
     """Several contrasts or methods, a line each. An arrow marks a limit beyond the axis.
 
     Args:
-        results: Intervals, or contrasts for their Wald intervals. A dict's keys name the lines.
+        results: Intervals, or contrasts. A dict's keys name the lines.
         ax: Where to draw.
         null: Where to draw a reference line.
         log: Whether the axis is logarithmic, as suits ratios.
+        method: `"wald"` or `"profile"` limits, for the contrasts among `results`.
+        **options: `df`, `cov`, `cluster` and `covariates` for Wald, or `cutoff` for profiles.
+
+    Returns:
+        The axes.
+
+    Raises:
+        DataError: If there are options, and no contrast for them to apply to.
+
+    Examples:
+        >>> risks = js.two_binomial((4, 12), (20, 20))
+        >>> js.plot.forest([risks.wald(), risks.profile()], null=0).get_xlabel()
     """
     require(results, Iterable, "a list or dict of intervals")
-    listed = results.values() if isinstance(results, Mapping) else results
-    intervals = [each.wald() if isinstance(each, Contrast) else each for each in listed]
+    listed = list(results.values() if isinstance(results, Mapping) else results)
+    if (options or method != "wald") and not any(isinstance(each, Contrast) for each in listed):
+        raise DataError("The intervals are already computed, so no option can apply to them.")
+    intervals = [
+        interval_of(each._state, method, options) if isinstance(each, Contrast) else each
+        for each in listed
+    ]
     if not intervals or not all(isinstance(each, Interval) for each in intervals):
         raise DataError("This plot needs a list or dict of intervals or contrasts.")
     is_one_contrast = len({each.label for each in intervals}) == 1

@@ -15,7 +15,7 @@ from pytest import approx
 from support import normal_mean
 
 import jaxsel as js
-from jaxsel.inference import charting
+from jaxsel.inference.mle import scaling
 
 pytestmark = pytest.mark.filterwarnings("error::jaxsel.FitWarning")
 
@@ -218,7 +218,7 @@ def test_a_second_fit_compiles_nothing(caplog):
 @pytest.mark.slow
 @pytest.mark.parametrize("costly", [0, np.inf], ids=["L-BFGS", "Newton"])
 def test_many_parameters_end_on_the_exact_hessian(costly, monkeypatch):
-    monkeypatch.setattr(charting, "COSTLY_HESSIAN", costly)
+    monkeypatch.setattr(scaling, "COSTLY_HESSIAN", costly)
     data = logistic_data(1500, 200)
     fit = js.fit(logistic, {"beta": np.zeros(200)}, data)
     peer = sm.Logit(data["y"], data["x"]).fit(disp=False, tol=1e-12)

@@ -1,7 +1,5 @@
 """Each kind of bootstrap against a known answer. Tolerances are four Monte Carlo errors."""
 
-from types import SimpleNamespace
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,9 +11,12 @@ from scipy import stats
 from support import dropout, effect, limits, logistic, normal_mean, selection
 
 import jaxsel as js
-from jaxsel.inference import execution, replicates
-from jaxsel.inference.bootstrap import KINDS, bootstrap_limits
-from jaxsel.numerics import lanes
+from jaxsel.inference.simulation import replicates
+from jaxsel.inference.simulation.quantiles import half_width, limit_band
+from jaxsel.numerics import batching
+from jaxsel.runtime import execution
+
+KINDS = ("percentile", "basic", "bias_corrected", "studentised")
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxsel.FitWarning")
 
@@ -52,10 +53,9 @@ def test_limits_of_an_exponential_rate(rate, kind):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_monte_carlo_errors_match_the_spread_between_runs(kind):
-    plain, runs = SimpleNamespace(natural=lambda x: x), 2 * MULTIPLE.rvs((1000, 2000), 1)
-    found = np.array(
-        [bootstrap_limits(plain, kind, 0.95, 2, 2 / 10**0.5, run, run / 10**0.5) for run in runs]
-    )
+    runs = 2 * MULTIPLE.rvs((1000, 2000), 1)
+    bands = [limit_band(kind, 0.95, 2, 2 / 10**0.5, run, run / 10**0.5) for run in runs]
+    found = np.array([(band[1], half_width(band)) for band in bands])
     assert found[:, 1].mean(0) == approx(found[:, 0].std(0), rel=0.1)
 
 
@@ -132,7 +132,7 @@ def switch_path(monkeypatch):
     """A function that moves refits to the code that accelerators run."""
 
     def switch():
-        for module in (lanes, replicates, execution):
+        for module in (batching, replicates, execution):
             monkeypatch.setattr(module, "on_accelerator", lambda: True)
         monkeypatch.setattr(replicates.Replicates, "batch_size", 32)
         jax.clear_caches()

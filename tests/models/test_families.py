@@ -1,5 +1,4 @@
 import pickle
-from dataclasses import replace
 
 import jax
 import mpmath as mp
@@ -112,10 +111,8 @@ def test_starts_are_finite_for_degenerate_data(name):
 
 def test_a_pooled_binomial_averages_its_trials():
     family = get_family("binomial", "cloglog")
-    pooled = replace(family, pooled=True)
-    pooled.check(np.array([0.25]), "y")
     none, event = family.log_density(np.array([0.0, 1.0]), 0.3)
-    assert pooled.log_density(0.25, 0.3) == approx(0.25 * event + 0.75 * none)
+    assert family.pooled_log_density(0.25, 0.3) == approx(0.25 * event + 0.75 * none)
     shares = jax.jit(family.sample_average)(jax.random.key(0), np.array([0, 1e8]), np.zeros(2))
     assert shares.tolist() == approx([0, 1 - 1 / np.e], abs=1e-3)
     assert get_family("poisson").sample_average is None

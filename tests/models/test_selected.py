@@ -12,10 +12,11 @@ from scipy import integrate, special, stats
 from jaxsel.errors import DataError
 from jaxsel.models.families import get_family
 from jaxsel.models.links import LINKS
-from jaxsel.models.selected import Selected, _hoist
 from jaxsel.models.unobserved import log_unobserved
-from jaxsel.numerics.jets import jet_of
-from jaxsel.numerics.logistic_normal import log_logistic_normal
+from jaxsel.models.user.selected import Selected
+from jaxsel.models.user.tracing import hoist
+from jaxsel.numerics.derivatives import derivatives_of
+from jaxsel.numerics.quadrature.logistic_normal import log_logistic_normal
 
 
 @dataclass
@@ -102,7 +103,7 @@ def test_derivatives_survive_a_round_trip_through_a_jaxpr():
     traced = jax.make_jaxpr(selected)(points[0])
 
     def jets(function):
-        return jax.jit(jax.vmap(lambda point: jet_of(function, point)))(points)
+        return jax.jit(jax.vmap(lambda point: derivatives_of(function, point)))(points)
 
     found = jets(lambda theta: jax.core.eval_jaxpr(traced.jaxpr, traced.consts, theta)[0])
     assert_same_jet(found, jets(direct), 1e-6, 1e-7)
@@ -118,7 +119,7 @@ def test_a_density_that_is_infinite_at_zero_has_finite_derivatives():
 
     point = np.array([-1.5, 0.7])
     assert_same_jet(
-        *(jax.jit(jet_of, static_argnums=0)(f, point) for f in (selected, built_in)), 1e-6
+        *(jax.jit(derivatives_of, static_argnums=0)(f, point) for f in (selected, built_in)), 1e-6
     )
 
 
@@ -135,7 +136,7 @@ def test_a_support_that_moves_with_a_parameter_and_a_probability():
 
 def test_a_linear_predictor_is_hoisted_as_one_scalar():
     def count(coefficients):
-        return len(_hoist(lambda y: coefficients @ np.ones(50) + y)[1])
+        return len(hoist(lambda y: coefficients @ np.ones(50) + y)[1])
 
     assert jax.jit(count)(np.ones(50)) == 1
 

@@ -9,9 +9,9 @@ from scipy import special, stats
 from jaxsel.models.families import get_family
 from jaxsel.models.links import LINKS
 from jaxsel.models.unobserved import log_unobserved, unobserved_mean
-from jaxsel.numerics.jets import elementwise_jet
+from jaxsel.numerics.derivatives import elementwise_derivatives
 
-# Each case is (intercept, slope, eta, extras on their own scale).
+# Each case is (intercept, slope, eta, auxiliary on their own scale).
 HARD = {
     "gaussian": [(0.5, 0, 1, 2), (-3, 0.4, 1, 2), (2e4, -3e4, 1, 1), (40, 2, 1, 3)],
     "binomial": [(0, 0, 0), (1, -2, 0.5), (-30, 60, 20)],
@@ -62,7 +62,7 @@ def random_cases(name, count):
     random, family = np.random.default_rng(5), get_family(name)
     ranges = {"sigma": (0.05, 2.5), "df": (1, 200), "shape": (0.1, 300), "alpha": (1e-3, 5)}
     eta = random.uniform(-2, 6, count)
-    logs = [random.uniform(*np.log(ranges[extra]), count) for extra in family.extras]
+    logs = [random.uniform(*np.log(ranges[extra]), count) for extra in family.auxiliary]
     centre, scale = (0.5, 1.0) if name == "binomial" else map(np.asarray, family.bulk(eta, *logs))
     turn = centre + scale * random.normal(size=count) * 3
     if family.support == "positive":
@@ -73,7 +73,7 @@ def random_cases(name, count):
     return np.column_stack([-slope * turn, slope, eta, *np.exp(logs)])
 
 
-def log_masses(name, turn, width, eta, *extras):
+def log_masses(name, turn, width, eta, *auxiliary):
     """Outcomes and the logs of their masses, from SciPy's densities."""
     mean = np.exp(eta)
     if name == "binomial":
@@ -83,7 +83,7 @@ def log_masses(name, turn, width, eta, *extras):
         logs = stats.poisson.logpmf(y, mean)
         return y, logs - special.logsumexp(logs)
     if name == "negative_binomial":
-        (alpha,) = extras
+        (alpha,) = auxiliary
         end = 2 * max(turn, 0) + 3 * mean + 60 * (1 + alpha * mean)
         y = np.arange(min(end, 20_000)) // 1
         size, log_weights = 1 / alpha, 0.0
@@ -99,10 +99,14 @@ def log_masses(name, turn, width, eta, *extras):
         odds = alpha * mean
         return y, log_weights + ways - y * np.log1p(1 / odds) - size * np.log1p(odds)
     if name in ("gaussian", "student_t"):
-        y, log_weights = dense_rule((eta, extras[0]), (turn, width))
-        law = stats.t(extras[1], eta, extras[0]) if extras[1:] else stats.norm(eta, extras[0])
+        y, log_weights = dense_rule((eta, auxiliary[0]), (turn, width))
+        law = (
+            stats.t(auxiliary[1], eta, auxiliary[0])
+            if auxiliary[1:]
+            else stats.norm(eta, auxiliary[0])
+        )
         return y, log_weights + law.logpdf(y)
-    (extra,) = extras
+    (extra,) = auxiliary
     scale = extra if name == "lognormal" else extra**-0.5
     x, log_weights = dense_rule((eta, scale), (np.log(abs(turn)), min(width / abs(turn), 1)))
     x, log_weights = x[x < 200], log_weights[x < 200]
@@ -129,10 +133,12 @@ def columns(cases):
 
 @cache
 def compiled(name, link="logit"):
-    def row(intercept, slope, eta, *extras, refine):
-        return log_unobserved(get_family(name), LINKS[link], eta, extras, intercept, slope, refine)
+    def row(intercept, slope, eta, *auxiliary, refine):
+        return log_unobserved(
+            get_family(name), LINKS[link], eta, auxiliary, intercept, slope, refine
+        )
 
-    jets = jax.jit(lambda x, refine: elementwise_jet(lambda *a: row(*a, refine=refine), x))
+    jets = jax.jit(lambda x, refine: elementwise_derivatives(lambda *a: row(*a, refine=refine), x))
 
     def in_blocks_of_one_size(x, refine=0):
         found = jets([np.resize(column, 64) for column in x], refine)
@@ -158,7 +164,7 @@ def test_hard_and_random_cases_agree_with_a_dense_rule(name, link):
 def test_derivatives_match_differences(name):
     step = 1e-5
     for slope in (0.0, -0.4, 3.0):
-        point = np.array([0.7, slope, 0.8, *[-0.3, 2.0][: len(get_family(name).extras)]])
+        point = np.array([0.7, slope, 0.8, *[-0.3, 2.0][: len(get_family(name).auxiliary)]])
         shifts = step * np.eye(len(point))
         found = compiled(name)(list((point + np.vstack([shifts, -shifts, 0 * point])).T))
         for lower, higher in zip(found, found[1:], strict=False):
@@ -181,8 +187,8 @@ def test_absurd_parameters_leave_other_rows_alone(name):
 @pytest.mark.parametrize("name", ["gaussian", "binomial", "poisson", "lognormal", "student_t"])
 def test_the_mean_of_the_unobserved(name):
     cases = [case for case in HARD[name] if name != "student_t" or case[-1] > 1]
-    intercept, slope, eta, *extras = columns(cases)
+    intercept, slope, eta, *auxiliary = columns(cases)
     mean = jax.jit(unobserved_mean, static_argnums=(0, 1))
-    found = mean(get_family(name), LINKS["logit"], eta, extras, intercept, slope)
+    found = mean(get_family(name), LINKS["logit"], eta, auxiliary, intercept, slope)
     expected = [reference(name, "logit", *case)[1] for case in cases]
     np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-8)

@@ -2,13 +2,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsel.numerics.adaptive import _DEGREE, Counts, Line, _count_rules, log_integrals
-from jaxsel.numerics.jets import jet_of
+from jaxsel.numerics.derivatives import derivatives_of
+from jaxsel.numerics.quadrature.adaptive import (
+    _DEGREE,
+    Counts,
+    RealLine,
+    _count_rules,
+    log_integrals,
+)
 
 
 def on_the_line(log_integrand, *arguments):
     def integrals(*arguments):
-        line = Line(jnp.zeros(len(arguments[0])), 1.0)
+        line = RealLine(jnp.zeros(len(arguments[0])), 1.0)
         return log_integrals(lambda x, a, _: log_integrand(x, *a)[None], arguments, line)[0]
 
     return jax.jit(integrals)(*map(np.array, arguments))
@@ -48,7 +54,7 @@ def test_sums_differentiate_in_reverse_mode_under_vmap():
 
     def jet(point):
         counts = Counts(jnp.ones(1), 1.0)
-        return jet_of(lambda x: log_integrals(log_terms, [x[0]], counts)[0, 0], point)
+        return derivatives_of(lambda x: log_integrals(log_terms, [x[0]], counts)[0, 0], point)
 
     means = np.array([1e-3, 1, 30, 5000])
     for part in jax.jit(jax.vmap(jet))(np.log(means)[:, None]):

@@ -5,7 +5,7 @@ from exact import dense_rule, jets_at
 from scipy.special import log_ndtr, logsumexp
 from scipy.stats import norm
 
-from jaxsel.numerics.bivariate import log_bivariate_ndtr
+from jaxsel.numerics.quadrature.bivariate import log_bivariate_ndtr
 
 
 def reference(a, b, t):

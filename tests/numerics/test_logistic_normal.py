@@ -5,13 +5,13 @@ from exact import assert_same_jet, dense_rule, log_total_and_shares
 from scipy.special import expit, log_expit
 from scipy.stats import norm
 
-from jaxsel.numerics.jets import Jet, elementwise_jet, jet_of
-from jaxsel.numerics.logistic_normal import _REACH, log_logistic_normal
+from jaxsel.numerics.derivatives import Derivatives, derivatives_of, elementwise_derivatives
+from jaxsel.numerics.quadrature.logistic_normal import _REACH, log_logistic_normal
 
 
 @jax.jit
 def jets(m, s, refine=0):
-    return elementwise_jet(lambda *x: log_logistic_normal(*x, refine), (m, s))
+    return elementwise_derivatives(lambda *x: log_logistic_normal(*x, refine), (m, s))
 
 
 def reference(m, s):
@@ -21,7 +21,7 @@ def reference(m, s):
     basis, p = np.stack([np.ones_like(z), z]), expit(t)
     gradient = -basis @ (p * shares)
     second = (basis * shares * p * (2 * p - 1)) @ basis.T
-    return Jet(total, gradient, second - np.outer(gradient, gradient))
+    return Derivatives(total, gradient, second - np.outer(gradient, gradient))
 
 
 EDGES = [edge + side for edge in _REACH.values() for side in (0, 1e-9)]
@@ -31,7 +31,7 @@ EDGES = [edge + side for edge in _REACH.values() for side in (0, 1e-9)]
 def test_each_rule_is_accurate_to_the_edge_of_its_reach(s):
     m = np.array([*np.linspace(-4, 4, 17), -30, -10, 10, 30, 300]) * max(1, abs(s) / 10)
     m = np.append(m, [min(s * s / 2, 30 * abs(s)), 5 * s])
-    expected = Jet(
+    expected = Derivatives(
         *(np.stack(part, -1) for part in zip(*(reference(x, s) for x in m), strict=True))
     )
     for refine in (0, 1):
@@ -49,7 +49,7 @@ def test_no_slope_is_a_logistic_probability():
 
 def test_lanes_choose_their_own_rules_in_reverse_mode():
     def jet(point):
-        return jet_of(lambda x: log_logistic_normal(x[:1], x[1])[0], point)
+        return derivatives_of(lambda x: log_logistic_normal(x[:1], x[1])[0], point)
 
     points = np.array([[0.3, 0.5], [2.5, -1.5], [-1.0, 7.0]])
     for point, *found in zip(points, *jax.jit(jax.vmap(jet))(points), strict=True):

@@ -1,0 +1,1 @@
+"""The calls that read a frame and build a model."""

@@ -1,0 +1,109 @@
+"""The steps from a frame to a model's ingredients that the model-building calls share."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from jaxsel.api.arguments import by_level, number
+from jaxsel.errors import DataError
+from jaxsel.frames import (
+    Design,
+    Formula,
+    Table,
+    learn_design,
+    outcome_columns,
+    read_table,
+    triangular_factor,
+)
+from jaxsel.frames.sample import Sample
+from jaxsel.models.missingness import Slopes
+from jaxsel.models.rowwise import OrthonormalDesign
+
+WeightType: TypeAlias = Literal["frequency", "sampling"]
+
+# The scan follows two lines for each slope, and a trial has far fewer arms.
+MOST_SLOPES = 20
+
+
+class Weighted(NamedTuple):
+    """The rows that count, and a note on any that do not."""
+
+    table: Table
+    weight: np.ndarray
+    has_sampling_weights: bool = False
+    weight_columns: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    def sample(self, title: str, outcome: np.ndarray, name: str, **fields: Any) -> Sample:
+        return Sample(title, outcome=outcome, outcome_name=name, **self._asdict(), **fields)
+
+    def offsets(self, column: str | None) -> np.ndarray:
+        return np.zeros(len(self.table)) if column is None else self.table.numbers(column, "offset")
+
+
+def read_weighted(data: Any, weights: Any, weight_type: WeightType, trials: Any = None) -> Weighted:
+    table = read_table(data)
+    weight, is_sampling = table.weights(weights, weight_type), weight_type == "sampling"
+    if is_sampling and weights is None:
+        raise DataError('weight_type="sampling" needs a column of weights.')
+    kept = weight > 0
+    if trials is not None:
+        kept[kept] = table.take(kept).numbers(trials, "trials") != 0
+    weight = weight[kept]
+    return Weighted(
+        table=table.take(kept),
+        weight=weight / weight.mean() if is_sampling else weight,
+        has_sampling_weights=is_sampling,
+        weight_columns=tuple(str(column) for column in (weights, trials) if column is not None),
+        notes=() if kept.all() else (f"{(~kept).sum():,} rows have zero weight.",),
+    )
+
+
+def read_design(
+    formula: Formula,
+    rows: Weighted,
+    informative: np.ndarray | None = None,
+    context: str = "in the data",
+) -> tuple[Design, OrthonormalDesign]:
+    """The design on all rows, which must have full rank on the `informative` ones."""
+    frequencies = np.ones(len(rows.table)) if rows.has_sampling_weights else rows.weight
+    design, matrix = learn_design(formula, rows.table, frequencies)
+    if not design.names:
+        raise DataError(
+            f"{formula.argument}={formula.text!r} has no terms. Use '1' for a constant."
+        )
+    weight = rows.weight if informative is None else rows.weight * informative
+    factor = triangular_factor(matrix, weight, design.names, context)
+    return design, OrthonormalDesign.of(tuple(design.names), matrix, factor)
+
+
+def check_observed(y: np.ndarray, name: str, need_missing: bool) -> None:
+    if np.isnan(y).all():
+        raise DataError(f"The outcome {name!r} is missing in every row.")
+    if need_missing and not np.isnan(y).any():
+        raise DataError(
+            f"The outcome {name!r} is never missing, so there is no response to model. Use js.glm, "
+            "or keep the rows without an outcome and mark it as NaN."
+        )
+
+
+def check_response(outcome: Formula, response: Design) -> None:
+    if used := outcome_columns(outcome) & response.variables:
+        raise DataError(f"response must not hold the outcome {min(used)!r}: its slope is `delta`.")
+
+
+def read_slopes(table: Table, delta: Any, by: Any, rows: slice = slice(None)) -> Slopes:
+    is_mapping = isinstance(delta, Mapping) or hasattr(delta, "to_dict")
+    if by is None:
+        if is_mapping:
+            raise DataError("delta has a slope for each level, so name their column with by=.")
+        values = None if delta is None else np.array([number(delta, "delta")])
+        return Slopes(("delta",), np.ones((1, len(table)))[:, rows], values)
+    codes, levels = table.factor(by, "by")
+    if len(levels) > MOST_SLOPES:
+        raise DataError(f"by={by!r} has {len(levels)} levels, over the limit of {MOST_SLOPES}.")
+    given = by_level(dict(delta), levels, "delta", by) if is_mapping else [delta] * len(levels)
+    values = None if delta is None else np.array([number(each, "delta") for each in given])
+    members = (codes[rows] == np.arange(len(levels))[:, None]).astype(float)
+    return Slopes(tuple(f"delta[{level}]" for level in levels), members, values)

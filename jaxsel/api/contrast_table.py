@@ -1,0 +1,80 @@
+"""A contrast's intervals side by side, with what a reader needs to judge them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from jaxsel.api.bootstrap import bootstrap
+from jaxsel.api.formatting import Kind, as_interval
+from jaxsel.api.interval import Interval, ProfileInterval, WaldInterval, side_by_side
+from jaxsel.api.options import read_null, read_specs
+from jaxsel.api.parameter_table import assumption, maxima
+from jaxsel.api.report import Report, maxima_table
+from jaxsel.api.sensitivity import arm_column
+from jaxsel.api.state import ContrastState
+from jaxsel.errors import DataError
+from jaxsel.inference.fits import at_every_mode
+from jaxsel.inference.spec import IntervalSpec
+from jaxsel.inference.wald import has_wald_interval
+
+_KINDS: dict[str, type[Interval]] = {"wald": WaldInterval, "profile": ProfileInterval}
+
+
+def interval_of(state: ContrastState, method: str, options: Mapping[str, Any]) -> Interval:
+    """The 95% interval by one method."""
+    [spec] = read_specs(state.fit, [method], 0.95, None, options)
+    return single_interval(_KINDS[method], state, spec)
+
+
+def single_interval(kind: type[Kind], state: ContrastState, spec: IntervalSpec) -> Kind:
+    if spec.method == "wald" and not has_wald_interval(state.estimates):
+        raise DataError(
+            f'With scale="ratio" the estimate is {state.estimates.natural():.4g}, and a Wald '
+            'interval is formed on its logarithm. Use the profile interval, or scale="difference".'
+        )
+    [[result]] = state.fit.intervals(lambda: [state.estimates], [spec])
+    return as_interval(kind, result, spec, state.labelled.label, state.fit.model)
+
+
+def standard_intervals(
+    state: ContrastState,
+    level: float,
+    replicates: int,
+    seed: int | None,
+    null: Any,
+    options: Mapping[str, Any],
+) -> list[Interval]:
+    fit, labelled = state.fit, state.labelled
+    null = read_null(null, labelled.estimand.is_ratio)
+    specs = read_specs(fit, ["wald"], level, null, {**options, "cutoff": None})
+    is_robust = specs[0].variance == "robust"
+    if not is_robust or options.get("cutoff") is not None or not has_wald_interval(state.estimates):
+        specs += read_specs(
+            fit, ["profile"], level, null, {"cutoff": options.get("cutoff")}, seed=seed
+        )
+    results = fit.intervals(lambda: [state.estimates], specs, test_now=True)
+    intervals = [
+        as_interval(_KINDS[spec.method], result, spec, labelled.label, fit.model)
+        for spec, [result] in zip(specs, results, strict=True)
+        if spec.method != "wald" or has_wald_interval(state.estimates)
+    ]
+    if replicates:
+        cluster = options.get("cluster")
+        resample: Any = "subjects" if is_robust and cluster is None else None
+        intervals += bootstrap(
+            [state], replicates, level, seed=seed, resample=resample, cluster=cluster
+        )
+    return intervals
+
+
+def contrast_maxima(state: ContrastState) -> pd.DataFrame:
+    return maxima(state.fit).assign(estimate=at_every_mode(state.fit.mle, state.labelled.estimand))
+
+
+def contrast_summary(state: ContrastState, intervals: list[Interval]) -> Report:
+    sample, labelled = state.fit.sample, state.labelled
+    table, remarks, warnings = side_by_side(intervals)
+    counts = "" if sample.outcome is None else sample.missing_counts(arm_column(state), labelled.at)
+    heading = f"{labelled.description}\n{assumption(state.fit)}".strip()
+    return Report(heading, table, remarks, counts, maxima_table(contrast_maxima(state)), warnings)

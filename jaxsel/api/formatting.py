@@ -1,0 +1,84 @@
+"""From the engine's result to the interval that users get, with its warnings."""
+
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from jaxsel.api.interval import Interval
+from jaxsel.errors import warn
+from jaxsel.inference.spec import IntervalResult, IntervalSpec
+from jaxsel.models.model import Model
+
+Kind = TypeVar("Kind", bound=Interval)
+
+
+def _wald_fields(result: IntervalResult, spec: IntervalSpec, model: Model | None) -> dict[str, Any]:
+    details, df = [], float(result.reference.df)
+    if spec.variance == "robust":
+        details.append("robust" if spec.clusters is None else "clustered")
+    if spec.random_covariates:
+        details.append("covariates sampled")
+    if df < np.inf:
+        details.append(f"t on {df:g} df")
+    return {"detail": ", ".join(details), "df": df, "asymmetry": result.asymmetry}
+
+
+def _profile_fields(
+    result: IntervalResult, spec: IntervalSpec, model: Model | None
+) -> dict[str, Any]:
+    fields = {"pieces": result.pieces, "ends": result.verdicts, "cutoffs": result.cutoffs}
+    if result.calibration is None or spec.simulation is None:
+        return fields
+    if failed := int(result.calibration.failed.sum()):
+        warn(
+            f"{failed:,} refits failed in the calibration. They count as extreme, which lengthens "
+            "the interval."
+        )
+    return fields | {
+        "detail": "calibrated",
+        "monte_carlo_error": result.monte_carlo_error,
+        "calibration": pd.DataFrame(result.calibration._asdict()),
+        "seed": spec.simulation.seed,
+    }
+
+
+def _bootstrap_fields(
+    result: IntervalResult, spec: IntervalSpec, model: Model | None
+) -> dict[str, Any]:
+    assert result.draws is not None and spec.simulation is not None and model is not None
+    details, parameters = [spec.kind.replace("_", "-")], None
+    if spec.resample:
+        details.append(f"{'subjects' if spec.clusters is None else 'clusters'} resampled")
+    if result.parameter_draws is not None:
+        parameters = pd.DataFrame(result.parameter_draws, columns=list(model.parameters.names))
+    return {
+        "detail": ", ".join(details),
+        "draws": result.draws,
+        "failed": int(np.isnan(result.draws).sum()),
+        "monte_carlo_error": result.monte_carlo_error,
+        "parameters": parameters,
+        "seed": spec.simulation.seed,
+    }
+
+
+_FIELDS = {"wald": _wald_fields, "profile": _profile_fields, "bootstrap": _bootstrap_fields}
+
+
+def as_interval(
+    kind: type[Kind], result: IntervalResult, spec: IntervalSpec, label: str, model: Model | None
+) -> Kind:
+    for message in result.messages.values():
+        warn(message)
+    return kind(
+        estimate=result.estimate,
+        lower=result.lower,
+        upper=result.upper,
+        level=spec.level,
+        method=spec.method,
+        se=result.se,
+        label=label,
+        messages=result.all_messages,
+        _test=result.test,
+        **_FIELDS[spec.method](result, spec, model),
+    )

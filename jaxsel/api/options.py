@@ -1,0 +1,158 @@
+"""From the options that users type to the specification of an interval."""
+
+import math
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal, TypeAlias, TypedDict, get_args
+
+import numpy as np
+
+from jaxsel.api.arguments import confidence, count, number, seed_or_fresh
+from jaxsel.api.state import FitState
+from jaxsel.errors import DataError, check_choice, suggestion
+from jaxsel.inference.reference import NORMAL
+from jaxsel.inference.spec import Cutoff, DegreesOfFreedom, IntervalSpec, Simulation, Variance
+from jaxsel.runtime.execution import run
+
+Covariates: TypeAlias = Literal["fixed", "sampled"]
+LimitMethod: TypeAlias = Literal["wald", "profile"]
+
+# A calibration needs this many replicates beyond its cutoff. By default it has four times that,
+# and at least this many in all.
+_LEAST_IN_TAIL = 5
+_USUAL_IN_TAIL = 20
+_CALIBRATION_REPLICATES = 2000
+
+
+class IntervalOptions(TypedDict, total=False):
+    """The options that every table, grid, study and plot of intervals takes.
+
+    Attributes:
+        df: As in `Contrast.wald`.
+        cov: As in `Contrast.wald`.
+        cluster: As in `Contrast.wald`.
+        covariates: As in `Contrast.wald`.
+        cutoff: As in `Contrast.profile`.
+    """
+
+    df: DegreesOfFreedom
+    cov: Variance | None
+    cluster: Any
+    covariates: Covariates
+    cutoff: Cutoff
+
+
+def read_null(null: Any, is_ratio: bool) -> float | None:
+    return None if null is None else number(null, "null", 0 if is_ratio else -np.inf)
+
+
+def read_clusters(state: FitState, cluster: Any) -> np.ndarray | None:
+    """A code for each of the model's rows."""
+    if cluster is None:
+        return None
+    rows = state.model.require_rows("cluster")
+    codes = state.sample.clusters(cluster, len(rows.weight))
+    if len(np.unique(codes[rows.of_unit])) < 2:
+        raise DataError("cluster must have at least two levels.")
+    return codes
+
+
+def wald_spec(
+    state: FitState,
+    base: IntervalSpec,
+    *,
+    df: Any = None,
+    cov: Any = None,
+    cluster: Any = None,
+    covariates: Any = "fixed",
+) -> IntervalSpec:
+    check_choice("covariates", covariates, get_args(Covariates))
+    check_choice("cov", cov, [None, *get_args(Variance)])
+    needs_sandwich = cluster is not None or covariates == "sampled"
+    if cov == "information":
+        state.model.require_likelihood('cov="information"')
+        if needs_sandwich:
+            raise DataError(
+                'cluster and covariates="sampled" use the sandwich, so cov cannot be "information".'
+            )
+    if isinstance(df, str):
+        check_choice("df", df, ["residual"])
+    elif df is not None:
+        df = math.inf if np.ndim(df) == 0 and df == math.inf else number(df, "df", 0)
+    is_robust = cov == "robust" or needs_sandwich or state.model.has_sampling_weights
+    return replace(
+        base,
+        method="wald",
+        variance="robust" if is_robust else "information",
+        clusters=read_clusters(state, cluster),
+        random_covariates=covariates == "sampled",
+        df=df,
+    )
+
+
+def profile_spec(
+    state: FitState,
+    base: IntervalSpec,
+    *,
+    cutoff: Any = None,
+    seed: Any = None,
+    replicates: Any = None,
+    executor: Executor | None = None,
+) -> IntervalSpec:
+    state.model.require_likelihood("A profile interval")
+    level, simulation = base.level, None
+    if isinstance(cutoff, str):
+        check_choice("cutoff", cutoff, ["chi2", "bootstrap"])
+    elif cutoff is not None:
+        cutoff = number(cutoff, "cutoff", 0)
+        level = NORMAL.level(cutoff)
+    if cutoff == "bootstrap":
+        least = math.ceil(_LEAST_IN_TAIL / (1 - level))
+        if replicates is None:
+            replicates = max(_CALIBRATION_REPLICATES, least * _USUAL_IN_TAIL // _LEAST_IN_TAIL)
+        replicates = count(replicates, "replicates", least)
+        simulation = Simulation(
+            replicates, seed_or_fresh(seed), run=partial(run, executor=executor)
+        )
+    elif replicates is not None or executor is not None:
+        raise DataError('replicates and executor need cutoff="bootstrap".')
+    return replace(base, method="profile", level=level, cutoff=cutoff, simulation=simulation)
+
+
+def split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], Any]:
+    """Those that are given for Wald limits, and the profile's cutoff."""
+    known = IntervalOptions.__optional_keys__
+    for name in options.keys() - known:
+        raise TypeError(f"There is no option {name!r}. {suggestion(name, sorted(known))}")
+    given = {name: value for name, value in options.items() if value is not None}
+    if given.get("covariates") == "fixed":
+        del given["covariates"]
+    return given, given.pop("cutoff", None)
+
+
+def read_specs(
+    state: FitState,
+    methods: Sequence[str],
+    level: Any,
+    null: float | None,
+    options: Mapping[str, Any],
+    **calibration: Any,
+) -> list[IntervalSpec]:
+    """A specification for each of Wald and profile in `methods`. No option may go unused."""
+    for method in methods:
+        check_choice("method", method, get_args(LimitMethod))
+    given, cutoff = split_options(options)
+    if cutoff is not None and "profile" not in methods:
+        raise DataError('cutoff is for profile limits, so it needs the method "profile".')
+    if given and "wald" not in methods:
+        raise DataError(f'{min(given)} is for Wald limits, so it needs the method "wald".')
+    base, specs = IntervalSpec("wald", confidence(level), null), []
+    for method in methods:
+        if method == "wald":
+            specs.append(wald_spec(state, base, **given))
+        else:
+            settings = calibration if cutoff == "bootstrap" else {}
+            specs.append(profile_spec(state, base, cutoff=cutoff, **settings))
+    return specs

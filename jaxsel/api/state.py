@@ -1,0 +1,116 @@
+"""The one thing that can change: a fit's maximum, when a later solve finds a higher one."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from jaxsel.errors import DataError, warn
+from jaxsel.frames.sample import Sample
+from jaxsel.inference.estimand import Estimand, Standardisation
+from jaxsel.inference.fits import Estimates, SingleFit
+from jaxsel.inference.intervals import compute_intervals
+from jaxsel.inference.mle.result import MLE, maximum_likelihood
+from jaxsel.inference.mle.scaling import precondition
+from jaxsel.inference.spec import IntervalResult, IntervalSpec, NullTest
+from jaxsel.models.model import Model
+from jaxsel.numerics.types import Array
+
+T = TypeVar("T")
+
+# Each correction climbs to a higher mode. One that keeps finding more has no maximum.
+_MOST_CORRECTIONS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class LabelledEstimand:
+    """`column` is the one whose levels are compared, and `at` those that are set."""
+
+    estimand: Estimand
+    label: str
+    description: str
+    column: str | None = None
+    at: Mapping[Any, Any] = field(default_factory=dict)
+    own_rows: Callable[[], Standardisation] | None = None
+
+
+class FitState:
+    """What a fit and all its contrasts share."""
+
+    def __init__(self, model: Model, sample: Sample) -> None:
+        self.model, self.sample = precondition(model), sample
+        self._adopt(maximum_likelihood(self.model), set())
+
+    def _adopt(self, mle: MLE, already_told: set[str]) -> None:
+        self.fit = SingleFit.of(mle)
+        for flag, message in self.fit.diagnostics().messages.items():
+            if flag not in already_told:
+                warn(message)
+
+    @property
+    def mle(self) -> MLE:
+        return self.fit.mle()
+
+    def settled(self, work: Callable[[], tuple[T, Array | None]]) -> T:
+        """Do `work`, and do all of it again from a corrected fit if it returns a better point."""
+        for _ in range(_MOST_CORRECTIONS):
+            result, better_point = work()
+            if better_point is None:
+                return result
+            old = self.mle
+            self._adopt(old.corrected(better_point), self.fit.diagnostics().flags)
+            warn(
+                f"A constrained solve found a maximum {self.mle.loglik - old.loglik:.3g} units "
+                "above the fit's. The fit has been corrected: recompute any results that were "
+                "taken from it earlier."
+            )
+        return work()[0]
+
+    def intervals(
+        self,
+        contrasts: Callable[[], Sequence[Estimates]],
+        specs: Sequence[IntervalSpec],
+        test_now: bool = False,
+    ) -> list[list[IntervalResult]]:
+        """By specification and contrast, all from the same maximum."""
+
+        def work() -> tuple[list[list[IntervalResult]], Array | None]:
+            table: list[list[IntervalResult]] = []
+            for spec in specs:
+                results = [result for [result] in compute_intervals(contrasts(), spec)]
+                if test_now or spec.null is not None:
+                    results = list(map(_tested, results))
+                table.append(results)
+            better = (each.better_point for results in table for each in results)
+            return table, next((point for point in better if point is not None), None)
+
+        return self.settled(work)
+
+
+def _tested(result: IntervalResult) -> IntervalResult:
+    if result.better_point is not None:
+        return result
+    p_value, better_point = result.test()
+    return replace(result, test=partial(NullTest, p_value), better_point=better_point)
+
+
+class ContrastState:
+    """A contrast at whichever maximum its fit has now."""
+
+    def __init__(self, fit: FitState, labelled: LabelledEstimand) -> None:
+        self.fit, self.labelled = fit, labelled
+        self._estimates = self._evaluate()
+
+    def _evaluate(self) -> Estimates:
+        estimates = Estimates(self.fit.fit, self.labelled.estimand, self.labelled.own_rows)
+        if np.isnan(estimates.contrast.value).any():
+            raise DataError(f"The contrast {self.labelled.label} is NaN at the estimate.")
+        return estimates
+
+    @property
+    def estimates(self) -> Estimates:
+        if self._estimates.fits is not self.fit.fit:
+            self._estimates = self._evaluate()
+        return self._estimates

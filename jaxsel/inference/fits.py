@@ -1,0 +1,140 @@
+"""Fits of one model to one data set, and a contrast at each of them.
+
+A sensitivity grid is many fits, whose Wald intervals are computed together. So an ordinary fit is
+a batch of one.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from jaxsel.inference.diagnostics import Diagnostics, diagnose
+from jaxsel.inference.estimand import Estimand, Standardisation
+from jaxsel.inference.mle.mode import DeltaMethod, Mode
+from jaxsel.inference.mle.result import MLE
+from jaxsel.inference.profile.limits import Profile
+from jaxsel.inference.profile.region import Region
+from jaxsel.inference.simulation.replicates import Replicates, simulated
+from jaxsel.models.model import Model
+from jaxsel.numerics.batching import concatenate, take
+from jaxsel.numerics.derivatives import Derivatives
+from jaxsel.numerics.types import Array
+from jaxsel.optimize import Quadratic
+
+
+@dataclass(frozen=True, eq=False)
+class Fits(ABC):
+    """`modes` is a batch, with the highest mode of each fit."""
+
+    model: Model
+    modes: Mode
+
+    def __len__(self) -> int:
+        return len(self.modes.loglik)
+
+    @abstractmethod
+    def mle(self, index: int) -> MLE:
+        """One fit in full."""
+
+    @abstractmethod
+    def diagnostics(self, index: int) -> Diagnostics | None:
+        """None for a fit that is known to have no trouble."""
+
+    def simulator(self, index: int) -> Replicates:
+        return simulated(self.mle(index))
+
+    @cached_property
+    def curvature(self) -> Quadratic:
+        return self.modes.curvature()
+
+    @cached_property
+    def flat_directions(self) -> Array:
+        return self.modes.flat_directions(self.curvature)
+
+
+@dataclass(frozen=True, eq=False)
+class SingleFit(Fits):
+    """`replicates`, if given, are data sets from this fit that need no pilot run."""
+
+    only: MLE
+    replicates: Replicates | None = None
+
+    @classmethod
+    def of(cls, mle: MLE, replicates: Replicates | None = None) -> "SingleFit":
+        return cls(mle.model, take(mle.mode, None), mle, replicates)
+
+    def mle(self, index: int = 0) -> MLE:
+        return self.only
+
+    def diagnostics(self, index: int = 0) -> Diagnostics:
+        return self._diagnostics
+
+    def simulator(self, index: int = 0) -> Replicates:
+        return self.replicates or self._simulator
+
+    @cached_property
+    def curvature(self) -> Quadratic:
+        return take(self.only.curvature, None)
+
+    @cached_property
+    def _diagnostics(self) -> Diagnostics:
+        return diagnose(self.only)
+
+    @cached_property
+    def _simulator(self) -> Replicates:
+        return simulated(self.only)
+
+
+@dataclass(frozen=True, eq=False)
+class Estimates:
+    """An estimand at each fit, on its working scale.
+
+    `own_rows` rebuilds the rows behind a mean that is averaged over the fit's own.
+    """
+
+    fits: Fits
+    estimand: Estimand
+    own_rows: Callable[[], Standardisation] | None = None
+    _profiles: dict[tuple[int, float], Profile] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def contrast(self) -> Derivatives:
+        return self.estimand.derivatives(self.fits.model.space, self.fits.modes.point)
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        """Infinite where the contrast runs off with the parameters."""
+        return self.fits.modes.limit_of(self.contrast)
+
+    @cached_property
+    def delta_method(self) -> DeltaMethod:
+        fits = self.fits
+        return fits.modes.delta_method(self.contrast, fits.curvature, fits.flat_directions)
+
+    @cached_property
+    def standardisation(self) -> Standardisation | None:
+        return None if self.own_rows is None else self.own_rows()
+
+    def natural(self, index: int = 0) -> float:
+        return float(self.estimand.scale.inverse(self.values[index]))
+
+    def profile(self, index: int, cutoff: float) -> Profile:
+        """It is kept, since the search of a hard region serves the limits and the curve alike."""
+        if (index, cutoff) not in self._profiles:
+            se, cov_gradient = take(self.delta_method, index)
+            contrast = take(self.contrast, index)
+            mle = self.fits.mle(index)
+            region = Region(mle, self.estimand, contrast, float(se), cov_gradient, cutoff / 2)
+            self._profiles[index, cutoff] = Profile(region)
+        return self._profiles[index, cutoff]
+
+
+def at_every_mode(mle: MLE, estimand: Estimand) -> np.ndarray:
+    """The natural contrast at the highest mode, and then at each secondary one."""
+    modes = concatenate([take(mode, None) for mode in (mle.mode, *mle.secondary_modes)])
+    return estimand.scale.inverse(
+        modes.limit_of(estimand.derivatives(mle.model.space, modes.point))
+    )

@@ -1,0 +1,34 @@
+"""The one road to an interval. Contrasts, tables, grids, tipping points and studies all take it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from jaxsel.inference.fits import Estimates
+from jaxsel.inference.profile.interval import profile_intervals
+from jaxsel.inference.simulation.bootstrap import bootstrap_intervals
+from jaxsel.inference.spec import IntervalResult, IntervalSpec
+from jaxsel.inference.wald import wald_intervals
+
+
+def compute_intervals(
+    contrasts: Sequence[Estimates], spec: IntervalSpec
+) -> list[list[IntervalResult]]:
+    """A result for each contrast at each fit. The contrasts share their fits."""
+    if spec.method == "bootstrap":
+        table = bootstrap_intervals(contrasts, spec)
+    else:
+        method = wald_intervals if spec.method == "wald" else profile_intervals
+        table = [method(estimates, spec) for estimates in contrasts]
+    if not spec.check:
+        return table
+
+    def with_fit_messages(
+        estimates: Estimates, index: int, result: IntervalResult
+    ) -> IntervalResult:
+        found = estimates.fits.diagnostics(index)
+        return replace(result, fit_messages=found.messages) if found and found.messages else result
+
+    return [
+        [with_fit_messages(estimates, *each) for each in enumerate(results)]
+        for estimates, results in zip(contrasts, table, strict=True)
+    ]

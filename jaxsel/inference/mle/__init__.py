@@ -1,0 +1,1 @@
+"""The search for the maximum-likelihood estimate and any secondary modes."""

@@ -1,0 +1,171 @@
+"""Learn the scale of a model's parameters, and choose starts around its first mode."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxsel.errors import DataError
+from jaxsel.inference.mle.mode import Mode
+from jaxsel.inference.mle.search import distinct
+from jaxsel.inference.objective import Objective
+from jaxsel.models.likelihood import Likelihood
+from jaxsel.models.model import Model
+from jaxsel.models.space import SearchSpace
+from jaxsel.numerics.batching import take
+from jaxsel.numerics.blocks import Data
+from jaxsel.numerics.derivatives import Derivatives
+from jaxsel.numerics.types import Array
+from jaxsel.optimize import Status
+
+# A likelihood that is known only as a total is taken to be that of a small sample.
+_ASSUMED_UNITS = 30
+# Smaller diagonal entries would overflow when inverted; smaller eigenvalues are rounding.
+_LEAST_DIAGONAL = 1e-200
+_LEAST_EIGENVALUE = 1e-12
+# The scale changes on the way up, so it is learnt in rounds of a few steps. They stop short of the
+# mode, because at infinity there is no scale.
+_ROUNDS = 20
+_ROUND_STEPS = 12
+_ROUND_TOLERANCE = 0.1
+
+# Further starts lie in opposite pairs at these distances. Larger models get fewer pairs.
+_START_DISTANCES = np.array([1.5, 3.0, 0.7, 6.0, 2.0, 12.0])
+_SEVERAL_PARAMETERS = 30
+MANY_PARAMETERS = 100
+# Each is followed only far enough to see whether it returns to within a unit of log-likelihood of
+# the first mode. Those that do not then get more steps.
+_SCREEN_TOLERANCE = 0.3
+_SCREEN_STEPS = 25
+_SETTLE_STEPS = 50
+
+# From about this many multiplications a step, the Hessians that L-BFGS saves repay compiling it.
+COSTLY_HESSIAN = 1e9
+# An eigendecomposition takes about this many multiplications for each cube of its size.
+_EIGH_COST = 10
+# Newton takes over at this gain a step, while the restart point of a mode at infinity is in reach.
+_LBFGS_GAIN = 1e-3
+_LBFGS_STEPS = 500
+
+
+def _units(model: Model) -> int:
+    return model.nobs or _ASSUMED_UNITS
+
+
+def _recentred(model: Model, point: Array, loglik: Derivatives) -> Model:
+    """With a space at `point` in which a unit step costs each unit about the same likelihood."""
+    units = _units(model)
+    information = -loglik.hessian / units
+    diagonal = np.abs(np.diag(information))
+    scales = np.where(diagonal > _LEAST_DIAGONAL, diagonal, 1.0) ** -0.5
+    eigenvalues, eigenvectors = np.linalg.eigh(information * np.outer(scales, scales))
+    # A direction with no curvature keeps its length, so that it is still seen to be flat.
+    lengths = np.where(np.abs(eigenvalues) > _LEAST_EIGENVALUE, np.abs(eigenvalues), 1.0) ** -0.5
+    basis = scales[:, None] * (eigenvectors * lengths) @ eigenvectors.T
+    # Far down a steep side there is more to gain, and the mode would lie beyond the bound.
+    to_gain = min(np.sum((loglik.gradient @ basis) ** 2) / units, -float(loglik.value))
+    basis = model.space.basis @ basis * np.sqrt(max(to_gain / units, 1.0))
+    origin = np.asarray(model.space.coefficients(point))
+    return replace(model, space=model.space._replace(origin=origin, basis=basis))
+
+
+@partial(jax.jit, static_argnums=0)
+def _lbfgs(likelihood: Likelihood, space: SearchSpace, data: Data, start: Array) -> Array:
+    import optax
+
+    def loss(point: Array) -> Array:
+        return -likelihood.total(space.coefficients(point), data)
+
+    def advance(carry: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
+        point, state, _ = carry
+        value, gradient = optax.value_and_grad_from_state(loss)(point, state=state)
+        step, state = solver.update(
+            gradient, state, point, value=value, grad=gradient, value_fn=loss
+        )
+        return point + step, state, value - optax.tree.get(state, "value")
+
+    def is_gaining(carry: tuple[Any, Any, Any]) -> Array:
+        _, state, gain = carry
+        return (gain > _LBFGS_GAIN) & (optax.tree.get(state, "count") < _LBFGS_STEPS)
+
+    solver = optax.lbfgs()
+    return jax.lax.while_loop(is_gaining, advance, (start, solver.init(start), np.inf))[0]
+
+
+def _suits_lbfgs(model: Model) -> bool:
+    size = model.space.size
+    cells = sum(leaf.size for leaf in jax.tree.leaves(model.data))
+    is_costly = size >= MANY_PARAMETERS and size * (cells + _EIGH_COST * size**2) >= COSTLY_HESSIAN
+    return is_costly and not model.traits.cheap_hessian
+
+
+def _approach(model: Model, start: Array) -> Array:
+    """A point near the mode above `start`, reached without a Hessian."""
+    point = np.asarray(_lbfgs(model.likelihood, model.space, model.data, start))
+    return point if np.isfinite(point).all() else start
+
+
+def _spread_starts(size: int) -> np.ndarray:
+    pairs = len(_START_DISTANCES) if size < _SEVERAL_PARAMETERS else 2
+    if size >= MANY_PARAMETERS:
+        pairs = 1
+    directions = np.random.default_rng(0).normal(size=(pairs, size))
+    lengths = np.linalg.norm(directions, axis=1, keepdims=True)
+    points = _START_DISTANCES[:pairs, None] * directions / lengths
+    return np.concatenate([points, -points])
+
+
+def _starts(model: Model) -> np.ndarray:
+    """The origin, and a point near each other mode that the spread starts lead to."""
+    objective, origin = Objective(model), model.space.starts[0]
+    spread = _spread_starts(model.space.size)
+    if _suits_lbfgs(model):
+        ends: Array = np.array([_approach(model, start) for start in spread])
+    else:
+        screened = objective.maximize(spread, tolerance=_SCREEN_TOLERANCE, max_steps=_SCREEN_STEPS)
+        ends = screened.next_point
+    starts = np.array([origin, *(end for end in ends if end @ end * _units(model) / 2 > 1)])
+    if len(starts) == 1:
+        return starts
+    # Solves that never settle are left out: far away, a likelihood is often just rounding error.
+    _, *others = distinct(Mode.of(objective.maximize(starts, max_steps=_SETTLE_STEPS)))
+    return np.array([origin, *(mode.restart for mode in others)])
+
+
+def _check_start(loglik: Derivatives) -> None:
+    if not np.isfinite(loglik.value):
+        raise DataError(
+            f"The log-likelihood is {loglik.value} at init. Check for missing values in data, for "
+            "parameters that need constraints, and that init is not too far from the data."
+        )
+    if not (np.isfinite(loglik.gradient).all() and np.isfinite(loglik.hessian).all()):
+        raise DataError(
+            "The log-likelihood has NaN or infinite derivatives at init. jnp.where does not stop "
+            "a NaN from reaching the gradient: replace missing values in data before using them."
+        )
+
+
+def precondition(model: Model) -> Model:
+    """The model with a search space that has the data's scale."""
+    if model.traits.preconditioned:
+        return model
+    origin = model.space.starts[0]
+    loglik = take(Objective(model).loglik(origin[None]), 0)
+    _check_start(loglik)
+    model = _recentred(model, origin, loglik)
+    start = _approach(model, origin) if _suits_lbfgs(model) else origin
+    for _ in range(_ROUNDS):
+        found = Objective(model).maximize(
+            start[None], tolerance=_ROUND_TOLERANCE, max_steps=_ROUND_STEPS
+        )
+        found = take(found, 0)
+        if found.status == Status.NOT_FINITE:
+            break
+        model = _recentred(model, found.point, found.loglik)
+        if (found.point == start).all():
+            break
+        start = origin
+    space = model.space._replace(starts=_starts(model))
+    return replace(model, space=space, traits=replace(model.traits, preconditioned=True))

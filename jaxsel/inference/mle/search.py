@@ -1,0 +1,102 @@
+"""Climb to the modes of each data set. Fits and bootstrap replicates use the same search."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxsel.inference.mle.mode import Mode
+from jaxsel.inference.mle.scan import Scan, promising_starts, scan
+from jaxsel.inference.objective import Objective
+from jaxsel.numerics.batching import concatenate, take
+from jaxsel.numerics.types import Array
+from jaxsel.optimize import Solution, Status
+from jaxsel.optimize.options import TIGHT_TOLERANCE
+
+# A stationary point with less information than this in some direction may be an inflection. It is
+# tested by a step this long each way, and left for any that gains more than rounding could.
+_WEAK_INFORMATION = 0.1
+_INFLECTION_STEP = 0.3
+_REAL_GAIN = 1e-6
+# In log-likelihood. Among equals, as on a ridge, these prefer a converged point near the start.
+_DISTANCE_PENALTY = 1e-8
+_FAILURE_PENALTY = 1e-3
+# Two solves found one mode if they agree this well in log-likelihood, and are within a tenth of a
+# standard error of each other or on a ridge.
+_SAME_LOGLIK = 2e-3
+_SAME_SQUARED_DISTANCE = 1e-2
+
+
+class Search(NamedTuple):
+    """Finished solves with their data sets: each set's highest first."""
+
+    solutions: Solution
+    dataset_index: Array
+    scan: Scan | None
+
+    def best(self) -> Solution:
+        return take(self.solutions, np.unique(self.dataset_index, return_index=True)[1])
+
+
+def _leave_inflections(
+    objective: Objective, solutions: Solution, dataset_index: Array, tolerance: float
+) -> Solution:
+    """Climb on from any stationary point that falls on one side only, as δ = 0 often does."""
+    modes = Mode.of(solutions)
+    curvature = modes.curvature()
+    weak = np.flatnonzero((curvature.eigenvalues[:, 0] < _WEAK_INFORMATION) & ~modes.diverges)
+    if not len(weak):
+        return solutions
+    step, origins = _INFLECTION_STEP * curvature.eigenvectors[weak, :, 0], np.tile(weak, 2)
+    starts = modes.point[origins] + np.r_[step, -step]
+    tried = objective.maximize(starts, dataset_index[origins], tolerance=tolerance)
+    choice, to_beat = np.arange(len(dataset_index)), modes.loglik + _REAL_GAIN
+    for k, (origin, loglik) in enumerate(zip(origins, tried.loglik.value, strict=True)):
+        if loglik > to_beat[origin]:
+            choice[origin] = len(dataset_index) + k
+            to_beat[origin] = loglik
+    return take(concatenate([solutions, tried]), choice)
+
+
+def merit(point: Array, loglik: Array, status: Array) -> np.ndarray:
+    """What ranks modes."""
+    distance = np.log1p(np.linalg.norm(point, axis=-1))
+    value = loglik - _DISTANCE_PENALTY * distance - _FAILURE_PENALTY * (status != Status.CONVERGED)
+    return np.nan_to_num(value, nan=-np.inf, posinf=-np.inf)
+
+
+def search(objective: Objective, count: int = 1, tolerance: float = TIGHT_TOLERANCE) -> Search:
+    """Climb from every promising start, in each of `count` data sets."""
+    model, scanned = objective.model, None
+    if model.estimates_sensitivity:
+        scanned = scan(objective, count)
+        with np.errstate(invalid="ignore"):
+            starts, dataset_index = promising_starts(scanned)
+    else:
+        starts = np.tile(model.space.starts, (count, 1))
+        dataset_index = np.repeat(np.arange(count), len(model.space.starts))
+    found = objective.maximize(starts, dataset_index, tolerance=tolerance)
+    if model.estimates_sensitivity or not model.traits.concave:
+        found = _leave_inflections(objective, found, dataset_index, tolerance)
+    if len(starts) == 1:
+        return Search(found, dataset_index, scanned)
+    order = np.lexsort((-merit(found.point, found.loglik.value, found.status), dataset_index))
+    return Search(take(found, order), dataset_index[order], scanned)
+
+
+def _is_same(one: Mode, other: Mode) -> bool:
+    if np.abs(one.loglik - other.loglik) > _SAME_LOGLIK:
+        return False
+    if any(mode.flat_directions(mode.curvature()).any() for mode in (one, other)):
+        return True
+    gap = one.point - other.point
+    return bool(np.abs(gap @ one.information @ gap) < _SAME_SQUARED_DISTANCE)
+
+
+def distinct(modes: Mode) -> tuple[Mode, ...]:
+    """The first of a batch, and each other converged mode once."""
+    kept = [take(modes, 0)]
+    for index in 1 + np.flatnonzero(modes.converged[1:]):
+        mode = take(modes, index)
+        if not any(_is_same(other, mode) for other in kept):
+            kept.append(mode)
+    return tuple(kept)

@@ -1,0 +1,1 @@
+"""The profile likelihood of a contrast. `limits` holds the algorithm."""

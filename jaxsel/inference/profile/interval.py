@@ -1,0 +1,97 @@
+"""Profile intervals from a specification."""
+
+from functools import partial
+
+import numpy as np
+
+from jaxsel.inference.fits import Estimates
+from jaxsel.inference.profile.curve import Curve, profile_curve
+from jaxsel.inference.profile.ends import natural_value
+from jaxsel.inference.profile.limits import ConfidenceSet, Profile
+from jaxsel.inference.reference import NORMAL, Reference
+from jaxsel.inference.simulation.calibration import Calibrator
+from jaxsel.inference.spec import IntervalResult, IntervalSpec, NullTest
+from jaxsel.numerics.types import Array
+
+# The curve's search starts from the 95% region, which the usual interval has already explored.
+_CURVE_CUTOFF = NORMAL.cutoff(0.95)
+# A default curve spans the 99.5% set in this many values. An infinite end is drawn for at least
+# this many widths, or units of a logarithm.
+_SPAN_CUTOFF = 7.88
+_SPAN_VALUES = 61
+_OPEN_END = 3.0
+
+_FAILED = (
+    "The search for a profile limit failed, so it is NaN. The likelihood or the contrast may be "
+    "undefined or not smooth there. Look at .curve(), or use the bootstrap."
+)
+
+
+def curve_at(estimates: Estimates, values: np.ndarray) -> Curve:
+    return profile_curve(estimates.profile(0, _CURVE_CUTOFF), values)
+
+
+def spanning_values(estimates: Estimates) -> tuple[np.ndarray, Array | None]:
+    """Natural values across the set or its finite part, and any better point."""
+    profile, estimand = estimates.profile(0, _SPAN_CUTOFF), estimates.estimand
+    pieces, best = profile.confidence_set()
+    ends = np.array([end.value for piece in pieces for end in piece])
+    finite = [value for value in (*ends, estimates.values[0]) if np.isfinite(value)] or [0.0]
+    low, high = min(finite), max(finite)
+    margin = max(high - low, _OPEN_END * (1.0 if estimand.is_log else profile.width))
+    low, high = low - margin * np.isinf(ends[0]), high + margin * np.isinf(ends[-1])
+    values = estimand.scale.inverse(np.linspace(low, high, _SPAN_VALUES))
+    return values, profile.region.mle.better_point(best)
+
+
+def _test(profile: Profile, null: float, reference: Reference | Calibrator) -> NullTest:
+    curve = profile_curve(profile, np.array([null]))
+    statistic = float(curve.statistic[0])
+    if curve.better_point is not None:
+        return NullTest(np.nan, curve.better_point)
+    if isinstance(reference, Calibrator):
+        return NullTest(reference.p_value(null, statistic))
+    return NullTest(reference.lr_p_value(statistic))
+
+
+def _interval(estimates: Estimates, index: int, spec: IntervalSpec) -> IntervalResult:
+    estimand, reference = estimates.estimand, NORMAL
+    null = estimand.null if spec.null is None else spec.null
+    cutoff = spec.cutoff if isinstance(spec.cutoff, float) else reference.cutoff(spec.level)
+    profile = estimates.profile(index, cutoff)
+    found: ConfidenceSet = profile.confidence_set()
+    details: dict = {"cutoffs": (cutoff, cutoff), "test": partial(_test, profile, null, reference)}
+    messages, mle = {}, profile.region.mle
+    if spec.cutoff == "bootstrap" and mle.converged and mle.better_point(found.best) is None:
+        assert spec.simulation is not None
+        calibrator = Calibrator(profile, estimates.fits.simulator(index), spec.simulation)
+        found, cutoffs, errors, calibration = calibrator.confidence_set(spec.level)
+        details = {
+            "cutoffs": cutoffs,
+            "monte_carlo_error": errors,
+            "calibration": calibration,
+            "test": partial(_test, profile, null, calibrator),
+        }
+    pieces = [
+        (
+            natural_value(lower, estimand, profile.width),
+            natural_value(upper, estimand, profile.width),
+        )
+        for lower, upper in found.pieces
+    ]
+    if np.isnan(pieces).any():
+        messages["failed"] = _FAILED
+    return IntervalResult(
+        estimate=estimates.natural(index),
+        pieces=pieces,
+        reference=reference,
+        verdicts=(found.pieces[0].lower.verdict, found.pieces[-1].upper.verdict),
+        messages=messages,
+        better_point=mle.better_point(found.best),
+        **details,
+    )
+
+
+def profile_intervals(estimates: Estimates, spec: IntervalSpec) -> list[IntervalResult]:
+    estimates.fits.model.require_likelihood("A profile interval")
+    return [_interval(estimates, index, spec) for index in range(len(estimates.fits))]

@@ -1,0 +1,73 @@
+"""The profile-likelihood confidence set: the image of the region under the contrast.
+
+1. If the region is an ellipsoid, one barrier solve finds each limit (`local`).
+2. Otherwise each connected part of it holds a mode, and maps to an interval. So solves start from
+   points around every mode (`starts`), and each gives a segment of the set (`extremes`).
+3. The set is the union of the segments (`ends`).
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxsel.inference.mle.mode import NO_CANDIDATE, Candidate
+from jaxsel.inference.profile.ends import End, Piece, Verdict, union, verdict_of
+from jaxsel.inference.profile.extremes import GlobalSearch
+from jaxsel.inference.profile.local import LocalSearch
+from jaxsel.inference.profile.region import Region
+from jaxsel.inference.profile.starts import Survey, survey
+
+
+class ConfidenceSet(NamedTuple):
+    """On the working scale. A failed end holds the farthest value that was reached."""
+
+    pieces: list[Piece]
+    best: Candidate = NO_CANDIDATE
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """The profile of one contrast, with the work that its limits and its curve share."""
+
+    region: Region
+
+    @cached_property
+    def local(self) -> LocalSearch:
+        return LocalSearch(self.region)
+
+    @cached_property
+    def is_ellipsoid(self) -> bool:
+        return bool(self.local.reaches(self.region.root))
+
+    @cached_property
+    def _survey(self) -> Survey:
+        return survey(self.region)
+
+    @cached_property
+    def width(self) -> float:
+        """Roughly how far the contrast ranges from the middle of the region."""
+        return self.region.se * self.region.root if self.is_ellipsoid else self._survey.width()
+
+    @cached_property
+    def search(self) -> GlobalSearch:
+        return GlobalSearch(self.region, self._survey, self.width)
+
+    def confidence_set(self) -> ConfidenceSet:
+        if self.width == 0:
+            return self._single_value("boundary")
+        if not self.region.mle.converged:
+            return self._single_value("failed")
+        if self.is_ellipsoid:
+            solution, is_trusted = self.local.limits()
+            if is_trusted.all():
+                ends = map(End, solution.optimum.tolist(), map(verdict_of, solution.status))
+                return ConfidenceSet([Piece(*ends)], Candidate.among(solution))
+        segments, best = self.search.extremes
+        pieces = union(segments.pieces(), self.width)
+        return ConfidenceSet(pieces, best) if pieces else self._single_value("failed")
+
+    def _single_value(self, verdict: Verdict) -> ConfidenceSet:
+        end = End(self.region.centre, verdict)
+        return ConfidenceSet([Piece(end, end)])

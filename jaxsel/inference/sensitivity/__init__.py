@@ -1,0 +1,1 @@
+"""A contrast under stated departures from missing at random."""

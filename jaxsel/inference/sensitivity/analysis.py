@@ -1,0 +1,128 @@
+"""A contrast's interval over a grid of departures, and the departure at which it tips."""
+
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+import scipy
+
+from jaxsel.inference.fits import Estimates
+from jaxsel.inference.intervals import compute_intervals
+from jaxsel.inference.sensitivity.refits import FixedRefits, GridFits
+from jaxsel.inference.sensitivity.shifts import Shifts
+from jaxsel.inference.spec import IntervalSpec
+from jaxsel.numerics.batching import take
+
+Side: TypeAlias = Literal["lower", "upper"]
+
+# A batch of refits holds about this many entries of Hessians.
+_BATCH_CELLS = 2**21
+# In coordinates.
+_TIPPING_TOLERANCE = 1e-9
+# Stands for an infinite limit, which the root finder cannot take.
+_HUGE = 1e300
+_SIDES: tuple[Side, Side] = ("lower", "upper")
+
+
+class GridRow(NamedTuple):
+    estimate: float
+    se: float
+    lower: float
+    upper: float
+    shifts: np.ndarray
+    loglik: float
+    flags: set[str]
+
+
+class Tipping(NamedTuple):
+    """A position in coordinates, or NaN and the reason why there is none."""
+
+    position: float
+    reason: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class SensitivityAnalysis:
+    """`estimates` is the contrast at the user's own fit."""
+
+    refits: FixedRefits
+    estimates: Estimates
+    spec: IntervalSpec
+
+    @property
+    def null(self) -> float:
+        return self.estimates.estimand.null if self.spec.null is None else self.spec.null
+
+    def _at(self, fits: GridFits) -> Estimates:
+        return replace(self.estimates, fits=fits)
+
+    def rows(self, grid: np.ndarray, shifts: Shifts) -> list[GridRow]:
+        """A refit at each row of `grid`. One with a NaN is flagged as unattainable."""
+        model, nowhere = self.refits.model, np.full(len(shifts.groups), np.nan)
+        rows = [GridRow(np.nan, np.nan, np.nan, np.nan, nowhere, np.nan, {"unattainable"})] * len(
+            grid
+        )
+        known = np.flatnonzero(~np.isnan(grid).any(1))
+        batches = 1 + len(known) * model.space.size**2 // _BATCH_CELLS
+        for batch in filter(len, np.array_split(known, batches)):
+            fits = self.refits.at(grid[batch])
+            estimates = self._at(fits)
+            [results] = compute_intervals([estimates], self.spec)
+            errors = results
+            if self.spec.method != "wald":
+                [errors] = compute_intervals([estimates], IntervalSpec("wald", check=False))
+            shifted, converged = shifts.of(fits.modes), fits.modes.converged
+            for index, (place, result) in enumerate(zip(batch.tolist(), results, strict=True)):
+                numbers = [result.estimate, errors[index].se, result.lower, result.upper]
+                estimate, se, lower, upper = (
+                    numbers if converged[index] else [np.nan] * len(numbers)
+                )
+                loglik = float(fits.modes.loglik[index]) + model.constant
+                flags = set(result.all_messages)
+                rows[place] = GridRow(estimate, se, lower, upper, shifted[index], loglik, flags)
+        return rows
+
+    def nearer_side(self) -> Side:
+        """The limit that is nearer to the null at missing at random."""
+        at_random = self._at(GridFits(self.refits.model, take(self.refits.at_random, None)))
+        return "upper" if at_random.natural() < self.null else "lower"
+
+    def tipping_point(
+        self, held: np.ndarray, moving: np.ndarray, side: Side | None = None
+    ) -> Tipping:
+        """How far from zero the `moving` coordinates go before a limit, on any `side`, is null."""
+        unchecked = replace(self.spec, check=False)
+
+        def margins(positions: np.ndarray) -> np.ndarray:
+            fits = self.refits.at(np.where(moving, positions[:, None], held))
+            [results] = compute_intervals([self._at(fits)], unchecked)
+            limits = np.array([(result.lower, result.upper) for result in results])
+            return np.where(fits.modes.converged[:, None], limits - self.null, np.nan)
+
+        def root(bracket: np.ndarray, end: int) -> float:
+            def margin(position: float) -> float:
+                return np.clip(margins(np.array([position]))[0, end], -_HUGE, _HUGE)
+
+            return scipy.optimize.brentq(margin, *bracket, xtol=_TIPPING_TOLERANCE)
+
+        is_watched, seen = [side in (None, each) for each in _SIDES], []
+        for radii in self.refits.parameter.grids.tipping:
+            positions = np.outer([-1.0, 1.0], radii)
+            found = margins(positions.ravel()).reshape(2, len(radii), 2)
+            seen.append(found)
+            crosses = np.sign(found[:, :-1]) * np.sign(found[:, 1:]) <= 0
+            way, place, end = np.nonzero(crosses & is_watched)
+            if len(place):
+                nearest = np.flatnonzero(place == place.min())
+                roots = [root(positions[way[k], place[k] : place[k] + 2], end[k]) for k in nearest]
+                return Tipping(min(roots, key=abs))
+        if any(np.isnan(found).any() for found in seen):
+            return Tipping(np.nan, "Some refits failed, so a tipping point cannot be ruled out.")
+        if side is not None:
+            return Tipping(np.nan, f"The {side} limit never meets {self.null:g}.")
+        lower, upper = seen[0][0, 0]
+        verb = "includes" if lower <= 0 <= upper else "excludes"
+        reason = (
+            f"The interval {verb} {self.null:g} however far the data are from missing at random."
+        )
+        return Tipping(np.nan, reason)

@@ -1,0 +1,1 @@
+"""Inference from simulated or resampled data sets."""

@@ -1,0 +1,250 @@
+"""New data sets from a fitted model, and the fit's own estimator applied to them in batches."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsel.errors import DataError
+from jaxsel.inference.mle.mode import Mode
+from jaxsel.inference.mle.result import MLE
+from jaxsel.inference.mle.search import search
+from jaxsel.inference.objective import Objective
+from jaxsel.models.likelihood import Likelihood
+from jaxsel.models.model import Model
+from jaxsel.models.space import SearchSpace
+from jaxsel.numerics.batching import WIDE_VECTORS, map_batch, on_accelerator, put, tree_map
+from jaxsel.numerics.blocks import Data
+from jaxsel.numerics.linalg import quadratic_form
+from jaxsel.numerics.types import Array
+from jaxsel.optimize import Iterate, Solution, WarmMaximize, solve_traced
+
+# A local refit stops this close to its mode and takes the last Newton step on trust, which leaves
+# it within a thousandth of a standard error.
+_LOCAL_TOLERANCE = 1e-3
+_LOCAL_STEPS = 12
+# A longer last step may be heading for infinity, and is not trusted.
+TRUSTED_STEP = 0.05
+# A rare group runs off in short steps, but they stay above this share of the way already gone.
+_RUNAWAY_SHARE = 0.08
+_LEAST_TRAVEL = 1e-6
+# Enough to tell a mode at infinity from a finite one.
+_SEARCH_TOLERANCE = 1e-11
+
+# Third derivatives are differences of Hessians over this step. Beyond this many coordinates they
+# cost more than the steps that they save.
+_DIFFERENCE_STEP = 1e-4
+_MOST_FOR_THIRD = 60
+
+# Refits are local if the scan is this far down wherever it is six standard errors out...
+_FAR_SQUARED_DISTANCE = 36
+_STEEP_DROP = 7
+# ...and the full search gains less than this in each replicate of a pilot run, which is shorter
+# in a large sample.
+_PILOT_GAIN = 0.01
+_PILOT_REPLICATES = 16
+_LARGE_SAMPLE = 20_000
+_LARGE_SAMPLE_REPLICATES = 2
+
+# On a CPU a batch stays in cache. The solver's matrices take this many bytes for each entry.
+_BATCH_BYTES = 2**23
+_SOLVER_BYTES = 100
+_MOST_ON_CPU = 2**10
+# On an accelerator, intermediate arrays come to about ten times the data, in half of the memory.
+_DEVICE_SHARE = 20
+_MOST_ON_ACCELERATOR = 2**14
+# A batch in progress holds about this many copies of its data.
+_COPIES = 4
+
+
+class Resampling(NamedTuple):
+    """Groups of units to draw with replacement."""
+
+    group: Array  # of each unit, in the shape of the data's weights
+    counts: Array  # how many subjects each group stands for; booleans if each stands for one
+    weight: Array  # a unit's weight for each time that its group is drawn
+
+
+def _draw(likelihood: Likelihood, seed: Array, index: Array, source: Any, data: Data) -> Data:
+    """Data set `index`, which depends on nothing else but the seed."""
+    key = jax.random.fold_in(jax.random.wrap_key_data(jnp.asarray(seed)), index)
+    if not isinstance(source, Resampling):
+        return likelihood.simulate(key, source, data)
+    if source.counts.dtype == bool:
+        size = len(source.counts)
+        times = jnp.bincount(jax.random.randint(key, (size,), 0, size), length=size)
+    else:
+        total = source.counts.sum()
+        times = jax.random.multinomial(key, total, source.counts / total)
+    return data._replace(weight=times[source.group] * source.weight)
+
+
+@partial(jax.jit, static_argnums=0, compiler_options=WIDE_VECTORS)
+def _draw_batch(
+    likelihood: Likelihood, seed: Array, indices: Array, source: Any, data: Data
+) -> Data:
+    return map_batch(lambda index: _draw(likelihood, seed, index, source, data), indices)
+
+
+@partial(jax.jit, static_argnums=0, compiler_options=WIDE_VECTORS)
+def _refit_locally(
+    likelihood: Likelihood, datasets: Data, space: SearchSpace, third: Array, start: Array
+) -> Solution:
+    def refit(data: Data) -> Solution:
+        def evaluate(point: Array) -> Iterate:
+            loglik = likelihood.derivatives(space.coefficients(point), data)
+            return Iterate(point, space.pull_back(loglik))
+
+        problem = WarmMaximize(_LOCAL_TOLERANCE, third)
+        return solve_traced(problem, evaluate, start, space.free, space.bound, _LOCAL_STEPS)
+
+    return map_batch(refit, datasets)
+
+
+def seed_words(seed: int, *stream: int) -> np.ndarray:
+    return np.random.SeedSequence(seed, spawn_key=stream).generate_state(2)
+
+
+@dataclass(frozen=True, eq=False)
+class Replicates:
+    """Numbered data sets.
+
+    Attributes:
+        source: Coefficients to simulate from, or a `Resampling`.
+        start: Where refits start.
+        is_local: Whether one solve from there finds the mode that the full search would.
+        third: The fit's third derivatives, which a replicate's resemble. They only guide steps.
+    """
+
+    model: Model
+    source: Any
+    start: Array
+    seed: np.ndarray
+    is_local: bool
+    third: np.ndarray
+
+    def seeded(self, seed: int, *stream: int) -> "Replicates":
+        return replace(self, seed=seed_words(seed, *stream))
+
+    @cached_property
+    def dataset_bytes(self) -> int:
+        data = sum(leaf.nbytes for leaf in jax.tree.leaves(self.model.data))
+        return data + _SOLVER_BYTES * len(self.start) ** 2
+
+    @property
+    def batch_size(self) -> int:
+        """As many as stay in a CPU's cache, or fill a share of an accelerator's memory."""
+        room, most = _BATCH_BYTES, _MOST_ON_CPU
+        if on_accelerator():
+            room = jax.local_devices()[0].memory_stats()["bytes_limit"] // _DEVICE_SHARE
+            most = _MOST_ON_ACCELERATOR
+        return min(2 ** int(np.log2(max(room // self.dataset_bytes, 1))), most)
+
+    def draw(self, indices: Array) -> Objective:
+        """At most one batch of data sets, numbered from zero."""
+        model, padded = self.model, np.resize(indices, self.batch_size).astype(np.uint32)
+        return Objective(
+            model, _draw_batch(model.likelihood, self.seed, padded, self.source, model.data)
+        )
+
+    def refit(self, objective: Objective, count: int) -> Solution:
+        """The maximum of each of the first `count` data sets of a batch."""
+        if not self.is_local:
+            return search(objective, count, _SEARCH_TOLERANCE).best()
+        model = self.model
+        space = model.space._replace(starts=model.space.starts[:0])
+        found = _refit_locally(model.likelihood, objective.datasets, space, self.third, self.start)
+        found = tree_map(lambda leaf: np.asarray(leaf)[:count], found)
+        # Slow, failed and runaway replicates are batched again, with the full search.
+        travelled = np.abs(found.point - self.start).max(1) + _LEAST_TRAVEL
+        runaway = np.where(found.decrement < _LOCAL_TOLERANCE, _RUNAWAY_SHARE * travelled, np.inf)
+        is_long = found.step_length > np.minimum(runaway, TRUSTED_STEP)
+        if not len(hard := np.flatnonzero(~found.converged | is_long)):
+            return found
+        return put(found, hard, search(objective.subset(hard), len(hard), _SEARCH_TOLERANCE).best())
+
+
+class ReplicateJob:
+    """What `runtime` asks of a job, for one that works through replicates."""
+
+    replicates: Replicates
+
+    @property
+    def batch_size(self) -> int:
+        return self.replicates.batch_size
+
+    @property
+    def batch_bytes(self) -> int:
+        return _COPIES * self.replicates.batch_size * self.replicates.dataset_bytes
+
+
+def has_one_start(model: Model) -> bool:
+    """Whether the full search is a single solve."""
+    return not model.estimates_sensitivity and len(model.space.starts) == 1
+
+
+def _local_refits_suffice(mle: MLE, replicates: Replicates) -> bool:
+    if has_one_start(mle.model):
+        return True
+    if not mle.is_regular or mle.secondary_modes:
+        return False
+    if mle.scan is not None:
+        distances = quadratic_form(mle.mode.information, mle.scan.points - mle.point)
+        far = mle.scan.logliks[distances > _FAR_SQUARED_DISTANCE]
+        if not len(far) or (far > mle.loglik - _STEEP_DROP).any():
+            return False
+    # The pilot has its own seed, so that the choice is the same for every run.
+    pilot = replicates.seeded(0, 0)
+    is_large = (mle.model.nobs or 0) > _LARGE_SAMPLE
+    count = _LARGE_SAMPLE_REPLICATES if is_large else _PILOT_REPLICATES
+    for indices in np.array_split(np.arange(count), -(-count // pilot.batch_size)):
+        objective = pilot.draw(indices)
+        local = replace(pilot, is_local=True).refit(objective, len(indices))
+        full = replace(pilot, is_local=False).refit(objective, len(indices))
+        is_beaten = full.loglik.value > local.optimum + _PILOT_GAIN
+        if is_beaten.any() or not Mode.of(local).converged.all():
+            return False
+    return True
+
+
+def _third_derivatives(mle: MLE) -> np.ndarray:
+    size = len(mle.point)
+    if size > _MOST_FOR_THIRD:
+        return np.zeros(0)
+    points = mle.mode.warm_start + _DIFFERENCE_STEP * np.eye(size + 1, size)
+    hessians = Objective(mle.model).loglik(points).hessian
+    return np.nan_to_num(hessians[:-1] - hessians[-1]) / _DIFFERENCE_STEP
+
+
+def _replicates(mle: MLE, model: Model, source: Any) -> Replicates:
+    if not mle.converged:
+        raise DataError(
+            "The fit did not converge, so there is nothing to simulate from or resample."
+        )
+    start, third = mle.mode.warm_start, _third_derivatives(mle)
+    replicates = Replicates(model, source, start, seed_words(0), True, third)
+    return replace(replicates, is_local=_local_refits_suffice(mle, replicates))
+
+
+def simulated(mle: MLE) -> Replicates:
+    """Data sets simulated from the fit."""
+    mle.model.require_likelihood("Simulating from the model")
+    likelihood, data = mle.model.likelihood.expand_weights(mle.model.data)
+    return _replicates(mle, replace(mle.model, likelihood=likelihood, data=data), mle.coefficients)
+
+
+def resampled(mle: MLE, clusters: np.ndarray | None) -> Replicates:
+    """Data sets of the fit's own subjects or, with a code for each row, its clusters."""
+    model = mle.model
+    rows, weight = model.require_rows("resample"), np.asarray(model.data.weight)
+    group = np.arange(len(rows.of_unit))
+    if clusters is not None:
+        group = np.unique(clusters[rows.of_unit], return_inverse=True)[1]
+    counts: np.ndarray = np.ones(group.max() + 1, bool)
+    if clusters is None and not rows.has_sampling_weights and weight.max() > 1:
+        counts, weight = model.data.unit_weights, (weight > 0).astype(float)
+    source = jax.device_put(Resampling(np.resize(group, weight.shape), counts, weight))
+    return _replicates(mle, model, source)

@@ -1,0 +1,148 @@
+"""Users' parameters: their starting values, constraints and fixed values."""
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsel.errors import DataError, check_choice, suggestion
+from jaxsel.models.parameters import POSITIVE, REAL, UNIT, Bounds, Layout, flat_names, unflatten
+from jaxsel.numerics.types import Array
+
+_NUDGE = 2e-15
+# Multiples of this are all far apart, so no two coefficients get the same nudge.
+_GOLDEN_RATIO = 0.618034
+
+
+class Unconstrained(NamedTuple):
+    """Coefficients that range over the whole real line, and the way back to the parameters."""
+
+    layout: Layout
+    raw_layout: Layout
+    transforms: dict[str, Any]
+    bounds: tuple[Bounds, ...]
+    fixed: Array  # for each parameter, its value or NaN
+    start: Array
+    free: Array
+
+    def parameters(self, coefficients: Array, fixed: Array) -> Array:
+        raw = unflatten(self.raw_layout, coefficients)
+        parts = [self.transforms[k](v) if k in self.transforms else v for k, v in raw.items()]
+        values = jnp.concatenate([jnp.ravel(part) for part in parts])
+        # A fixed value may lie on the edge of its range, where it has no coefficient.
+        return jnp.where(np.isnan(self.fixed), values, fixed)
+
+
+def _numbers(value: Any, argument: str) -> Array:
+    try:
+        array = np.array(value, float)
+    except (TypeError, ValueError) as error:
+        raise DataError(
+            f"{argument} must be a number or an array of them, not {value!r}."
+        ) from error
+    if not np.isfinite(array).all():
+        raise DataError(f"{argument} must be finite, but is {value!r}.")
+    return array
+
+
+def interval_constraint(low: float, high: float) -> Any:
+    from numpyro.distributions import constraints
+
+    if np.isinf(high):
+        return constraints.real if np.isinf(low) else constraints.greater_than(low)
+    return constraints.less_than(high) if np.isinf(low) else constraints.interval(low, high)
+
+
+def _constraint(name: str, spec: Any) -> tuple[Any, Any, Any]:
+    """The numpyro constraint for `spec`, and its bounds."""
+    from numpyro.distributions import constraints
+
+    if isinstance(spec, str):
+        check_choice(f"constraints[{name!r}]", spec, ["positive", "unit"])
+        spec = POSITIVE if spec == "positive" else UNIT
+    if isinstance(spec, constraints.Constraint):
+        if spec.is_discrete:
+            raise DataError(f"constraints[{name!r}] is discrete, but parameters are continuous.")
+        base = getattr(spec, "base_constraint", spec)
+        low, high = UNIT if spec == constraints.simplex else REAL
+        return spec, getattr(base, "lower_bound", low), getattr(base, "upper_bound", high)
+    is_pair = isinstance(spec, tuple | list) and len(spec) == 2
+    if not is_pair or not all(isinstance(end, Real | None) for end in spec):
+        raise DataError(
+            f'constraints[{name!r}] must be "positive", "unit", a (low, high) pair or a numpyro '
+            f"constraint, not {spec!r}."
+        )
+    low, high = (edge if end is None else float(end) for end, edge in zip(spec, REAL, strict=True))
+    if not low < high:
+        raise DataError(f"constraints[{name!r}] needs low < high, but is {spec!r}.")
+    return interval_constraint(low, high), low, high
+
+
+def _fixed_values(layout: Layout, fixed: Mapping[str, Any]) -> Array:
+    names = flat_names(layout)
+    values = np.full(len(names), np.nan)
+    whole, single = unflatten(layout, values), unflatten(tuple((n, ()) for n in names), values)
+    for name, value in fixed.items():
+        if name not in whole and name not in single:
+            raise DataError(
+                f"fixed names {name!r}, which is not in init. {suggestion(name, names)}"
+            )
+        view, number = (whole | single)[name], _numbers(value, f"fixed[{name!r}]")
+        if number.ndim and number.shape != view.shape:
+            raise DataError(f"fixed[{name!r}] has shape {number.shape}, but init has {view.shape}.")
+        view[...] = number
+    return values
+
+
+def unconstrain(
+    init: Mapping[str, Any], constraints: Mapping[str, Any], fixed: Mapping[str, Any]
+) -> Unconstrained:
+    values = {name: _numbers(value, f"init[{name!r}]") for name, value in init.items()}
+    for name in constraints.keys() - values.keys():
+        raise DataError(
+            f"constraints names {name!r}, which is not in init. {suggestion(name, values)}"
+        )
+    layout = tuple((name, value.shape) for name, value in values.items())
+    fixed_values = _fixed_values(layout, fixed)
+    transforms, starts, free = {}, {}, []
+    bounds: list[Bounds] = []
+    for name, held in unflatten(layout, fixed_values).items():
+        value, is_free, (low, high) = values[name], np.isnan(held), REAL
+        starts[name] = np.where(is_free, value, held)
+        if name in constraints:
+            from numpyro.distributions import biject_to
+
+            constraint, low, high = _constraint(name, constraints[name])
+            if np.any(held < low) or np.any(held > high):
+                raise DataError(f"fixed[{name!r}] is outside its constraint.")
+            if is_free.any():
+                if constraint.event_dim and not is_free.all():
+                    raise DataError(
+                        f"fixed must hold all of {name!r} or none: its elements are tied."
+                    )
+                transforms[name] = biject_to(constraint)
+                if not is_free.all():
+                    # The start of a fixed element is never used, so it may be anywhere.
+                    value = np.where(is_free, value, transforms[name](np.zeros(value.shape)))
+                starts[name] = np.asarray(transforms[name].inv(value))
+                inside = np.all((low < value) & (value < high)) and np.all(constraint(value))
+                if not inside or not np.isfinite(starts[name]).all():
+                    raise DataError(f"init[{name!r}] must be strictly inside its constraint.")
+        lows, highs = (np.broadcast_to(end, value.shape).ravel().tolist() for end in (low, high))
+        bounds += zip(lows, highs, strict=True)
+        free.append(np.resize(is_free, starts[name].size))
+    raw_layout = tuple((name, start.shape) for name, start in starts.items())
+    start = np.concatenate([np.zeros(0), *(np.ravel(start) for start in starts.values())])
+    mask = np.concatenate([np.zeros(0, bool), *free])
+    return Unconstrained(layout, raw_layout, transforms, tuple(bounds), fixed_values, start, mask)
+
+
+def off_ties(coefficients: Array) -> Array:
+    """A nudge of a few rounding errors.
+
+    Libraries' derivatives can be wrong exactly at a tie: numpyro's Bernoulli at logit zero, or
+    `betaln` with equal arguments. Round starting values and null hypotheses land on just those.
+    """
+    return coefficients + _NUDGE * (1 + np.arange(len(coefficients)) * _GOLDEN_RATIO % 1)

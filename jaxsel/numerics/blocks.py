@@ -1,0 +1,156 @@
+"""Data held in blocks of units, and sums and maps over those blocks.
+
+Work on a block stays in cache, and a few units more or fewer give arrays of the same shape.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsel.numerics.derivatives import Derivatives
+from jaxsel.numerics.types import Array
+
+# One block of each column, its `weight`, and every shared array, by name.
+Block: TypeAlias = Mapping[str, Any]
+
+# A table of counts has a handful of units, and would otherwise be nearly all padding.
+_TINY_BLOCK = 8
+_USUAL_BLOCK = 256
+# From this many units, longer blocks repay their padding by fewer turns of the loop.
+_MANY_UNITS = 32768
+_LONG_BLOCK = 1024
+# Up to the last of these counts of blocks, data sets share a shape. Above it, a third is spare.
+_SHARED_CAPACITIES = (16, 128)
+
+
+class Data(NamedTuple):
+    """What a likelihood reads.
+
+    Attributes:
+        columns: Arrays by unit, of shape (blocks, ..., units in a block). A unit that is a group
+            of rows has them along a middle axis.
+        weight: How many times each unit counts; zero for padding.
+        shared: Arrays that all units read.
+        n_blocks: How many blocks are in use.
+    """
+
+    columns: dict[str, Array]
+    weight: Array
+    shared: dict[str, Any]
+    n_blocks: Array
+
+    @property
+    def blocked(self) -> dict[str, Array]:
+        return self.columns | {"weight": self.weight}
+
+    def unblocked(self, blocks: Array) -> np.ndarray:
+        """A column with its units along the last axis, padding included."""
+        used = np.asarray(blocks)[: int(self.n_blocks)]
+        return np.moveaxis(used, 0, -2).reshape(*used.shape[1:-1], -1)
+
+    @property
+    def unit_weights(self) -> np.ndarray:
+        """The weights, without the padding."""
+        return np.trim_zeros(self.unblocked(self.weight), "b")
+
+    def with_columns(self, columns: Mapping[str, Array]) -> "Data":
+        return self._replace(columns={**self.columns, **columns})
+
+    def with_shared(self, **arrays: Any) -> "Data":
+        return self._replace(shared=self.shared | arrays)
+
+    def trimmed(self) -> "Data":
+        """Without the spare blocks."""
+        used = int(self.n_blocks)
+        columns: dict[str, Array] = {
+            name: np.asarray(blocks)[:used] for name, blocks in self.columns.items()
+        }
+        return jax.device_put(self._replace(columns=columns, weight=np.asarray(self.weight)[:used]))
+
+
+def _capacity(used: int) -> int:
+    """Spare blocks are never visited: they only keep the shape the same for similar sizes."""
+    for capacity in _SHARED_CAPACITIES:
+        if used <= capacity:
+            return capacity
+    grain = 2 ** (used.bit_length() - 2)
+    return -(-used // grain) * grain
+
+
+def pack(
+    columns: Mapping[str, Array],
+    weight: Array,
+    shared: Mapping[str, Any] | None = None,
+    *,
+    spare: bool = True,
+) -> Data:
+    """Cut columns, with units along their last axis, into blocks on the device."""
+    count = len(weight)
+    size = _USUAL_BLOCK if count <= _MANY_UNITS else _LONG_BLOCK
+    if count <= _TINY_BLOCK:
+        size = _TINY_BLOCK
+    used = -(-count // size)
+    capacity = _capacity(used) if spare and count > _TINY_BLOCK else used
+    whole = (used - 1) * size
+
+    def cut(values: Array, padding: Array | float) -> Array:
+        leading = values.shape[:-1]
+        blocks = np.zeros((capacity, *leading, size), values.dtype)
+        by_block = np.moveaxis(blocks, 0, -2)
+        by_block[..., : used - 1, :] = values[..., :whole].reshape(*leading, used - 1, size)
+        blocks[used - 1] = padding
+        blocks[used - 1, ..., : count - whole] = values[..., whole:]
+        return blocks
+
+    # Padding repeats the last unit, so it is finite whenever the data are.
+    blocked = {name: cut(values, values[..., -1:]) for name, values in columns.items()}
+    return jax.device_put(Data(blocked, cut(weight, 0), dict(shared or {}), np.array(used)))
+
+
+def weighted(values: Array, weight: Array) -> Array:
+    return jnp.where(weight > 0, values * weight, 0.0)
+
+
+def sum_blocks(
+    function: Callable[[Block], Derivatives], data: Data, shapes: Iterable[tuple[int, ...]]
+) -> Derivatives:
+    """Add up `function`, whose three parts have these `shapes`, over the blocks in use."""
+
+    def add(index: Array, total: Derivatives) -> Derivatives:
+        block = {name: values[index] for name, values in data.blocked.items()}
+        return jax.tree.map(jnp.add, total, function(data.shared | block))
+
+    return jax.lax.fori_loop(0, data.n_blocks, add, Derivatives(*map(jnp.zeros, shapes)))
+
+
+def map_blocks(function: Callable[[Block], Array], data: Data) -> Array:
+    """`function` of each block in use, joined along its first axis. Spare blocks give zeros."""
+
+    def zeros(block: Block) -> Array:
+        return jnp.zeros_like(jax.eval_shape(function, block))
+
+    def visit(pair: tuple[Array, dict[str, Array]]) -> Array:
+        index, block = pair
+        return jax.lax.cond(index < data.n_blocks, function, zeros, data.shared | block)
+
+    results = jax.lax.map(visit, (jnp.arange(len(data.weight)), data.blocked))
+    return results.reshape(-1, *results.shape[2:])
+
+
+def put_last(data: Data, flag: Array) -> Data:
+    """Move the flagged units behind the others, so that few blocks hold any of them."""
+    flag = flag.ravel()
+    ahead = jnp.cumsum(~flag, dtype=jnp.int32)
+    index = jnp.arange(flag.size, dtype=jnp.int32)
+    place = jnp.where(flag, ahead[-1] + index - ahead, ahead - 1)
+    source = jnp.zeros_like(index).at[place].set(index, unique_indices=True)
+
+    def reorder(blocks: Array) -> Array:
+        by_unit = jnp.moveaxis(blocks, -1, 1)
+        moved = by_unit.reshape(flag.size, -1)[source].reshape(by_unit.shape)
+        return jnp.moveaxis(moved, 1, -1)
+
+    return data._replace(columns=jax.tree.map(reorder, data.columns), weight=reorder(data.weight))

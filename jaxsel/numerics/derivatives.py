@@ -1,0 +1,103 @@
+"""A value with its first two derivatives, and the ways to get one."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxsel.numerics.types import Array, ArrayLike
+
+
+class Derivatives(NamedTuple):
+    value: Array
+    gradient: Array
+    hessian: Array
+
+
+def derivatives_of(function: Callable[[Array], Array], point: Array) -> Derivatives:
+    """Those of a scalar function of a vector, from one pass through it."""
+
+    def first_order(x: Array) -> tuple[Array, tuple[Array, Array]]:
+        value, gradient = jax.value_and_grad(function)(x)
+        return gradient, (value, gradient)
+
+    hessian, (value, gradient) = jax.jacfwd(first_order, has_aux=True)(point)
+    return Derivatives(value, gradient, hessian)
+
+
+def elementwise_derivatives(
+    function: Callable[..., Array], arguments: Sequence[Array]
+) -> Derivatives:
+    """Those of each element of `function(*arguments)` in its own elements of the arguments.
+
+    Derivatives lie along the leading axes. Scalar arguments stay scalar.
+    """
+
+    def shifted(shift: Array) -> tuple[Array, Array]:
+        value = function(*(argument + shift[k] for k, argument in enumerate(arguments)))
+        return value, value
+
+    def forward(inner: Callable[[Array], Any], shift: Array) -> Any:
+        def along(tangent: Array) -> Any:
+            return jax.jvp(inner, (shift,), (tangent,), has_aux=True)[1:]
+
+        return jax.vmap(along, out_axes=(0, None))(jnp.eye(len(arguments)))
+
+    def first_order(shift: Array) -> tuple[Array, tuple[Array, Array]]:
+        gradient, value = forward(shifted, shift)
+        return gradient, (value, gradient)
+
+    hessian, (value, gradient) = forward(first_order, jnp.zeros(len(arguments)))
+    return Derivatives(value, gradient, hessian)
+
+
+def scalar_derivatives(function: Callable[[Array], Array], x: Array) -> Derivatives:
+    """Elementwise, for a function of one argument, with no axes for the derivatives."""
+    one = jnp.ones_like(x)
+    (value, first), (_, second) = jax.jvp(lambda t: jax.jvp(function, (t,), (one,)), (x,), (one,))
+    return Derivatives(value, first, second)
+
+
+def with_known_derivatives(
+    derivatives: Callable[..., Derivatives], arguments: Sequence[ArrayLike], *constants: Any
+) -> Array:
+    """The value of an elementwise `derivatives(*arguments, *constants)`, which autodiff reuses.
+
+    Loops inside it run once, however often the value is differentiated. A third derivative is NaN
+    rather than wrong.
+    """
+
+    @jax.custom_jvp
+    def bundle(varied: Sequence[ArrayLike], held: Sequence[Any]) -> Derivatives:
+        return derivatives(*varied, *held)
+
+    @bundle.defjvp
+    def chain_rule(
+        primals: Sequence[Any], tangents: Sequence[Any]
+    ) -> tuple[Derivatives, Derivatives]:
+        known = bundle(*primals)
+        first: Any = sum(known.gradient[k] * tangent for k, tangent in enumerate(tangents[0]))
+        second: Any = sum(known.hessian[k] * tangent for k, tangent in enumerate(tangents[0]))
+        return known, Derivatives(first, second, jnp.full_like(known.hessian, jnp.nan) * first)
+
+    return bundle(tuple(arguments), constants).value
+
+
+def log_of(known: Derivatives) -> Derivatives:
+    """Those of the logarithm, from elementwise derivatives."""
+    gradient = known.gradient / known.value
+    hessian = known.hessian / known.value - gradient[:, None] * gradient
+    return Derivatives(jnp.log(known.value), gradient, hessian)
+
+
+def difference_of(left: Derivatives, right: Derivatives) -> Derivatives:
+    return Derivatives(*(a - b for a, b in zip(left, right, strict=True)))
+
+
+def quotient_of(numerator: Derivatives, denominator: Derivatives) -> Derivatives:
+    value = numerator.value / denominator.value
+    gradient = (numerator.gradient - value * denominator.gradient) / denominator.value
+    cross = gradient[:, None] * denominator.gradient
+    hessian = numerator.hessian - value * denominator.hessian - cross - cross.T
+    return Derivatives(value, gradient, hessian / denominator.value)

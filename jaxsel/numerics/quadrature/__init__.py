@@ -1,0 +1,1 @@
+"""Integrals on the log scale, with their first two derivatives."""

@@ -1,0 +1,74 @@
+"""The log of the bivariate normal distribution function, with relative accuracy in the tails.
+
+The probability's derivative in t = atanh(rho) is a log-concave density (Plackett 1954). Integrating
+it upwards, from rho = 0 or from rho = -1, only ever adds positive terms.
+"""
+
+import math
+
+import jax.numpy as jnp
+from scipy.special import roots_sh_legendre
+
+from jaxsel.numerics.derivatives import Derivatives, with_known_derivatives
+from jaxsel.numerics.special import LOG_ROOT_TWO_PI, log_ndtr
+from jaxsel.numerics.types import Array
+
+_NODES, _WEIGHTS = roots_sh_legendre(48)
+# The integrand is dropped where its log is this far below its largest.
+_DEPTH = 24.0
+
+
+def _log_added(falling: Array, rising: Array, t: Array) -> Array:
+    """The log integral of exp(-falling / u - rising u) / (2 cosh), with u = exp(2 t), up to t."""
+    start = jnp.where(t < 0, t - _DEPTH, 0.0)
+    peak = jnp.clip(jnp.sqrt(falling / rising), jnp.exp(2 * start), jnp.exp(2 * t))
+    least = falling / peak + rising * peak
+    level = least + _DEPTH
+    root = level + jnp.sqrt(jnp.maximum(level * level - 4 * falling * rising, 0.0))
+    low = jnp.clip(0.5 * jnp.log(2 * falling / root), start, t)
+    width = jnp.clip(0.5 * jnp.log(root / (2 * rising)), start, t) - low
+    growth = jnp.exp(low[..., None] + width[..., None] * _NODES)
+    u = growth * growth
+    exponent = least[..., None] - falling[..., None] / u - rising[..., None] * u
+    total = (jnp.exp(jnp.minimum(exponent, 0.0)) * growth / (1 + u)) @ _WEIGHTS
+    # So far out that the range rounds to nothing, the exponent is all that matters.
+    return jnp.log(total * jnp.maximum(width, 1e-30)) - least
+
+
+def _derivatives(a: Array, b: Array, t: Array) -> Derivatives:
+    total, gap = a + b, a - b
+    falling, rising = total * total / 8, gap * gap / 8 + 1e-200
+    constant = -falling - rising - math.log(math.pi)
+
+    lower, upper = jnp.minimum(a, b), jnp.maximum(a, b)
+    growth = jnp.exp(t)
+    along, across = total / (2 * growth), gap * growth / 2
+    log_lower, log_other, given_a, given_b = log_ndtr(
+        jnp.stack([lower, jnp.where(t < 0, -upper, upper), along - across, along + across])
+    )
+    overlap = jnp.log(-jnp.expm1(jnp.minimum(log_other - log_lower, 0.0)))
+    at_start = log_lower + jnp.where(t < 0, overlap, log_other)
+    value = jnp.logaddexp(at_start, constant + _log_added(falling, rising, t))
+
+    # Every derivative below is of the probability, over the probability.
+    by_a = jnp.exp(given_a - a * a / 2 - LOG_ROOT_TWO_PI - value)
+    by_b = jnp.exp(given_b - b * b / 2 - LOG_ROOT_TWO_PI - value)
+    cosh, rho = (growth + 1 / growth) / 2, jnp.tanh(t)
+    by_t = jnp.exp(constant - (along * along + across * across) / 2 - value) / (2 * cosh)
+    density = by_t * cosh * cosh
+    by_at, by_bt = -by_t * cosh * (along + across), -by_t * cosh * (along - across)
+    second = jnp.array(
+        [
+            [-a * by_a - rho * density, density, by_at],
+            [density, -b * by_b - rho * density, by_bt],
+            [by_at, by_bt, by_t * (along * along - across * across - rho)],
+        ]
+    )
+    gradient = jnp.stack([by_a, by_b, by_t])
+    return Derivatives(value, gradient, second - gradient[:, None] * gradient)
+
+
+def log_bivariate_ndtr(a: Array, b: Array, atanh_rho: Array) -> Array:
+    """log P(U < a, V < b) for standard normals with correlation tanh(atanh_rho)."""
+    a, b, _ = jnp.broadcast_arrays(a, b, atanh_rho)
+    return with_known_derivatives(_derivatives, (a, b, atanh_rho))

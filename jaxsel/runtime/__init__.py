@@ -1,0 +1,1 @@
+"""Running numbered jobs on threads or an executor. Nothing here knows a model."""

@@ -1,0 +1,108 @@
+"""Run a job over numbered replicates, on all cores or an executor."""
+
+import os
+from collections.abc import Generator
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, closing
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from jaxsel.numerics.batching import on_accelerator
+from jaxsel.runtime.checkpoint import Checkpoint
+from jaxsel.runtime.job import Job, in_batches
+from jaxsel.runtime.transport import Submit, remote
+
+# Enough to keep a large cluster busy, and few enough for its scheduler.
+_TASKS_IN_FLIGHT = 1024
+# An executor starts with a few tasks, so that few are sent back for lack of the data.
+_FIRST_REMOTE_TASKS = 4
+# Batches are joined into tasks, up to this many, while that leaves this many tasks to share out.
+_MOST_BATCHES_IN_TASK = 16
+_LEAST_TASKS = 64
+# The memory that all threads' batches may take.
+_THREAD_BYTES = 2**30
+_SECONDS_BEFORE_PROGRESS = 5
+
+
+def _completed(
+    submit: Submit, tasks: list[np.ndarray], most: int
+) -> Generator[tuple[np.ndarray, np.ndarray], None, None]:
+    """Each task's results as they come. The window of `most` tasks widens with each one."""
+    waiting = iter(tasks)
+    # Each task in flight, with the worker that it carries the data for, if any.
+    running: dict[Future[Any], tuple[np.ndarray, str | None]] = {}
+    # Tasks that a worker sent back while its data was already on the way.
+    held: dict[str | None, list[np.ndarray]] = {}
+    try:
+        while True:
+            room = most - len(running) - sum(map(len, held.values()))
+            for indices in islice(waiting, max(room, 0)):
+                running[submit(indices, False)] = indices, None
+            if not running:
+                return
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                (indices, supplied), result = running.pop(future), future.result()
+                if not isinstance(result, str):
+                    most = min(most + 1, _TASKS_IN_FLIGHT)
+                    yield indices, result
+                    for released in held.pop(supplied, []):
+                        running[submit(released, False)] = released, None
+                elif result in held:
+                    held[result].append(indices)
+                else:
+                    running[submit(indices, True)], held[result] = (indices, result), []
+    finally:
+        for future in running:
+            future.cancel()
+
+
+def _threads(job: Job) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return 1 if on_accelerator() else max(1, min(cores or 1, _THREAD_BYTES // job.batch_bytes))
+
+
+def run_in_place(job: Job, count: int) -> np.ndarray:
+    """`run` for a job that is itself part of a replicate."""
+    return in_batches(job, np.arange(count))
+
+
+def run(
+    job: Job, count: int, executor: Executor | None = None, checkpoint: Checkpoint | None = None
+) -> np.ndarray:
+    """A row of results for each index from 0 to count - 1."""
+    from tqdm import tqdm
+
+    results, done = np.full((count, job.width), np.nan), np.zeros(count, bool)
+    for indices, values in checkpoint.stored(job.width) if checkpoint else ():
+        wanted = indices < count
+        results[indices[wanted]], done[indices[wanted]] = values[wanted], True
+    todo = np.flatnonzero(~done)
+    batches = np.clip(len(todo) // (_LEAST_TASKS * job.batch_size), 1, _MOST_BATCHES_IN_TASK)
+    size = job.batch_size * int(batches)
+    tasks = [todo[start : start + size] for start in range(0, len(todo), size)]
+    with ExitStack() as stack:
+        if executor is None:
+            pool = stack.enter_context(ThreadPoolExecutor(_threads(job)))
+            # The first task runs alone, so that no two threads compile the same code.
+            finished = _completed(
+                lambda indices, _: pool.submit(in_batches, job, indices), tasks, 1
+            )
+        else:
+            finished = _completed(remote(job, executor), tasks, _FIRST_REMOTE_TASKS)
+        bar = stack.enter_context(
+            tqdm(
+                total=count,
+                initial=count - len(todo),
+                desc=job.label,
+                delay=_SECONDS_BEFORE_PROGRESS,
+                leave=False,
+            )
+        )
+        for indices, values in stack.enter_context(closing(finished)):
+            results[indices] = values
+            if checkpoint:
+                checkpoint.add(indices, values)
+            bar.update(len(indices))
+    return results
