@@ -90,9 +90,7 @@ class Sensitivity:
         _, members = self.arms
         visits = self.sample.visits
         visit = visits.position(self.state.labelled.at) if visits else None
-        return Shifts(
-            self.analysis.refits, np.ones_like(members[:1]) if pooled else members, visit
-        )
+        return Shifts(self.analysis.refits, np.ones_like(members[:1]) if pooled else members, visit)
 
     def _product(self, values: Any, argument: str) -> np.ndarray:
         """Every combination of the values by level; or one list, for all slopes together."""

@@ -3,6 +3,8 @@
 Each expected value is a closed form, or comes from a grid or from SciPy.
 """
 
+from dataclasses import dataclass
+
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -14,6 +16,13 @@ from scipy.stats import chi2
 from support import limits, lr
 
 import jaxsel as js
+from jaxsel.frames.sample import Sample
+from jaxsel.models.likelihood import Likelihood
+from jaxsel.models.model import Model, Traits
+from jaxsel.models.parameters import Parameter, Parameters
+from jaxsel.models.sensitivity import Instruments, response_slopes
+from jaxsel.models.space import SearchSpace
+from jaxsel.numerics.blocks import pack
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxsel.FitWarning")
 
@@ -247,3 +256,57 @@ def test_a_limit_at_the_edge_of_the_range_is_exact():
     data = pd.DataFrame({"x": np.arange(1, 11), "event": np.repeat([0, 1], 5)})
     risk = js.glm("event ~ x", data, "binomial").mean(at={"x": 5.5})
     assert limits(risk.profile(cutoff="chi2")) == (0, 1)
+
+
+@dataclass(frozen=True)
+class LongArm(Likelihood):
+    """In delta it falls steeply by 1.2, and then very slowly, with no second mode."""
+
+    def unit_loglik(self, coefficients, block):
+        b, delta = coefficients
+        return block["weight"] * (1.2 * jnp.expm1(-200 * delta**2) - 0.002 * delta**2 - b**2 / 2)
+
+    def sample(self, key, coefficients, block):
+        return {}
+
+
+def test_a_limit_on_a_long_arm_of_the_scan():
+    # Needs the scan to rule out the local tier, and its points as starts.
+    slopes = response_slopes(2, ("delta",), 1.0, "y", Instruments(True))
+    listed = [Parameter("b"), Parameter("delta", role="sensitivity")]
+    model = Model(
+        likelihood=LongArm(),
+        data=pack({}, np.ones(1)),
+        space=slopes.confine(SearchSpace.around(np.zeros(2), np.eye(2)), None),
+        parameters=Parameters.elementwise(listed, np.eye(2), np.zeros(2, bool)),
+        traits=Traits(n_coefficients=0, known_smooth=True, preconditioned=True),
+        rows=None,
+        sensitivity=slopes,
+    )
+
+    def bump(delta):
+        return 3 * jnp.exp(-((delta - 12) ** 2) / 2)
+
+    delta = np.linspace(11, 13, 20001)
+    upper = np.max(bump(delta) + np.sqrt(3.841459 - 2.4 - 0.004 * delta**2))
+    contrast = js.Fit(model, Sample("Arm")).contrast(lambda p: p["b"] + bump(p["delta"]))
+    assert contrast.profile(cutoff="chi2").upper == approx(upper, abs=1e-4)
+
+
+def test_a_skewed_likelihood_stays_in_the_local_tier(monkeypatch):
+    # Needs the start that is moved back inside the region. The upper limit solves
+    # 2 (m - 30 - 30 log(m / 30)) = 3.841459.
+    monkeypatch.delattr("jaxsel.inference.profile.limits.survey")
+    fit = js.fit(lambda p, _: 30 * p["x"] - jnp.exp(p["x"]), {"x": 3.0})
+    upper = np.exp(fit.contrast("x").profile(cutoff="chi2").upper)
+    assert 2 * (upper - 30 - 30 * np.log(upper / 30)) == approx(3.841459)
+
+
+def test_no_solve_sets_out_across_a_gap_between_two_modes():
+    def loglik(a):
+        return 0.9 * a - 1.03 * (a**2 - 1) ** 2
+
+    fit = js.fit(lambda p, _: loglik(p["a"]) - p["b"] ** 2 / 2, {"a": 1.0, "b": 0.0})
+    grid = np.linspace(-2, 2, 400001)
+    ends = grid[np.flatnonzero(np.diff(2 * (loglik(grid).max() - loglik(grid)) < 3.841459))]
+    assert np.ravel(fit.contrast("a").profile(cutoff="chi2").pieces) == approx(ends, abs=1e-4)

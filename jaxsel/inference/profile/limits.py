@@ -10,8 +10,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-import numpy as np
-
 from jaxsel.inference.mle.mode import NO_CANDIDATE, Candidate
 from jaxsel.inference.profile.ends import End, Piece, Verdict, union, verdict_of
 from jaxsel.inference.profile.extremes import GlobalSearch
