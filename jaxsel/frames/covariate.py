@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from formulaic.transforms import encode_contrasts
 
 from jaxsel.errors import DataError, suggestion
 from jaxsel.frames.column import Column, Kind, check_not_numbers, examples, read_column
 from jaxsel.frames.expression import Expression, Marked
+from jaxsel.frames.formulaic_compat import Evaluated, Field, State, contrast_matrix, unwrap
 from jaxsel.frames.table import Table
 
 MOST_REPEATED_ROWS = 2**23
@@ -37,12 +37,12 @@ class Covariate:
         self.variables: list[str] = []
         self.levels: list[Any] | None = None
         self.spans_intercept = False
-        self._state: dict[str, Any] = {}
+        self._state: State = {}
         self._input_levels: dict[str, list[Any]] = {}
         self._input_kinds: dict[str, Kind] = {}
-        self._contrasts: Any = None
-        self._fields: list[Any] | None = None
-        self._dropped_field: Any = None
+        self._contrasts: object = None
+        self._fields: list[Field] | None = None
+        self._dropped_field: Field | None = None
         self._probes: list[tuple[Table, np.ndarray]] = []
 
     @property
@@ -89,20 +89,12 @@ class Covariate:
             names = [f"{name}[{'T.' * reduced}{level}]" for level in self.levels[reduced:]]
             return Coding(names, by_level=np.eye(len(self.levels))[reduced:])
         try:
-            coded = encode_contrasts(
-                pd.Series(self.levels),
-                self._contrasts,
-                levels=self.levels,
-                reduced_rank=reduced,
-                output="numpy",
-            )
+            coded = contrast_matrix(name, self.levels, self._contrasts, reduced)
         except Exception as error:
             raise DataError(
                 f"{self._what} cannot be coded: {error} Its levels are {examples(self.levels, 8)}."
             ) from error
-        metadata = coded.__formulaic_metadata__
-        names = [metadata.get_format().format(name=name, field=f) for f in metadata.column_names]
-        return Coding(names, by_level=np.array(coded.__wrapped__, dtype=np.float64).T)
+        return Coding(coded.names, by_level=coded.by_level)
 
     def _evaluate(self, columns: dict[str, Column]) -> Any:
         if self.expression.code is None:
@@ -110,15 +102,15 @@ class Covariate:
         return self.expression.evaluate(columns, self._state)
 
     def _learn_value(self, result: Any, columns: dict[str, Column], table: Table) -> np.ndarray:
-        metadata = getattr(result, "__formulaic_metadata__", None)
-        if metadata is not None and metadata.encoder is not None:
-            raise DataError(f"{self._what} has a coding that is not supported. Use C(...).")
-        self._fields, parts = self._split(result, table)
         marked = result if isinstance(result, Marked) else None
+        evaluated = _unwrap(result)
+        if marked is None and evaluated.has_encoder:
+            raise DataError(f"{self._what} has a coding that is not supported. Use C(...).")
+        self._fields = evaluated.fields
+        parts = self._columns(evaluated, table)
         if marked is None and (self._fields is not None or parts[0].is_numeric):
-            if metadata is not None:
-                self.spans_intercept = metadata.spans_intercept
-                self._dropped_field = metadata.drop_field
+            self.spans_intercept = evaluated.spans_intercept
+            self._dropped_field = evaluated.dropped_field
             return self._floats(parts, table)
         if self._fields is not None:
             raise DataError(f"{self._what} must have one column inside C(...).")
@@ -157,30 +149,18 @@ class Covariate:
             else:
                 column = Column(self._input_kinds[name], column.floats(what))
             columns[name] = column
-        parts = self._split(self._evaluate(columns), table)[1]
+        parts = self._columns(_unwrap(self._evaluate(columns)), table)
         if self.levels is None:
             return self._floats(parts, table)
         return self._codes(parts[0], self.levels, self._what, table)
 
-    def _split(self, result: Any, table: Table) -> tuple[list[Any] | None, list[Column]]:
-        """The columns of an evaluated expression, and their names if there may be several."""
-        if isinstance(result, Column):
-            return None, [result]
-        result = result.data if isinstance(result, Marked) else result
-        metadata = getattr(result, "__formulaic_metadata__", None)
-        result = getattr(result, "__wrapped__", result)
-        fields: list[Any] | None = None
-        if isinstance(result, dict | pd.DataFrame):
-            fields = [field for field in result if not str(field).startswith("__")]
-            parts = [result[field] for field in fields]
-        elif isinstance(result, np.ndarray) and result.ndim == 2:
-            parts = list(result.T)
-            fields = list(getattr(metadata, "column_names", None) or range(len(parts)))
-        else:
-            parts = [result]
+    def _columns(self, evaluated: Evaluated, table: Table) -> list[Column]:
+        parts = evaluated.parts
+        if parts and isinstance(parts[0], Column):
+            return parts
         if not parts or any(np.shape(part) != (len(table),) for part in parts):
             raise DataError(f"{self._what} must give one value for each row.")
-        return fields, [read_column(p if hasattr(p, "dtype") else pd.Series(p)) for p in parts]
+        return [read_column(p if hasattr(p, "dtype") else pd.Series(p)) for p in parts]
 
     def _floats(self, parts: list[Column], table: Table) -> np.ndarray:
         if self.expression.code is None:  # Already checked, and need not be copied.
@@ -235,6 +215,10 @@ class Covariate:
                 "column of the frame before fitting."
             )
         self._probes = []
+
+
+def _unwrap(result: object) -> Evaluated:
+    return unwrap(result.data if isinstance(result, Marked) else result)
 
 
 def _with_kind_of_inputs(column: Column, inputs: dict[str, Column]) -> Column:

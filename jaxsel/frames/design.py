@@ -8,7 +8,8 @@ import numpy as np
 
 from jaxsel.errors import DataError
 from jaxsel.frames.covariate import Coding, Covariate
-from jaxsel.frames.formula import Formula, Product, expand
+from jaxsel.frames.formula import Formula, expand
+from jaxsel.frames.formulaic_compat import CodedFactor, Product
 from jaxsel.frames.table import Table
 
 MOST_COLUMNS = 2_000
@@ -23,7 +24,7 @@ class Design:
     variables: frozenset[str]
     _covariates: list[Covariate]
     _products: tuple[Product, ...]
-    _codings: dict[tuple[int, bool], Coding]
+    _codings: dict[CodedFactor, Coding]
 
     def matrix(self, table: Table) -> np.ndarray:
         """The design on new rows, as (columns, rows)."""
@@ -31,16 +32,16 @@ class Design:
         return self._assemble([each.value(table) for each in self._covariates], table)
 
     def _assemble(self, values: list[np.ndarray], table: Table) -> np.ndarray:
-        coded = {key: coding.apply(values[key[0]]) for key, coding in self._codings.items()}
+        coded = {key: coding.apply(values[key.position]) for key, coding in self._codings.items()}
         matrix = np.empty((len(self.names), len(table)))
         rows = zip(self.names, matrix, strict=True)
-        for scale, factors in self._products:
-            for parts in product(*(coded[key] for key in reversed(factors))):
+        for term in self._products:
+            for parts in product(*(coded[key] for key in reversed(term.factors))):
                 name, row = next(rows)
-                if scale == 1 and len(parts) == 1:
+                if term.scale == 1 and len(parts) == 1:
                     row[:] = parts[0]
                     continue
-                row[:] = scale
+                row[:] = term.scale
                 try:
                     with np.errstate(over="raise"):
                         for part in parts:
@@ -57,14 +58,17 @@ def learn_design(formula: Formula, table: Table, weights: np.ndarray) -> tuple[D
     covariates = [Covariate(factor, formula.argument) for factor in formula.right.factors]
     values = [covariate.learn(table, np.asarray(weights)) for covariate in covariates]
     products = expand(formula.right, tuple(each.spans_intercept for each in covariates))
-    width = sum(prod(covariates[i].width(reduced) for i, reduced in keys) for _, keys in products)
+    width = sum(
+        prod(covariates[key.position].width(key.reduced) for key in term.factors)
+        for term in products
+    )
     _check_size(width, len(table), covariates, formula.argument)
-    used = {key for _, keys in products for key in keys}
-    codings = {(i, reduced): covariates[i].coding(reduced) for i, reduced in used}
+    used = {key for term in products for key in term.factors}
+    codings = {key: covariates[key.position].coding(key.reduced) for key in used}
     names = [
         ":".join(reversed(parts)) or "Intercept"  # As in formulaic, the first varies fastest.
-        for _, keys in products
-        for parts in product(*(codings[key].names for key in reversed(keys)))
+        for term in products
+        for parts in product(*(codings[key].names for key in reversed(term.factors)))
     ]
     if len(set(names)) < len(names):
         twice = next(name for name in names if names.count(name) > 1)

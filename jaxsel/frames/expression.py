@@ -7,12 +7,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from formulaic.transforms import TRANSFORMS
-from formulaic.utils.code import sanitize_variable_names
-from formulaic.utils.stateful_transforms import stateful_eval
 
 from jaxsel.errors import DataError
 from jaxsel.frames.column import Column, examples
+from jaxsel.frames.formulaic_compat import FUNCTIONS, State, replace_quoted, run_code
 
 # Names that may stand as a value without being a column, as in C(arm, contr.sum).
 NOT_COLUMNS = {"np", "contr", "Treatment", "Poly", "Sum", "Helmert", "Diff"}
@@ -45,18 +43,18 @@ class Expression:
             if self.code is None or name not in NOT_COLUMNS or name in available
         ]
 
-    def evaluate(self, columns: Mapping[str, Column], state: dict[str, Any]) -> Any:
+    def evaluate(self, columns: Mapping[str, Column], state: State) -> Any:
         """Run the code. Stateful transforms learn into an empty `state`, and reuse a filled one."""
-        scope = {**TRANSFORMS, "C": Marked}
+        scope = {**FUNCTIONS, "C": Marked}
         for identifier, name in self.identifiers:
             if name in columns:
                 columns[name].check_readable(f"Column {name!r}")
                 scope[identifier] = self._series(columns[name])
             else:
-                scope[identifier] = eval(name, dict(TRANSFORMS))  # One of NOT_COLUMNS.
+                scope[identifier] = eval(name, dict(FUNCTIONS))  # One of NOT_COLUMNS.
         try:
             with np.errstate(all="ignore"):  # The caller refuses what is not finite.
-                return stateful_eval(self.code, scope, None, state, None)
+                return run_code(self.code or self.text, scope, state)
         except Exception as error:
             text = [
                 f" Column {name!r} holds text or categories, such as {examples(column.levels)}."
@@ -87,7 +85,7 @@ def parse_expression(text: str, is_column: bool) -> Expression:
     if is_column:
         return Expression(text, None, ((text, text),))
     quoted: dict[str, str] = {}
-    tree = ast.parse(sanitize_variable_names(text, {}, quoted, template="_quoted_{}"), mode="eval")
+    tree = ast.parse(replace_quoted(text, quoted), mode="eval")
     nodes = list(ast.walk(tree))
     called = [node.func for node in nodes if isinstance(node, ast.Call)]
     row_wise = all(_is_row_wise(node, called) for node in nodes)

@@ -3,15 +3,17 @@
 from dataclasses import dataclass
 from functools import lru_cache
 
-import formulaic
-import pandas as pd
-from formulaic.parser.types import Factor, Term
-
 from jaxsel.errors import DataError
 from jaxsel.frames.expression import Expression, parse_expression
+from jaxsel.frames.formulaic_compat import (
+    ParsedFactor,
+    Product,
+    Side,
+    full_rank_products,
+    parse_sides,
+)
 
-# A multiplier, and the factors to multiply: each one's position, and whether it loses a column.
-Product = tuple[float, tuple[tuple[int, bool], ...]]
+CACHED_FORMULAS = 256  # Far more than one analysis uses; a simulation repeats the same few.
 
 
 @dataclass(frozen=True)
@@ -49,20 +51,18 @@ def read_formula(text: str, argument: str, *, two_sided: bool | None) -> Formula
     return formula
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=CACHED_FORMULAS)
 def _parse(text: str, argument: str) -> Formula:
     what = f"{argument}={text!r}"
     try:
-        parsed = formulaic.Formula(text)
-        sides = [parsed.lhs, parsed.rhs] if hasattr(parsed, "lhs") else [parsed]
-        simple = all(isinstance(side, formulaic.SimpleFormula) for side in sides)
-        read = [_read_terms(side) for side in sides] if simple else []
+        sides = parse_sides(text)
+        read = [_read_terms(side) for side in sides or ()]
     except Exception as error:  # The parser lets Python's own errors through.
         raise DataError(
             f"{what} cannot be read: {str(error).partition(chr(10))[0].rstrip('.')}. Name each "
             "column, with `back quotes` if it has spaces or symbols, and put arithmetic in I(...)."
         ) from error
-    if not simple:
+    if sides is None:
         raise DataError(
             f"{what} has parts divided by '|'. Random effects and formulas in several parts are "
             "not supported; a logical 'or' goes inside I(...)."
@@ -78,46 +78,21 @@ def _parse(text: str, argument: str) -> Formula:
     return Formula(text, argument, left.factors[0], right)
 
 
-def _read_terms(side: formulaic.SimpleFormula) -> Terms:
+def _read_terms(side: Side) -> Terms:
     positions: dict[Expression, int] = {}
 
-    def place(factor: Factor) -> int | str:
-        method = factor.eval_method.value
-        if method == "literal":
-            float(factor.expr)  # A quoted string is a literal too, but no multiplier.
-            return str(factor.expr)
-        return positions.setdefault(
-            parse_expression(factor.expr, method == "lookup"), len(positions)
-        )
+    def place(factor: ParsedFactor) -> int | str:
+        if factor.kind == "literal":
+            float(factor.text)  # A quoted string is a literal too, but no multiplier.
+            return factor.text
+        expression = parse_expression(factor.text, is_column=factor.kind == "lookup")
+        return positions.setdefault(expression, len(positions))
 
-    terms = tuple(tuple(map(place, term.factors)) for term in side)
+    terms = tuple(tuple(map(place, term)) for term in side)
     return Terms(tuple(positions), terms)
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=CACHED_FORMULAS)
 def expand(terms: Terms, spans_intercept: tuple[bool, ...]) -> tuple[Product, ...]:
-    """The products that make up the design, by formulaic's rules for keeping full rank.
-
-    Those rules see only which factors span the intercept, so two rows of stand-ins settle them,
-    once for all data.
-    """
-    stand_ins = {
-        f"f{i}": pd.Categorical(["a", "b"]) if spans else [0.0, 1.0]
-        for i, spans in enumerate(spans_intercept)
-    }
-    renamed = [
-        Term(
-            Factor(part, eval_method="literal")
-            if isinstance(part, str)
-            else Factor(f"f{part}", eval_method="lookup")
-            for part in term
-        )
-        for term in terms.terms
-    ]
-    formula = formulaic.SimpleFormula(renamed, _ordering="none")
-    spec = formula.get_model_matrix(pd.DataFrame(stand_ins, index=[0, 1]), context={}).model_spec
-    return tuple(
-        (float(scoped.scale), tuple((int(f.factor.expr[1:]), f.reduced) for f in scoped.factors))
-        for term in spec.structure
-        for scoped in term.scoped_terms
-    )
+    """The products that make up the design, by formulaic's rules for keeping full rank."""
+    return full_rank_products(terms.terms, spans_intercept)
