@@ -8,6 +8,7 @@ from itertools import islice
 from numbers import Integral, Real
 from typing import Any, Literal
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
@@ -18,6 +19,7 @@ Kind = Literal["float", "integer", "boolean", "text", "category", "other"]
 NUMBER_AS_TEXT = re.compile(r"\s*[<>]?\s*[-+−$€£]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*%?\s*")
 MISSING_AS_TEXT = {".", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none", "missing"}
 MOST_NUMBERED_LEVELS = 12
+EXACT_IN_FLOAT = 2**53  # From here on, float64 merges neighbouring integers.
 
 
 def examples(values: Iterable[Any], limit: int = 4) -> str:
@@ -94,20 +96,18 @@ class Column:
             )
 
 
-def read_column(values: Any) -> Column:
-    """Read a pandas or polars Series, or an array. Faults are left for whoever uses the result."""
-    if type(values).__module__.startswith("polars"):
-        return _from_polars(values)
+def read_column(values: pd.Series | np.ndarray) -> Column:
+    """Faults are left for whoever uses the result."""
     if isinstance(values.dtype, pd.CategoricalDtype):
         categorical = pd.Categorical(values)
         codes, levels = categorical.codes.astype(np.intp), categorical.categories.tolist()
         return _without_blanks("category", codes, levels, list(range(len(levels))))
     code = values.dtype.kind
-    if code in "biuf" and not (code == "u" and (values >= 2**63).any()):
+    if code in "biuf" and not (code == "u" and (values > np.iinfo(np.int64).max).any()):
         kind: Kind = "float" if code == "f" else "boolean" if code == "b" else "integer"
         if not isinstance(values.dtype, np.dtype) and pd.isna(values).any():
             floats = values.to_numpy(dtype=np.float64, na_value=np.nan)
-            if kind == "integer" and (np.abs(floats) >= 2**53).any():
+            if kind == "integer" and (np.abs(floats) >= EXACT_IN_FLOAT).any():
                 return read_column(values.to_numpy(dtype=object))
             return Column(kind, floats)
         # Integers stay exact, since they may be identifiers beyond 2**53.
@@ -121,37 +121,44 @@ def read_column(values: Any) -> Column:
     return _from_levels(codes, pd.Index(unique).tolist() if code in "mM" else unique.tolist())
 
 
-def _from_polars(series: Any) -> Column:
-    name = series.dtype.base_type().__name__
-    if name == "Enum":
-        codes = series.to_physical().cast(int).fill_null(-1).to_numpy().astype(np.intp)
-        levels = series.dtype.categories.to_list()
-        return _without_blanks("category", codes, levels, list(range(len(levels))))
-    if name in ("String", "Categorical"):  # A polars Categorical has no order of its own.
-        text = series.cast(str)
-        levels = text.drop_nulls().unique().to_list()
+def read_narwhals_column(series: nw.Series[Any]) -> Column:
+    """A column of any frame but pandas's. Faults are left for whoever uses the result."""
+    dtype = series.dtype
+    if dtype in (nw.String, nw.Categorical, nw.Enum):
+        text = series.cast(nw.String).fill_null("")  # A blank is missing too.
+        is_ordered = dtype != nw.String and nw.is_ordered_categorical(series)
+        listed = series.cat.get_categories().to_list() if is_ordered else []
+        levels = list(dict.fromkeys([*listed, *text.unique().to_list()]))
         if not levels:
-            return Column("float", np.full(len(series), np.nan))
-        codes = text.replace_strict(levels, range(len(levels)), default=-1, return_dtype=int)
-        return _from_levels(codes.to_numpy().astype(np.intp), levels)
-    if name == "Boolean":
-        return Column("boolean", series.cast(float).to_numpy(writable=True))
-    if series.dtype.is_integer():
-        if not (exact := series.cast(int, strict=False)).null_count():
-            return Column("integer", exact.to_numpy(writable=True))
-        floats = series.cast(float).to_numpy(writable=True)
-        if not (np.abs(floats) >= 2**53).any():
-            return Column("integer", floats)
-    elif series.dtype.is_numeric():
-        return Column("float", series.cast(float).to_numpy(writable=True))
+            return Column("float", np.zeros(0))
+        positions = list(range(len(levels)))
+        codes = text.replace_strict(levels, positions, return_dtype=nw.Int64).to_numpy()
+        if is_ordered:
+            return _without_blanks("category", codes, levels, positions)
+        return _from_levels(codes, levels)
+    if dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128) and not series.null_count():
+        return read_column(series.to_numpy().copy())
+    if dtype == nw.Boolean:
+        return Column("boolean", series.cast(nw.Float64).to_numpy().copy())
+    if dtype.is_numeric() and _fits_float(series):
+        kind: Kind = "integer" if dtype.is_integer() else "float"
+        return Column(kind, series.cast(nw.Float64).to_numpy().copy())
     return read_column(np.fromiter(series.to_list(), dtype=object, count=len(series)))
+
+
+def _fits_float(series: nw.Series[Any]) -> bool:
+    if not series.dtype.is_integer():
+        return True
+    return all(abs(end or 0) < EXACT_IN_FLOAT for end in (series.min(), series.max()))
 
 
 def _from_levels(codes: np.ndarray, levels: list[Any]) -> Column:
     """Decide what a column of Python objects holds, from its distinct values."""
     present = [level for level in levels if not _is_blank(level)]
     if all(map(_is_number, present)):
-        if any(isinstance(level, Integral) and abs(int(level)) > 2**53 for level in present):
+        if any(
+            isinstance(level, Integral) and abs(int(level)) > EXACT_IN_FLOAT for level in present
+        ):
             # Floats would merge neighbouring identifiers.
             return _without_blanks("category", codes, levels, _sorted_positions(levels))
         kind: Kind = "float"

@@ -1,16 +1,24 @@
 """A private snapshot of a data frame, whose columns are read and checked only when used."""
 
-import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
+from narwhals.exceptions import DuplicateError
 
 from jaxsel.errors import DataError, check_choice, suggestion
-from jaxsel.frames.column import Column, check_spelling, examples, read_column
+from jaxsel.frames.column import (
+    EXACT_IN_FLOAT,
+    Column,
+    check_spelling,
+    examples,
+    read_column,
+    read_narwhals_column,
+)
 
 # A column, or how to get it. Partials rather than closures, so that a Table can be pickled.
 Source = Column | Callable[[], Column]
@@ -149,20 +157,30 @@ class Table:
         return arrays
 
 
-def read_table(data: Any, argument: str = "data") -> Table:
-    """Snapshot a pandas or polars frame, without its wholly empty rows."""
-    polars = sys.modules.get("polars")
+def is_frame(data: object) -> bool:
+    """Whether this is a data frame of any library, eager or lazy."""
+    return isinstance(data, pd.DataFrame) or _wrap(data, "data") is not None
+
+
+def read_table(data: object, argument: str = "data") -> Table:
+    """Snapshot an eager frame, without its wholly empty rows."""
     if isinstance(data, pd.DataFrame):
-        frame, labels = data.copy(deep=True), data.index
-        text_last = np.argsort([dtype.kind not in "biuf" for dtype in frame.dtypes], kind="stable")
-    elif polars is not None and isinstance(data, polars.DataFrame):
-        frame, labels = data.clone(), pd.RangeIndex(len(data))
-        text_last = np.argsort([not dtype.is_numeric() for dtype in frame.dtypes], kind="stable")
+        frame = data.copy(deep=True)
+        labels = data.index
+        is_text = [dtype.kind not in "biuf" for dtype in frame.dtypes]
+    elif isinstance(wrapped := _wrap(data, argument), nw.DataFrame):
+        frame = wrapped.clone()
+        labels = pd.RangeIndex(len(frame))
+        is_text = [not dtype.is_numeric() for dtype in frame.schema.dtypes()]
     else:
-        fix = "Call .collect() first." if hasattr(data, "collect") else "Try pandas.DataFrame(...)."
+        fix = "Try pandas.DataFrame(...)."
+        if wrapped is not None:
+            fix = "It is lazy: load it first, as with .collect()."
         raise DataError(
-            f"{argument} must be a pandas or polars DataFrame, not {type(data).__name__}. {fix}"
+            f"{argument} must be a data frame in memory, such as a pandas or polars DataFrame, "
+            f"not {type(data).__name__}. {fix}"
         )
+    text_last = np.argsort(is_text, kind="stable")
     names = [str(name) for name in frame.columns]
     sources: dict[str, Source] = {}
     for position, name in enumerate(names):
@@ -219,9 +237,17 @@ def _given_column(name: Any, value: Any, rows: int) -> Column:
     return column
 
 
-def _read_position(frame: Any, position: int) -> Column:
+def _wrap(data: Any, argument: str) -> nw.DataFrame[Any] | nw.LazyFrame[Any] | None:
+    try:
+        wrapped = nw.from_native(data, pass_through=True)
+    except DuplicateError as error:
+        raise DataError(f"{argument} repeats a column's name. {error}") from error
+    return wrapped if isinstance(wrapped, nw.DataFrame | nw.LazyFrame) else None
+
+
+def _read_position(frame: pd.DataFrame | nw.DataFrame[Any], position: int) -> Column:
     if not isinstance(frame, pd.DataFrame):
-        return read_column(frame.to_series(position))
+        return read_narwhals_column(frame.get_column(frame.columns[position]))
     name = frame.columns[position]
     by_name = isinstance(name, str) and frame.columns.is_unique  # Several times faster.
     return read_column(frame[name] if by_name else frame.iloc[:, position])
@@ -239,6 +265,9 @@ def _take_restoring_integers(table: Table, name: str, rows: np.ndarray) -> Colum
     """An empty row turns a pandas column of integers to floats; that must not rename levels."""
     column = _take(table, name, rows)
     values = column.values
-    if column.kind == "float" and ((values == np.rint(values)) & (np.abs(values) < 2**53)).all():
+    if (
+        column.kind == "float"
+        and ((values == np.rint(values)) & (np.abs(values) < EXACT_IN_FLOAT)).all()
+    ):
         return replace(column, kind="integer")
     return column

@@ -1,4 +1,5 @@
 import datetime
+import pickle
 from decimal import Decimal
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from jaxsel.errors import DataError
-from jaxsel.frames import count_recorded, read_formula, read_outcome, read_table
+from jaxsel.frames import count_recorded, is_frame, read_formula, read_outcome, read_table
 
 
 def table_of(values):
@@ -79,6 +80,58 @@ def test_unused_columns_raise_nothing(library):
     day = datetime.date(2020, 1, 1)
     table = read_table(library.DataFrame({"list": [[1], [2]], "day": [day, day], "t": ["a", "A"]}))
     assert set(table.arrays()) == {"list", "day", "t"}
+
+
+def other_frame(library):
+    frame = pl.DataFrame(
+        {
+            "id": [2**60 + 1, 2**60, 2**60],
+            "gappy_id": [2**60 + 1, 2**60, None],
+            "huge_id": pl.Series([2**63 + 1, 2**63, 2**63], dtype=pl.UInt64),
+            "count": [2, 1, None],
+            "flag": [True, False, None],
+            "text": ["b", "a", None],
+            "unordered": pl.Series(["b", "a", None], dtype=pl.Categorical),
+            "ordered": pl.Series(["a", "b", None], dtype=pl.Enum(["z", "b", "a"])),
+            "nothing": pl.Series([None] * 3, dtype=pl.Int64),
+        }
+    )
+    if library == "polars":
+        return frame
+    pytest.importorskip("pyarrow")
+    return frame.to_arrow()
+
+
+@pytest.mark.parametrize("library", ["polars", "pyarrow"])
+@pytest.mark.parametrize(
+    ("name", "levels"),
+    [
+        ("id", [2**60, 2**60 + 1]),
+        ("gappy_id", [2**60, 2**60 + 1]),
+        ("huge_id", [2**63, 2**63 + 1]),
+        ("count", [1, 2]),
+        ("flag", [False, True]),
+        ("text", ["a", "b"]),
+        ("unordered", ["a", "b"]),
+        ("ordered", ["b", "a"]),
+    ],
+)
+def test_other_libraries_keep_integers_order_and_nulls(library, name, levels):
+    table = pickle.loads(pickle.dumps(read_table(other_frame(library))))
+    codes, found = table.column(name).factorize()
+    assert repr(found) == repr(levels)
+    assert codes.tolist() == [1, 0, 0 if name in ("id", "huge_id") else -1]
+    assert table.column("nothing").missing.all()
+
+
+def test_frames_are_recognised_and_lazy_ones_refused():
+    frame = pl.DataFrame({"v": [1]})
+    assert all(map(is_frame, [frame, frame.lazy(), pd.DataFrame({"v": [1]})]))
+    assert not any(map(is_frame, [None, {"v": [1]}, np.ones((2, 2)), frame["v"], pd.Series([1])]))
+    with pytest.raises(DataError, match="over.*collect"):
+        read_table(frame.lazy(), "over")
+    with pytest.raises(DataError, match="no rows"):
+        read_table(pl.DataFrame(schema={"v": pl.String}))
 
 
 def test_duplicate_names_matter_only_when_used():
