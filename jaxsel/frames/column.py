@@ -18,11 +18,11 @@ Kind = Literal["float", "integer", "boolean", "text", "category", "other"]
 
 NUMBER_AS_TEXT = re.compile(r"\s*[<>]?\s*[-+−$€£]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*%?\s*")
 MISSING_AS_TEXT = {".", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none", "missing"}
-MOST_NUMBERED_LEVELS = 12
+MOST_NUMBERED_LEVELS = 12  # Enough for months and for rating scales; more are measurements.
 EXACT_IN_FLOAT = 2**53  # From here on, float64 merges neighbouring integers.
 
 
-def examples(values: Iterable[Any], limit: int = 4) -> str:
+def examples(values: Iterable[object], limit: int = 4) -> str:
     """A few values, as they would be typed."""
     first = [v.item() if isinstance(v, np.generic) else v for v in islice(values, limit + 1)]
     return ", ".join(map(repr, first[:limit])) + (", ..." if len(first) > limit else "")
@@ -43,6 +43,12 @@ class Column:
     @property
     def missing(self) -> np.ndarray:
         return np.isnan(self.values) if self.is_numeric else self.values < 0
+
+    @property
+    def used_levels(self) -> list[Any]:
+        """The distinct values that occur, in order."""
+        _, levels = self.factorize()
+        return levels
 
     def take(self, rows: np.ndarray) -> "Column":
         return replace(self, values=self.values[rows])
@@ -79,7 +85,7 @@ class Column:
     def checked_levels(self, what: str) -> list[Any]:
         """The levels that occur, provided none looks like a slip in typing or reading."""
         self.check_readable(what)
-        levels = self.factorize()[1]
+        levels = self.used_levels
         check_spelling(levels, what)
         if self.kind == "text" and "." in levels:
             raise DataError(
@@ -100,7 +106,8 @@ def read_column(values: pd.Series | np.ndarray) -> Column:
     """Faults are left for whoever uses the result."""
     if isinstance(values.dtype, pd.CategoricalDtype):
         categorical = pd.Categorical(values)
-        codes, levels = categorical.codes.astype(np.intp), categorical.categories.tolist()
+        codes = categorical.codes.astype(np.intp)
+        levels = categorical.categories.tolist()
         return _without_blanks("category", codes, levels, list(range(len(levels))))
     code = values.dtype.kind
     if code in "biuf" and not (code == "u" and (values > np.iinfo(np.int64).max).any()):
@@ -188,17 +195,17 @@ def _without_blanks(kind: Kind, codes: np.ndarray, levels: list[Any], order: lis
     return Column(kind, _renumber(codes, kept, len(levels)), [levels[i] for i in kept])
 
 
-def _renumber(codes: np.ndarray, kept: Any, count: int) -> np.ndarray:
+def _renumber(codes: np.ndarray, kept: list[int] | np.ndarray, count: int) -> np.ndarray:
     new = np.full(count + 1, -1)  # The spare last entry serves code -1.
     new[kept] = np.arange(len(kept))
     return new[codes]
 
 
-def _is_blank(value: Any) -> bool:
+def _is_blank(value: object) -> bool:
     return isinstance(value, str) and not value.strip()
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: object) -> bool:
     return isinstance(value, Real | Decimal | np.bool_) and not isinstance(value, np.timedelta64)
 
 

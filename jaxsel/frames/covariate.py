@@ -1,7 +1,7 @@
 """One factor on the right of a formula: what it learns from the fitted rows, and its columns."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,15 @@ from jaxsel.frames.expression import Expression, Marked
 from jaxsel.frames.formulaic_compat import Evaluated, Field, State, contrast_matrix, unwrap
 from jaxsel.frames.table import Table
 
-MOST_REPEATED_ROWS = 2**23
+MOST_REPEATED_ROWS = 2**23  # 64 MiB a column, when frequency weights are spelt out as rows.
+SAME_VALUE = 1e-9  # Relative. Far above rounding, and far below any effect of other rows.
+
+
+class Probe(NamedTuple):
+    """A fitted row on its own, and the value that it had among the others."""
+
+    row: Table
+    fitted: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -33,7 +41,8 @@ class Covariate:
     """A factor's value is level codes if it has `levels`, or else floats as (columns, rows)."""
 
     def __init__(self, expression: Expression, argument: str) -> None:
-        self.expression, self.argument = expression, argument
+        self.expression = expression
+        self.argument = argument
         self.variables: list[str] = []
         self.levels: list[Any] | None = None
         self.spans_intercept = False
@@ -43,7 +52,7 @@ class Covariate:
         self._contrasts: object = None
         self._fields: list[Field] | None = None
         self._dropped_field: Field | None = None
-        self._probes: list[tuple[Table, np.ndarray]] = []
+        self._probes: list[Probe] = []
 
     @property
     def _what(self) -> str:
@@ -74,7 +83,7 @@ class Covariate:
         return self._value(table)
 
     def width(self, reduced: bool) -> int:
-        return len(self.levels or self._fields or [None]) - reduced
+        return len(self.levels or self._fields or [None]) - int(reduced)
 
     def coding(self, reduced: bool) -> Coding:
         name = self.expression.text
@@ -86,8 +95,10 @@ class Covariate:
             ]
             return Coding([f"{name}[{self._fields[i]}]" for i in rows], rows=rows)
         if self._contrasts is None:
-            names = [f"{name}[{'T.' * reduced}{level}]" for level in self.levels[reduced:]]
-            return Coding(names, by_level=np.eye(len(self.levels))[reduced:])
+            first = 1 if reduced else 0
+            prefix = "T." if reduced else ""
+            names = [f"{name}[{prefix}{level}]" for level in self.levels[first:]]
+            return Coding(names, by_level=np.eye(len(self.levels))[first:])
         try:
             coded = contrast_matrix(name, self.levels, self._contrasts, reduced)
         except Exception as error:
@@ -96,12 +107,12 @@ class Covariate:
             ) from error
         return Coding(coded.names, by_level=coded.by_level)
 
-    def _evaluate(self, columns: dict[str, Column]) -> Any:
+    def _evaluate(self, columns: dict[str, Column]) -> object:
         if self.expression.code is None:
             return columns[self.expression.text]
         return self.expression.evaluate(columns, self._state)
 
-    def _learn_value(self, result: Any, columns: dict[str, Column], table: Table) -> np.ndarray:
+    def _learn_value(self, result: object, columns: dict[str, Column], table: Table) -> np.ndarray:
         marked = result if isinstance(result, Marked) else None
         evaluated = _unwrap(result)
         if marked is None and evaluated.has_encoder:
@@ -139,7 +150,8 @@ class Covariate:
     def _value(self, table: Table) -> np.ndarray:
         columns = {}
         for name in self.variables:
-            column, what = table.complete(name, self.argument), f"Column {name!r}"
+            column = table.complete(name, self.argument)
+            what = f"Column {name!r}"
             if (levels := self._input_levels.get(name)) is not None:
                 # Even inside I(arm == "drug"), a misspelt level must not pass as "not drug".
                 codes = self._codes(column, levels, what, table)
@@ -168,7 +180,7 @@ class Covariate:
         value = np.stack([part.floats(self._what) for part in parts])
         if (undefined := ~np.isfinite(value).all(axis=0)).any():
             inputs = "; ".join(
-                f"{name!r} is {examples(table.column(name).take(undefined).factorize()[1])}"
+                f"{name!r} is {examples(table.column(name).take(undefined).used_levels)}"
                 for name in self.variables
             )
             raise DataError(
@@ -195,16 +207,16 @@ class Covariate:
         rows = {int(pick(array)) for array in arrays for pick in (np.argmin, np.argmax)}
         for row in sorted(rows | {len(arrays[0]) // 2}):
             alone = {name: column.take(np.array([row])) for name, column in columns.items()}
-            self._probes.append((Table(alone, pd.RangeIndex(1), "data"), value[..., [row]]))
+            self._probes.append(Probe(Table(alone, pd.RangeIndex(1), "data"), value[..., [row]]))
 
     def _check_probes(self) -> None:
         if not self._probes:
             return
-        tolerance = 1e-9 * max(np.abs(fitted).max() for _, fitted in self._probes)
+        tolerance = SAME_VALUE * max(np.abs(probe.fitted).max() for probe in self._probes)
         try:
             same = all(
-                np.abs(self._value(alone) - fitted).max() <= tolerance
-                for alone, fitted in self._probes
+                np.abs(self._value(probe.row) - probe.fitted).max() <= tolerance
+                for probe in self._probes
             )
         except DataError:
             same = False

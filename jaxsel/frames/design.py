@@ -12,8 +12,9 @@ from jaxsel.frames.formula import Formula, expand
 from jaxsel.frames.formulaic_compat import CodedFactor, Product
 from jaxsel.frames.table import Table
 
-MOST_COLUMNS = 2_000
-MOST_CELLS = 2**28
+MOST_COLUMNS = 2_000  # Each Newton step factors a square matrix of this size.
+MOST_CELLS = 2**28  # 2 GiB of float64.
+MANY_LEVELS = 20  # A factor with more is the likely cause of a design that is too large.
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +84,7 @@ def _check_size(columns: int, rows: int, covariates: list[Covariate], argument: 
         return
     advice = "Use fewer terms, or merge identical rows and give their counts as weights."
     widest = max(covariates, key=lambda each: each.width(False), default=None)
-    if widest is not None and widest.levels is not None and len(widest.levels) > 20:
+    if widest is not None and widest.levels is not None and len(widest.levels) > MANY_LEVELS:
         advice = (
             f"{widest.expression.text!r} has {len(widest.levels):,} levels: leave it out if it is "
             "an identifier, or else merge levels."

@@ -1,9 +1,9 @@
 """One factor of a formula, such as `age` or `np.log(dose)`: its columns, and its value."""
 
 import ast
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,26 +22,30 @@ ROW_WISE_CALLS = {"I", "C", "abs", "log", "log2", "log10", "exp", "exp2", "np.wh
 class Marked:
     """What C(...) returns here. Coding waits until the levels have been checked and counted."""
 
-    data: Any
-    contrasts: Any = None
-    levels: Any = None
+    data: object
+    contrasts: object = None
+    levels: Iterable[object] | None = None
     spans_intercept: bool = True
+
+
+class Variable(NamedTuple):
+    identifier: str  # As it stands in the code.
+    column: str
 
 
 @dataclass(frozen=True)
 class Expression:
     text: str
     code: str | None  # None for a bare column.
-    identifiers: tuple[tuple[str, str], ...]  # Each name in `code`, with the column it means.
+    identifiers: tuple[Variable, ...]
     row_wise: bool = True  # Whether a row's value is sure to depend on that row alone.
     logical: bool = False  # Whether it needs booleans as such; otherwise True + True must be 2.
 
     def variables(self, available: Container[str] = ()) -> list[str]:
-        return [
-            name
-            for _, name in self.identifiers
-            if self.code is None or name not in NOT_COLUMNS or name in available
-        ]
+        names = [variable.column for variable in self.identifiers]
+        if self.code is None:
+            return names
+        return [name for name in names if name not in NOT_COLUMNS or name in available]
 
     def evaluate(self, columns: Mapping[str, Column], state: State) -> Any:
         """Run the code. Stateful transforms learn into an empty `state`, and reuse a filled one."""
@@ -56,16 +60,20 @@ class Expression:
             with np.errstate(all="ignore"):  # The caller refuses what is not finite.
                 return run_code(self.code or self.text, scope, state)
         except Exception as error:
-            text = [
-                f" Column {name!r} holds text or categories, such as {examples(column.levels)}."
-                for name, column in columns.items()
-                if not column.is_numeric
-            ]
-            raise DataError(
-                f"{self.text} cannot be computed: {str(error).rstrip('.')}.{''.join(text)}"
-                + " A formula sees only the data's columns, np and formulaic's transforms."
-                * isinstance(error, NameError)
-            ) from error
+            raise DataError(self._failure(error, columns)) from error
+
+    def _failure(self, error: Exception, columns: Mapping[str, Column]) -> str:
+        sentences = [f"{self.text} cannot be computed: {str(error).rstrip('.')}."]
+        sentences += [
+            f"Column {name!r} holds text or categories, such as {examples(column.levels)}."
+            for name, column in columns.items()
+            if not column.is_numeric
+        ]
+        if isinstance(error, NameError):
+            sentences.append(
+                "A formula sees only the data's columns, np and formulaic's transforms."
+            )
+        return " ".join(sentences)
 
     def _series(self, column: Column) -> pd.Series:
         if column.kind == "boolean" and self.logical:
@@ -83,7 +91,7 @@ class Expression:
 
 def parse_expression(text: str, is_column: bool) -> Expression:
     if is_column:
-        return Expression(text, None, ((text, text),))
+        return Expression(text, None, (Variable(text, text),))
     quoted: dict[str, str] = {}
     tree = ast.parse(replace_quoted(text, quoted), mode="eval")
     nodes = list(ast.walk(tree))
@@ -113,7 +121,7 @@ def parse_expression(text: str, is_column: bool) -> Expression:
     logical = any(
         isinstance(node, ast.Invert | ast.BitAnd | ast.BitOr | ast.BitXor) for node in nodes
     )
-    pairs = tuple((identifier, name) for name, identifier in identifiers.items())
+    pairs = tuple(Variable(identifier, name) for name, identifier in identifiers.items())
     return Expression(text, code, pairs, row_wise, logical)
 
 

@@ -29,7 +29,8 @@ def read_outcome(formula: Formula, table: Table, only: np.ndarray | None = None)
     if not recorded.any():
         return outcome
     # Only recorded rows are evaluated, or I(y > 0) would turn a missing y into a 0.
-    rows, what = table.take(recorded), f"The outcome {expression.text!r}"
+    rows = table.take(recorded)
+    what = f"The outcome {expression.text!r}"
     columns = {name: rows.complete(name, "the outcome") for name in expression.variables()}
     if expression.code is None:
         outcome[recorded] = columns[expression.text].floats(what)
@@ -43,7 +44,7 @@ def read_outcome(formula: Formula, table: Table, only: np.ndarray | None = None)
     values = read_column(result).floats(what)
     if (undefined := ~np.isfinite(values)).any():
         inputs = "; ".join(
-            f"{name!r} is {examples(column.take(undefined).factorize()[1])}"
+            f"{name!r} is {examples(column.take(undefined).used_levels)}"
             for name, column in columns.items()
         )
         raise DataError(

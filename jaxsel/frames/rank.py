@@ -12,13 +12,19 @@ from jaxsel.frames.column import examples
 GRAM_IS_ACCURATE = 1e3  # Squaring it still leaves ten digits.
 ALIASED = 1e11  # Rounding alone gives 1e13 or more; a cubic in calendar year about 1e9.
 BLOCK_CELLS = 2**13  # Small enough to stay in the cache, and to keep BLAS from starting threads.
+ROWS_PER_COLUMN = 4  # At least, in a block: the factor is stacked on each, and must be the lesser.
+LAPACK_BLOCK = 64  # Workspace for each column, enough for the blocked QR.
+SAFE_LENGTH = 1e140  # The square of this, and of its inverse, is well within float64.
+SMALLEST_PIVOT = 1e-20  # Stands in for zero: below rounding, yet the inverse stays finite.
+NAMED_SHARE = 1e-7  # A column with a smaller share in a dependence is there by rounding.
 
 
 def triangular_factor(
     matrix: np.ndarray, weights: np.ndarray, names: Sequence[str], context: str
 ) -> np.ndarray:
     """Upper-triangular R, with R.T @ R the weighted mean cross-product of (columns, rows)."""
-    columns, rows = len(matrix), np.count_nonzero(weights)
+    columns = len(matrix)
+    rows = np.count_nonzero(weights)
     context = f" {context}".rstrip()
     if rows < columns:
         raise DataError(
@@ -28,7 +34,7 @@ def triangular_factor(
     if not columns:
         return np.zeros((0, 0))
     roots = np.sqrt(weights / weights.sum())
-    step = max(BLOCK_CELLS // columns, 4 * columns)
+    step = max(BLOCK_CELLS // columns, ROWS_PER_COLUMN * columns)
     blocks = [slice(start, start + step) for start in range(0, len(weights), step)]
 
     gram = np.zeros((columns, columns))
@@ -37,7 +43,7 @@ def triangular_factor(
             weighted = matrix[:, block] * roots[block]
             gram += weighted @ weighted.T
     lengths = np.sqrt(gram.diagonal())
-    if ((lengths > 1e-140) & (lengths < 1e140)).all():
+    if ((lengths > 1 / SAFE_LENGTH) & (lengths < SAFE_LENGTH)).all():
         unit, failed = lapack.dpotrf(gram / np.outer(lengths, lengths))
         if not failed and np.abs(lapack.dtrtri(unit)[0]).max() < GRAM_IS_ACCURATE:
             return unit * lengths
@@ -45,7 +51,8 @@ def triangular_factor(
     factor = np.zeros((columns, columns))
     for block in blocks:
         stacked = np.hstack([factor.T, matrix[:, block] * roots[block]]).T
-        factor = np.triu(lapack.dgeqrf(stacked, lwork=64 * columns, overwrite_a=True)[0][:columns])
+        packed, *_ = lapack.dgeqrf(stacked, lwork=LAPACK_BLOCK * columns, overwrite_a=True)
+        factor = np.triu(packed[:columns])
     _check_rank(factor, names, context)
     return factor * np.sign(factor.diagonal())[:, None]
 
@@ -58,12 +65,14 @@ def _check_rank(factor: np.ndarray, names: Sequence[str], context: str) -> None:
             "be estimated. Remove the term, or merge the level with another."
         )
     unit = factor / lengths
-    np.fill_diagonal(unit, np.where(np.abs(unit.diagonal()) < 1e-20, 1e-20, unit.diagonal()))
+    pivots = unit.diagonal()
+    np.fill_diagonal(unit, np.where(np.abs(pivots) < SMALLEST_PIVOT, SMALLEST_PIVOT, pivots))
     # Column j of the inverse is huge if column j is a combination of earlier ones, and names them.
     inverse = np.abs(lapack.dtrtri(unit)[0])
     for j, name in enumerate(names):
         if (largest := inverse[:, j].max()) > ALIASED:
-            others = [names[i] for i in np.flatnonzero(inverse[:j, j] > 1e-7 * largest).tolist()]
+            involved = np.flatnonzero(inverse[:j, j] > NAMED_SHARE * largest)
+            others = [names[i] for i in involved.tolist()]
             cause = f"is a linear combination of {examples(others, 8)}"
             raise DataError(
                 f"{name!r} {'is constant' if others == ['Intercept'] else cause}{context}, so "

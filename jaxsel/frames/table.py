@@ -1,14 +1,15 @@
 """A private snapshot of a data frame, whose columns are read and checked only when used."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal, get_args
 
 import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from narwhals.exceptions import DuplicateError
+from numpy.typing import ArrayLike
 
 from jaxsel.errors import DataError, check_choice, suggestion
 from jaxsel.frames.column import (
@@ -22,6 +23,9 @@ from jaxsel.frames.column import (
 
 # A column, or how to get it. Partials rather than closures, so that a Table can be pickled.
 Source = Column | Callable[[], Column]
+WeightType = Literal["frequency", "sampling"]
+
+WHOLE_NUMBER = 1e-12  # Relative. Counts that were computed, as 0.1 * 30, are off by rounding.
 
 
 class Table:
@@ -39,21 +43,21 @@ class Table:
     def columns(self) -> list[str]:
         return list(self._sources)
 
-    def column(self, name: Any, argument: str = "") -> Column:
+    def column(self, name: Hashable, argument: str = "") -> Column:
         key = self.resolve(name, argument)
         source = self._sources[key]
         if not isinstance(source, Column):
             source = self._sources[key] = source()
         return source
 
-    def resolve(self, name: Any, argument: str = "") -> str:
+    def resolve(self, name: Hashable, argument: str = "") -> str:
         """The name under which a column is held; `argument` is what asked for it."""
-        if not isinstance(name, str | tuple) and np.ndim(name) > 0:
+        if not isinstance(name, str | tuple) and np.ndim(np.asarray(name)) > 0:
             raise DataError(f"{argument} must be the name of a column, not its values.")
         if str(name) not in self._sources:
+            named = f", named in {argument}" if argument else ""
             raise DataError(
-                f"{self.argument} has no column {name!r}{f', named in {argument}' * bool(argument)}"
-                f". {suggestion(name, self.columns)}"
+                f"{self.argument} has no column {name!r}{named}. {suggestion(name, self.columns)}"
             )
         return str(name)
 
@@ -62,7 +66,7 @@ class Table:
         rows = np.flatnonzero(mask)
         return f"{len(rows)} of {len(self)} rows (at {examples(self.labels[rows[:5]])})"
 
-    def complete(self, name: Any, argument: str) -> Column:
+    def complete(self, name: Hashable, argument: str) -> Column:
         """A column in which every value is present and finite."""
         column = self.column(name, argument)
         if column.is_numeric and np.isfinite(column.values).all():
@@ -83,7 +87,7 @@ class Table:
                 "zero or a log of zero where it was computed."
             )
 
-    def take(self, rows: Any) -> "Table":
+    def take(self, rows: ArrayLike) -> "Table":
         """The rows picked by a mask, or by positions."""
         rows = np.asarray(rows)
         if rows.dtype == bool and len(rows) == len(self) and rows.all():
@@ -102,7 +106,7 @@ class Table:
             sources[(known or self).resolve(name, argument)] = _given_column(name, value, len(self))
         return Table(sources, self.labels, self.argument)
 
-    def numbers(self, column: Any, argument: str, allow_missing: bool = False) -> np.ndarray:
+    def numbers(self, column: Hashable, argument: str, allow_missing: bool = False) -> np.ndarray:
         what = f"Column {column!r}, used in {argument},"
         values = self.column(column, argument).floats(what)
         self.check_not_infinite(values, what)
@@ -110,8 +114,8 @@ class Table:
             self.complete(column, argument)
         return values.copy()
 
-    def weights(self, column: Any, weight_type: str = "frequency") -> np.ndarray:
-        check_choice("weight_type", weight_type, ("frequency", "sampling"))
+    def weights(self, column: Hashable | None, weight_type: WeightType = "frequency") -> np.ndarray:
+        check_choice("weight_type", weight_type, get_args(WeightType))
         if column is None:
             return np.ones(len(self))
         weights = self.numbers(column, "weights")
@@ -122,7 +126,7 @@ class Table:
             )
         if weight_type == "frequency":
             whole = np.rint(weights)
-            if (fraction := np.abs(weights - whole) > 1e-12 * whole).any():
+            if (fraction := np.abs(weights - whole) > WHOLE_NUMBER * whole).any():
                 raise DataError(
                     f"The weights in column {column!r} count repeated rows, but some are "
                     f"fractions: {examples(weights[fraction])}. For survey or inverse-probability "
@@ -133,7 +137,7 @@ class Table:
             raise DataError(f"The weights in column {column!r} are all zero: no row is left.")
         return weights
 
-    def factor(self, column: Any, argument: str) -> tuple[np.ndarray, list[Any]]:
+    def factor(self, column: Hashable, argument: str) -> tuple[np.ndarray, list[Any]]:
         """Codes, and the levels that occur: in Categorical order, or else sorted."""
         codes, levels = self.complete(column, argument).factorize()
         check_spelling(levels, f"Column {column!r}, used in {argument},")
@@ -212,14 +216,14 @@ def pattern_table(values: Mapping[Any, Any], argument: str) -> Table:
     return Table(sources, pd.RangeIndex(1), argument)
 
 
-def _check_mapping(values: Any, argument: str) -> None:
+def _check_mapping(values: object, argument: str) -> None:
     if not isinstance(values, Mapping | pd.Series):
         raise DataError(
             f"{argument} must be a dict from column names to values, not {type(values).__name__}."
         )
 
 
-def _given_column(name: Any, value: Any, rows: int) -> Column:
+def _given_column(name: Hashable, value: Any, rows: int) -> Column:
     if np.ndim(value) == 0:
         single = value.item() if isinstance(value, np.ndarray) else value
         column = read_column(np.fromiter([single], dtype=object)).take(np.zeros(rows, np.intp))
@@ -228,9 +232,9 @@ def _given_column(name: Any, value: Any, rows: int) -> Column:
             pd.Series(value if hasattr(value, "dtype") else list(value), copy=True)
         )
     else:
+        allowed = f"one value, or to {rows}" if rows > 1 else "one value"
         raise DataError(
-            f"Column {name!r} must be set to one value{f', or to {rows}' * (rows > 1)}, "
-            f"but was given shape {np.shape(value)}."
+            f"Column {name!r} must be set to {allowed}, but was given shape {np.shape(value)}."
         )
     if column.missing.any():
         raise DataError(f"Column {name!r} cannot be set to a missing value.")

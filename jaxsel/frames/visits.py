@@ -1,7 +1,7 @@
 """Long data, arranged as a complete grid of subjects by visits."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,7 +15,7 @@ from jaxsel.frames.formula import Formula
 from jaxsel.frames.outcome import outcome_columns, read_outcome
 from jaxsel.frames.table import Source, Table
 
-MOST_VISITS = 30
+MOST_VISITS = 30  # An unstructured covariance then has 465 parameters.
 # The minus is a sign in "Day -1", but a hyphen in "visit-1".
 NUMBER = re.compile(r"((?:(?<!\w)-)?\d+(?:\.\d+)?)")
 
@@ -30,12 +30,13 @@ class Visits:
 
 def read_visits(
     table: Table,
-    subject: Any,
-    visit: Any,
+    subject: Hashable,
+    visit: Hashable,
     outcome_formula: Formula,
     needed_columns: Iterable[str],
 ) -> Visits:
-    subject, visit = table.resolve(subject, "subject"), table.resolve(visit, "visit")
+    subject = table.resolve(subject, "subject")
+    visit = table.resolve(visit, "visit")
     if subject == visit:
         raise DataError(f"subject and visit must be different columns, but both are {visit!r}.")
     subject_codes, subjects = table.factor(subject, "subject")
@@ -56,8 +57,8 @@ def read_visits(
 
     shape = len(subjects), len(levels)
     cells = subject_codes * shape[1] + visit_codes
-    grid_codes: Any = np.indices(shape).reshape(2, -1)
-    labels = pd.MultiIndex([subjects, levels], list(grid_codes), names=[subject, visit])
+    grid_subjects, grid_visits = np.indices(shape).reshape(2, -1)
+    labels = pd.MultiIndex([subjects, levels], [grid_subjects, grid_visits], names=[subject, visit])
     if (repeated := np.bincount(cells, minlength=len(labels)) > 1).any():
         raise DataError(
             f"Some pairs of {subject!r} and {visit!r} have more than one row: "
@@ -85,7 +86,7 @@ def read_visits(
         for name in table.columns
     }
     if visit_is_text:  # So that a design takes the first visit as its reference.
-        sources[visit] = Column("category", grid_codes[1], levels)
+        sources[visit] = Column("category", grid_visits, levels)
     grid = Table(sources, labels, table.argument)
     for name in sorted(needed):
         if (unknown := grid.column(name).missing & unseen.ravel()).any():
