@@ -113,9 +113,10 @@ def read_column(values: pd.Series | np.ndarray) -> Column:
     if code in "biuf" and not (code == "u" and (values > np.iinfo(np.int64).max).any()):
         kind: Kind = "float" if code == "f" else "boolean" if code == "b" else "integer"
         if not isinstance(values.dtype, np.dtype) and pd.isna(values).any():
-            floats = values.to_numpy(dtype=np.float64, na_value=np.nan)
+            nullable = pd.Series(values)
+            floats = nullable.to_numpy(dtype=np.float64, na_value=np.nan)
             if kind == "integer" and (np.abs(floats) >= EXACT_IN_FLOAT).any():
-                return read_column(values.to_numpy(dtype=object))
+                return read_column(nullable.to_numpy(dtype=object))
             return Column(kind, floats)
         # Integers stay exact, since they may be identifiers beyond 2**53.
         return Column(kind, np.asarray(values, np.int64 if kind == "integer" else np.float64))
@@ -133,14 +134,13 @@ def read_narwhals_column(series: nw.Series[Any]) -> Column:
     dtype = series.dtype
     if dtype in (nw.String, nw.Categorical, nw.Enum):
         text = series.cast(nw.String).fill_null("")  # A blank is missing too.
-        is_ordered = dtype != nw.String and nw.is_ordered_categorical(series)
-        listed = series.cat.get_categories().to_list() if is_ordered else []
+        listed = _listed_order(series)
         levels = list(dict.fromkeys([*listed, *text.unique().to_list()]))
         if not levels:
             return Column("float", np.zeros(0))
         positions = list(range(len(levels)))
         codes = text.replace_strict(levels, positions, return_dtype=nw.Int64).to_numpy()
-        if is_ordered:
+        if listed:
             return _without_blanks("category", codes, levels, positions)
         return _from_levels(codes, levels)
     if dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128) and not series.null_count():
@@ -151,6 +151,15 @@ def read_narwhals_column(series: nw.Series[Any]) -> Column:
         kind: Kind = "integer" if dtype.is_integer() else "float"
         return Column(kind, series.cast(nw.Float64).to_numpy().copy())
     return read_column(np.fromiter(series.to_list(), dtype=object, count=len(series)))
+
+
+def _listed_order(series: nw.Series[Any]) -> list[Any]:
+    """The categories, if their order was chosen. Otherwise it is only that of appearance."""
+    if isinstance(series.dtype, nw.Enum):
+        return list(series.dtype.categories)
+    if series.implementation.is_pyarrow() and nw.is_ordered_categorical(series):
+        return series.cat.get_categories().to_list()
+    return []
 
 
 def _fits_float(series: nw.Series[Any]) -> bool:
