@@ -60,6 +60,7 @@ class Covariate:
         return f"{kind} {self.expression.text!r}"
 
     def learn(self, table: Table, weights: np.ndarray) -> np.ndarray:
+        self.expression.check_dotted_names(table.columns)
         self.variables = self.expression.variables(table.columns)
         columns = {name: table.complete(name, self.argument) for name in self.variables}
         for name, column in columns.items():

@@ -11,11 +11,13 @@ import pandas as pd
 from jaxsel.errors import DataError
 from jaxsel.frames.column import Column, examples
 from jaxsel.frames.formulaic_compat import FUNCTIONS, State, replace_quoted, run_code
+from jaxsel.frames.syntax import FROM_R, POWER_ADVICE
 
 # Names that may stand as a value without being a column, as in C(arm, contr.sum).
 NOT_COLUMNS = {"np", "contr", "Treatment", "Poly", "Sum", "Helmert", "Diff"}
 NOT_COLUMNS |= {"int", "float", "str", "bool"}
-ROW_WISE_CALLS = {"I", "C", "abs", "log", "log2", "log10", "exp", "exp2", "np.where", "Treatment"}
+ROW_WISE_CALLS = {"I", "C", "abs", "log", "log2", "log10", "exp", "exp2", "exp10"}
+ROW_WISE_CALLS |= {"np.where", "Treatment"}
 
 
 @dataclass(frozen=True)
@@ -40,12 +42,21 @@ class Expression:
     identifiers: tuple[Variable, ...]
     row_wise: bool = True  # Whether a row's value is sure to depend on that row alone.
     logical: bool = False  # Whether it needs booleans as such; otherwise True + True must be 2.
+    dotted: tuple[str, ...] = ()  # Each `a.b` in the code, which may be meant as one name.
 
     def variables(self, available: Container[str] = ()) -> list[str]:
         names = [variable.column for variable in self.identifiers]
         if self.code is None:
             return names
         return [name for name in names if name not in NOT_COLUMNS or name in available]
+
+    def check_dotted_names(self, available: Container[str]) -> None:
+        for name in self.dotted:
+            if name in available:
+                raise DataError(
+                    f"In {self.text}, Python takes the dot in {name!r} for an attribute. Write the "
+                    f"column in back quotes: `{name}`."
+                )
 
     def evaluate(self, columns: Mapping[str, Column], state: State) -> Any:
         """Run the code. Stateful transforms learn into an empty `state`, and reuse a filled one."""
@@ -73,6 +84,10 @@ class Expression:
             sentences.append(
                 "A formula sees only the data's columns, np and formulaic's transforms."
             )
+            if error.name in FROM_R:
+                sentences.append(f"For R's {error.name}(), write {FROM_R[error.name]}.")
+        if isinstance(error, TypeError) and "^" in self.text:
+            sentences.append(POWER_ADVICE)
         return " ".join(sentences)
 
     def _series(self, column: Column) -> pd.Series:
@@ -99,11 +114,20 @@ def parse_expression(text: str, is_column: bool) -> Expression:
     row_wise = all(_is_row_wise(node, called) for node in nodes)
     bound = {node.arg for node in nodes if isinstance(node, ast.arg)}
     bound |= {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+    dotted = tuple(ast.unparse(node) for node in nodes if isinstance(node, ast.Attribute))
     identifiers: dict[str, str] = {}
 
     def identify(name: str) -> ast.Name:
         # Columns get names of their own, so that one called `center` cannot hide center().
         return ast.Name(identifiers.setdefault(name, f"_column_{len(identifiers)}"), ast.Load())
+
+    def as_number(node: ast.expr) -> ast.expr:
+        # A product with 1 turns True into 1. Otherwise NumPy makes True + True true.
+        if isinstance(node, ast.Constant | ast.List | ast.Tuple) or (
+            isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub)
+        ):
+            return node
+        return ast.BinOp(node, ast.Mult(), ast.Constant(1))
 
     class Rename(ast.NodeTransformer):
         def visit_Name(self, node: ast.Name) -> ast.AST:
@@ -117,12 +141,25 @@ def parse_expression(text: str, is_column: bool) -> Expression:
                     return identify(name)
             return self.generic_visit(node)
 
+        def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+            self.generic_visit(node)
+            if isinstance(node.op, ast.Add | ast.Sub):
+                node.left = as_number(node.left)
+                node.right = as_number(node.right)
+            return node
+
+        def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+            self.generic_visit(node)
+            if isinstance(node.op, ast.USub):
+                node.operand = as_number(node.operand)
+            return node
+
     code = ast.unparse(Rename().visit(tree))
     logical = any(
         isinstance(node, ast.Invert | ast.BitAnd | ast.BitOr | ast.BitXor) for node in nodes
     )
     pairs = tuple(Variable(identifier, name) for name, identifier in identifiers.items())
-    return Expression(text, code, pairs, row_wise, logical)
+    return Expression(text, code, pairs, row_wise, logical, dotted)
 
 
 def _is_row_wise(node: ast.AST, called: list[ast.expr]) -> bool:

@@ -10,8 +10,9 @@ from jaxsel.frames.formulaic_compat import (
     Product,
     Side,
     full_rank_products,
-    parse_sides,
+    parse,
 )
+from jaxsel.frames.syntax import check_syntax
 
 CACHED_FORMULAS = 256  # Far more than one analysis uses; a simulation repeats the same few.
 
@@ -55,22 +56,23 @@ def read_formula(text: str, argument: str, *, two_sided: bool | None) -> Formula
 def _parse(text: str, argument: str) -> Formula:
     what = f"{argument}={text!r}"
     try:
-        sides = parse_sides(text)
-        read = [_read_terms(side) for side in sides or ()]
+        parsed = parse(text)
+        read = [] if parsed is None else [_read_terms(side) for side in parsed.sides]
     except Exception as error:  # The parser lets Python's own errors through.
         raise DataError(
             f"{what} cannot be read: {str(error).partition(chr(10))[0].rstrip('.')}. Name each "
             "column, with `back quotes` if it has spaces or symbols, and put arithmetic in I(...)."
         ) from error
-    if sides is None:
+    if parsed is None:
         raise DataError(
             f"{what} has parts divided by '|'. Random effects and formulas in several parts are "
             "not supported; a logical 'or' goes inside I(...)."
         )
+    check_syntax(parsed, what)
     if len(read) == 1:
         return Formula(text, argument, None, read[0])
     left, right = read
-    if left.terms != ((0,),):
+    if parsed.left_has_operator or left.terms != ((0,),):
         raise DataError(
             f"{what} must have one outcome on the left. Put arithmetic in I(...), as in "
             "I(after - before); for counts out of a total, use trials=."

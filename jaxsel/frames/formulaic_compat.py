@@ -3,15 +3,18 @@
 tests/frames/test_formulaic_compat.py pins each behaviour that is assumed here.
 """
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from math import prod
 from typing import Any, Literal, NamedTuple
 
 import formulaic
 import numpy as np
 import pandas as pd
-from formulaic.parser.types import Factor, Term
+from formulaic.parser import DefaultFormulaParser
+from formulaic.parser.algos.tokenize import tokenize
+from formulaic.parser.types import ASTNode, Factor, Term, Token
 from formulaic.transforms import TRANSFORMS, encode_contrasts
-from formulaic.utils.code import sanitize_variable_names
 from formulaic.utils.stateful_transforms import stateful_eval
 
 # What stateful transforms have learnt, by the code of each call.
@@ -19,7 +22,14 @@ State = dict[str, dict[str, Any]]
 # The name of one column of a basis.
 Field = int | str
 
-FUNCTIONS: Mapping[str, Any] = TRANSFORMS
+# formulaic's own exp10(x) is x**10.
+FUNCTIONS: Mapping[str, Any] = {**TRANSFORMS, "exp10": lambda x: np.power(10.0, x)}
+
+# Strings are matched too, so that a back quote inside one is passed over.
+STRING_OR_QUOTED = re.compile(
+    r""" "(?:\\.|[^"\\])*" | '(?:\\.|[^'\\])*' | `([^`]*)` """, re.VERBOSE
+)
+PLACEHOLDER = re.compile(r"_quoted_\d+_")
 
 
 class ParsedFactor(NamedTuple):
@@ -29,6 +39,22 @@ class ParsedFactor(NamedTuple):
 
 # One side of a formula: its terms, each a product of factors.
 Side = list[list[ParsedFactor]]
+
+
+class Operation(NamedTuple):
+    """One operator of a formula, with the terms that it joins and those that it gives."""
+
+    symbol: str
+    left: Side  # Empty for a unary operator.
+    right: Side
+    result: Side
+
+
+class Parsed(NamedTuple):
+    sides: list[Side]
+    left_has_operator: bool
+    operations: list[Operation]  # Those on the right of '~', except sums.
+    code: list[str]  # Each call as it was typed, with identifiers for back-quoted names.
 
 
 class CodedFactor(NamedTuple):
@@ -56,21 +82,68 @@ class ContrastMatrix(NamedTuple):
     by_level: np.ndarray  # (columns, levels)
 
 
-def parse_sides(text: str) -> list[Side] | None:
-    """The one or two sides of a formula, or None if '|' divides them into parts."""
-    parsed = formulaic.Formula(text)
-    sides = [parsed.lhs, parsed.rhs] if hasattr(parsed, "lhs") else [parsed]
+def parse(text: str) -> Parsed | None:
+    """A formula of one or two sides, or None if '|' divides them into parts."""
+    # formulaic renames the back-quoted names in a call with np.random, and restores them by
+    # replacing substrings, which garbles some. So it never sees them.
+    quoted: dict[str, str] = {}
+    for token in reversed(_calls(text)):
+        start = token.source_start
+        end = token.source_end + 1
+        text = text[:start] + replace_quoted(text[start:end], quoted) + text[end:]
+
+    def read(terms: Sequence[Term]) -> Side:
+        return [[_read_factor(factor, quoted) for factor in term.factors] for term in terms]
+
+    def operations(node: ASTNode | Token) -> Iterator[Operation]:
+        pending = [node]  # No recursion: a sum of many columns is nested as deep.
+        while pending:
+            node = pending.pop()
+            if not isinstance(node, ASTNode):
+                continue
+            pending += node.args
+            if node.operator.symbol != "+":
+                *left, right = (read(operand.to_terms()) for operand in node.args)
+                result = read(node.to_terms())
+                yield Operation(node.operator.symbol, left[0] if left else [], right, result)
+
+    formula = formulaic.Formula(text)
+    sides = [formula.lhs, formula.rhs] if hasattr(formula, "lhs") else [formula]
     if not all(isinstance(side, formulaic.SimpleFormula) for side in sides):
         return None
-    return [
-        [[ParsedFactor(f.expr, f.eval_method.value) for f in term.factors] for term in side]
-        for side in sides
-    ]
+    root = DefaultFormulaParser().get_ast(text)
+    has_tilde = isinstance(root, ASTNode) and root.operator.symbol == "~"
+    *left, right = root.args if has_tilde else [root]
+    return Parsed(
+        sides=[read(side) for side in sides],
+        left_has_operator=any(isinstance(node, ASTNode) for node in left),
+        operations=list(operations(right)),
+        code=[token.token.strip() for token in _calls(text)],
+    )
+
+
+def _calls(text: str) -> list[Token]:
+    return [token for token in tokenize(text) if token.kind is Token.Kind.PYTHON]
+
+
+def _read_factor(factor: Factor, quoted: Mapping[str, str]) -> ParsedFactor:
+    text = PLACEHOLDER.sub(lambda m: f"`{quoted[m[0]]}`" if m[0] in quoted else m[0], factor.expr)
+    return ParsedFactor(text, factor.eval_method.value)
 
 
 def replace_quoted(code: str, quoted: dict[str, str]) -> str:
     """The code with identifiers for its back-quoted names. `quoted` gains the way back."""
-    return sanitize_variable_names(code, {}, quoted, template="_quoted_{}")
+
+    def identifier(match: re.Match[str]) -> str:
+        name = match[1]
+        if name is None:
+            return match[0]
+        known = (key for key, value in quoted.items() if value == name)
+        key = next(known, f"_quoted_{len(quoted)}_")
+        quoted[key] = name
+        return f" {key} "
+
+    return STRING_OR_QUOTED.sub(identifier, code).strip()
 
 
 def full_rank_products(
@@ -98,7 +171,8 @@ def full_rank_products(
     spec = formula.get_model_matrix(pd.DataFrame(stand_ins, index=[0, 1]), context={}).model_spec
     return tuple(
         Product(
-            float(scoped.scale),
+            # Not scoped.scale, which formulaic squares when it merges two products.
+            prod(float(f.expr) for f in term.term.factors if f.eval_method.value == "literal"),
             tuple(CodedFactor(int(f.factor.expr[1:]), f.reduced) for f in scoped.factors),
         )
         for term in spec.structure

@@ -57,6 +57,8 @@ def read_outcome(formula: Formula, table: Table, only: np.ndarray | None = None)
 
 
 def _recorded(formula: Formula, table: Table) -> np.ndarray:
+    if formula.outcome is not None:
+        formula.outcome.check_dotted_names(table.columns)
     recorded = np.ones(len(table), dtype=bool)
     for name in sorted(outcome_columns(formula)):
         recorded &= ~table.column(name, formula.argument).missing

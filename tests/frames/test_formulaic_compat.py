@@ -25,10 +25,19 @@ def test_no_other_module_touches_formulaic():
 
 
 def test_factors_say_how_they_are_evaluated():
-    left, right = compat.parse_sides("`a b` ~ 2:log( `c d` )")
+    left, right = compat.parse("`a b` ~ 2:log( `c d` )").sides
     assert left == [[("a b", "lookup")]]
     assert right == [[("1", "literal")], [("2", "literal"), ("log(`c d`)", "python")]]
-    assert compat.parse_sides("y ~ a | b") is None
+    assert compat.parse("y ~ a | b") is None
+
+
+def test_operators_and_calls_are_seen_as_typed():
+    parsed = compat.parse("y ~ a:b + {(`c d`) > 1}")
+    a, b = ("a", "lookup"), ("b", "lookup")
+    assert parsed.operations == [(":", [[a]], [[b]], [[a, b]])]
+    assert parsed.code == ["( _quoted_0_ ) > 1"]
+    assert not parsed.left_has_operator
+    assert compat.parse("y - z ~ a").left_has_operator
 
 
 def test_the_structure_says_which_factors_lose_a_column():
