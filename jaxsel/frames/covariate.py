@@ -14,6 +14,7 @@ from jaxsel.frames.table import Table
 
 MOST_REPEATED_ROWS = 2**23  # 64 MiB a column, when frequency weights are spelt out as rows.
 SAME_VALUE = 1e-9  # Relative. Far above rounding, and far below any effect of other rows.
+SUMS_TO_ONE = 1e-8  # Rounding, magnified by knots whose spacings differ by many powers of ten.
 
 
 class Probe(NamedTuple):
@@ -123,7 +124,12 @@ class Covariate:
         if marked is None and (self._fields is not None or parts[0].is_numeric):
             self.spans_intercept = evaluated.spans_intercept
             self._dropped_field = evaluated.dropped_field
-            return self._floats(parts, table)
+            value = self._floats(parts, table)
+            if self._fields is not None and not self.spans_intercept and _sums_to_one(value):
+                # As cr() and cc() do, though formulaic does not mark them.
+                self.spans_intercept = True
+                self._dropped_field = self._fields[0]
+            return value
         if self._fields is not None:
             raise DataError(f"{self._what} must have one column inside C(...).")
         column = parts[0]
@@ -228,6 +234,10 @@ class Covariate:
                 "column of the frame before fitting."
             )
         self._probes = []
+
+
+def _sums_to_one(basis: np.ndarray) -> bool:
+    return len(basis) > 1 and bool(np.abs(basis.sum(axis=0) - 1).max() < SUMS_TO_ONE)
 
 
 def _unwrap(result: object) -> Evaluated:

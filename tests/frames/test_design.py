@@ -21,7 +21,7 @@ FORMULAS = [
     "0 + C(site, Treatment('west')) + C(arm, Sum)",
     "center(x) + scale(`a b`) + np.log(x):arm + Q('a b'):x",
     "poly(x, 3) * arm + bs(`a b`, df=4) + poly(dose, 2, raw=True)",
-    "bs(x, df=4, include_intercept=True) + cr(`a b`, df=3)",
+    "bs(x, df=4, include_intercept=True) + cr(`a b`, df=3, constraints='center')",
     "I(x**2) + I(site == 'west') + I(~flag) + {x * week} + C(x > 2)",
 ]
 
@@ -85,6 +85,25 @@ def test_weights_teach_what_repeated_rows_would(data, text):
 def test_variables_and_columns_named_like_transforms(data):
     design, _ = learn("center(center) + C(`a b` > 0) + np.exp(x)", data.assign(center=data["x"]))
     assert design.variables == {"center", "a b", "x"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "cr(x, df=4)",
+        "0 + cr(x, df=4)",
+        "arm + cc(x, df=4)",
+        "0 + arm * cr(x, knots=[2])",
+        "arm:cs(x, df=3)",
+        "bs(x, df=4, include_intercept=True) + cr(`a b`, df=3)",
+    ],
+)
+def test_a_basis_that_spans_the_intercept_keeps_its_span_at_full_rank(data, text):
+    design, matrix = learn(text, data)
+    redundant = formulaic.model_matrix(text, data).to_numpy(float).T
+    rank = np.linalg.matrix_rank
+    assert len(matrix) == rank(matrix) == rank(redundant) == rank(np.vstack([matrix, redundant]))
+    assert_allclose(design.matrix(read_table(data.head(2))), matrix[:, :2], atol=1e-12)
 
 
 def test_small_integers_do_not_overflow():
