@@ -67,7 +67,8 @@ class Covariate:
         for name, column in columns.items():
             self._input_kinds[name] = column.kind
             if not column.is_numeric:
-                self._input_levels[name] = column.checked_levels(f"Column {name!r}")
+                what = f"Column {name!r}"
+                self._input_levels[name] = column.checked_levels(what, self.expression.strings)
         if self.expression.row_wise:
             return self._learn_value(self._evaluate(columns), columns, table)
         if (rows := _repeated_rows(weights)) is None:

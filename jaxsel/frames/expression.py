@@ -43,6 +43,7 @@ class Expression:
     row_wise: bool = True  # Whether a row's value is sure to depend on that row alone.
     logical: bool = False  # Whether it needs booleans as such; otherwise True + True must be 2.
     dotted: tuple[str, ...] = ()  # Each `a.b` in the code, which may be meant as one name.
+    strings: frozenset[str] = frozenset()  # Those in the code: the levels that it names.
 
     def variables(self, available: Container[str] = ()) -> list[str]:
         names = [variable.column for variable in self.identifiers]
@@ -115,6 +116,8 @@ def parse_expression(text: str, is_column: bool) -> Expression:
     bound = {node.arg for node in nodes if isinstance(node, ast.arg)}
     bound |= {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
     dotted = tuple(ast.unparse(node) for node in nodes if isinstance(node, ast.Attribute))
+    constants = [node.value for node in nodes if isinstance(node, ast.Constant)]
+    strings = frozenset(value for value in constants if isinstance(value, str))
     identifiers: dict[str, str] = {}
 
     def identify(name: str) -> ast.Name:
@@ -159,7 +162,7 @@ def parse_expression(text: str, is_column: bool) -> Expression:
         isinstance(node, ast.Invert | ast.BitAnd | ast.BitOr | ast.BitXor) for node in nodes
     )
     pairs = tuple(Variable(identifier, name) for name, identifier in identifiers.items())
-    return Expression(text, code, pairs, row_wise, logical, dotted)
+    return Expression(text, code, pairs, row_wise, logical, dotted, strings)
 
 
 def _is_row_wise(node: ast.AST, called: list[ast.expr]) -> bool:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from jaxsel.errors import DataError
-from jaxsel.frames.column import examples, read_column
+from jaxsel.frames.column import check_outcome_known, examples, read_column
 from jaxsel.frames.formula import Formula
 from jaxsel.frames.table import Table
 
@@ -37,7 +37,8 @@ def read_outcome(formula: Formula, table: Table, only: np.ndarray | None = None)
         return outcome
     for name, column in columns.items():
         if not column.is_numeric:  # In I(y == "yes"), a "Yes" or a "." must not pass as "no".
-            column.checked_levels(f"Column {name!r}")
+            levels = column.checked_levels(f"Column {name!r}", expression.strings)
+            check_outcome_known(levels, f"Column {name!r}", expression.strings)
     result = np.asarray(expression.evaluate(columns, {}))
     if result.shape != (len(rows),):
         raise DataError(f"{what} must give one number for each row.")

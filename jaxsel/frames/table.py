@@ -15,8 +15,10 @@ from jaxsel.errors import DataError, check_choice, suggestion
 from jaxsel.frames.column import (
     EXACT_IN_FLOAT,
     Column,
+    check_not_missing,
     check_spelling,
     examples,
+    missing_markers,
     read_column,
     read_narwhals_column,
 )
@@ -137,20 +139,31 @@ class Table:
             raise DataError(f"The weights in column {column!r} are all zero: no row is left.")
         return weights
 
-    def factor(self, column: Hashable, argument: str) -> tuple[np.ndarray, list[Any]]:
-        """Codes, and the levels that occur: in Categorical order, or else sorted."""
+    def factor(
+        self, column: Hashable, argument: str, *, already_checked: bool = False
+    ) -> tuple[np.ndarray, list[Any]]:
+        """Codes, and the levels that occur: in Categorical order, or else sorted.
+
+        With `already_checked`, as for a column that a formula has accepted, "NA" may be a level.
+        """
         codes, levels = self.complete(column, argument).factorize()
-        check_spelling(levels, f"Column {column!r}, used in {argument},")
+        if not already_checked:
+            what = f"Column {column!r}, used in {argument},"
+            check_not_missing(missing_markers(levels), what, in_formula=False)
+            check_spelling(levels, what)
         whole = [int(v) if isinstance(v, float) and v.is_integer() else v for v in levels]
         return codes.copy(), whole
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """Every column as numbers. Codes with a missing value become floats, to hold the NaN.
+        """Every column that is safe to read as numbers, with text as codes in level order.
 
-        Dates and other objects are coded like text: a likelihood may never look at them.
+        Codes with a missing value become floats, to hold the NaN. See `unreadable` for the rest.
         """
         arrays = {}
+        unreadable = self.unreadable()
         for name in self._sources:
+            if name in unreadable:
+                continue
             column = self.column(name)
             values = column.values if column.is_numeric else column.factorize()[0]
             if (missing := column.missing).any():
@@ -159,6 +172,18 @@ class Table:
                 is_float = column.kind in ("float", "boolean")
                 arrays[name] = values.astype(np.float64 if is_float else np.int64)
         return arrays
+
+    def unreadable(self) -> dict[str, str]:
+        """For each column that `arrays` leaves out, a message with the cause and the fix."""
+        messages = {}
+        for name in self._sources:
+            try:
+                column = self.column(name)
+                if not column.is_numeric:
+                    column.check_safe_as_codes(f"Column {name!r}")
+            except DataError as error:
+                messages[name] = str(error)
+        return messages
 
 
 def is_frame(data: object) -> bool:

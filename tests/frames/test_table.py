@@ -79,7 +79,8 @@ def test_a_snapshot_without_empty_rows():
 def test_unused_columns_raise_nothing(library):
     day = datetime.date(2020, 1, 1)
     table = read_table(library.DataFrame({"list": [[1], [2]], "day": [day, day], "t": ["a", "A"]}))
-    assert set(table.arrays()) == {"list", "day", "t"}
+    assert table.arrays() == {}
+    assert set(table.unreadable()) == {"list", "day", "t"}
 
 
 def other_frame(library):
@@ -137,6 +138,7 @@ def test_frames_are_recognised_and_lazy_ones_refused():
 def test_duplicate_names_matter_only_when_used():
     table = read_table(pd.DataFrame([[1, 2, 3]], columns=["a", "a", "b"]))
     assert table.numbers("b", "offset") == 3
+    assert (list(table.arrays()), list(table.unreadable())) == (["b"], ["a"])
     with pytest.raises(DataError, match="more than one column named 'a'"):
         table.numbers("a", "offset")
 
