@@ -33,8 +33,15 @@ WHOLE_NUMBER = 1e-12  # Relative. Counts that were computed, as 0.1 * 30, are of
 class Table:
     """Named columns of one length. Its methods return new tables and fresh arrays."""
 
-    def __init__(self, sources: Mapping[str, Source], labels: pd.Index, argument: str) -> None:
+    def __init__(
+        self,
+        sources: Mapping[str, Source],
+        labels: pd.Index,
+        argument: str,
+        unobserved: np.ndarray | None = None,
+    ) -> None:
         self._sources = dict(sources)
+        self._unobserved = unobserved  # In long data, marks the visits absent or without outcome.
         self.labels = labels
         self.argument = argument
 
@@ -74,13 +81,28 @@ class Table:
         if column.is_numeric and np.isfinite(column.values).all():
             return column
         if (missing := column.missing).any():
-            raise DataError(
-                f"Column {name!r}, used in {argument}, is missing in "
-                f"{self.describe_rows(missing)}. Fill in those values, or remove the rows."
-            )
+            raise DataError(self._describe_missing(missing, f"Column {name!r}", argument))
         if column.is_numeric:
             self.check_not_infinite(column.values, f"Column {name!r}, used in {argument},")
         return column
+
+    def _describe_missing(self, missing: np.ndarray, what: str, argument: str) -> str:
+        unobserved = self._unobserved
+        if unobserved is not None and unobserved[missing].all():
+            return (
+                f"{what} is needed in {argument} at visits that are absent from the data or have "
+                f"no outcome, but is unknown at {missing.sum()} of them "
+                f"({examples(self.labels[missing][:5])}). It can be filled in only if it is "
+                "constant within each subject, or within each visit. Add rows that give it at "
+                "those visits, or use its first value."
+            )
+        rows = self.describe_rows(missing)
+        if unobserved is not None:
+            rows = f"{self.take(~unobserved).describe_rows(missing[~unobserved])} with an outcome"
+        return (
+            f"{what}, used in {argument}, is missing in {rows}. Fill in those values, or remove "
+            "the rows."
+        )
 
     def check_not_infinite(self, values: np.ndarray, what: str) -> None:
         if (infinite := np.isinf(values)).any():
@@ -96,7 +118,8 @@ class Table:
             return self
         rows = np.arange(len(self))[rows if rows.size else slice(0)]
         sources = {name: partial(_take, self, name, rows) for name in self._sources}
-        return Table(sources, self.labels[rows], self.argument)
+        unobserved = None if self._unobserved is None else self._unobserved[rows]
+        return Table(sources, self.labels[rows], self.argument, unobserved)
 
     def assign(
         self, values: Mapping[Any, Any], argument: str = "at", known: "Table | None" = None
@@ -106,7 +129,7 @@ class Table:
         sources: dict[str, Source] = {n: partial(self.column, n) for n in self._sources}
         for name, value in values.items():
             sources[(known or self).resolve(name, argument)] = _given_column(name, value, len(self))
-        return Table(sources, self.labels, self.argument)
+        return Table(sources, self.labels, self.argument, self._unobserved)
 
     def numbers(self, column: Hashable, argument: str, allow_missing: bool = False) -> np.ndarray:
         what = f"Column {column!r}, used in {argument},"

@@ -16,6 +16,7 @@ from jaxsel.frames.outcome import outcome_columns, read_outcome
 from jaxsel.frames.table import Source, Table
 
 MOST_VISITS = 30  # An unstructured covariance then has 465 parameters.
+NO_VARIATION = 1e-12  # As a share of the largest outcome: what rounding leaves of a difference.
 # The minus is a sign in "Day -1", but a hyphen in "visit-1".
 NUMBER = re.compile(r"((?:(?<!\w)-)?\d+(?:\.\d+)?)")
 
@@ -77,6 +78,8 @@ def read_visits(
                 "model needs an outcome for every subject and every visit. Remove those rows."
             )
 
+    _check_varies(outcome, outcome_formula, visit, levels)
+
     # An outcome such as I(score - baseline) may share a column with the covariates.
     needed = set(needed_columns)
     outcomes = outcome_columns(outcome_formula)
@@ -87,15 +90,24 @@ def read_visits(
     }
     if visit_is_text:  # So that a design takes the first visit as its reference.
         sources[visit] = Column("category", grid_visits, levels)
-    grid = Table(sources, labels, table.argument)
+    grid = Table(sources, labels, table.argument, unseen.ravel())
     for name in sorted(needed):
-        if (unknown := grid.column(name).missing & unseen.ravel()).any():
-            raise DataError(
-                f"Column {name!r} is needed at visits without an outcome, but is unknown in "
-                f"{grid.describe_rows(unknown)}. It can be filled in only if it is constant within "
-                "each subject, or within each visit. Add rows that give it, or use its first value."
-            )
+        if (grid.column(name).missing & unseen.ravel()).any():
+            grid.complete(name, "the model")
     return Visits(grid, outcome, levels, pd.Index(subjects, name=subject))
+
+
+def _check_varies(outcome: np.ndarray, formula: Formula, visit: str, levels: list[Any]) -> None:
+    lowest = np.nanmin(outcome, axis=0)
+    is_flat = np.nanmax(outcome, axis=0) - lowest <= NO_VARIATION * np.nanmax(np.abs(outcome))
+    is_flat &= np.count_nonzero(~np.isnan(outcome), axis=0) > 1
+    if len(flat := np.flatnonzero(is_flat)):
+        raise DataError(
+            f"The outcome {formula.left!r} never varies where {visit!r} is "
+            f"{examples(levels[i] for i in flat)}: it is the same for every subject "
+            f"({examples(lowest[flat])}), so its variance there is zero. Remove the rows of that "
+            "visit. For a change from baseline, keep the baseline value as a covariate."
+        )
 
 
 def _reorder(codes: np.ndarray, levels: list[Any], keys: list[Any]) -> tuple[np.ndarray, list[Any]]:

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from jaxsel.errors import DataError
-from jaxsel.frames import read_formula, read_table, read_visits
+from jaxsel.frames import learn_design, read_formula, read_table, read_visits
 
 
 def long_data(seed=0, visits=("Week 2", "Week 4", "Week 12")):
@@ -53,6 +53,27 @@ def test_unclear_order_needs_a_categorical(labels):
     with pytest.raises(DataError, match="'visit'.*Categorical"):
         read(data)
     assert read(data.assign(visit=pd.Categorical(data["visit"], labels))).levels == list(labels)
+
+
+def test_a_covariate_unknown_at_absent_visits_is_said_to_be_so():
+    data = long_data().dropna()
+    formula = read_formula("y ~ dose", "outcome", two_sided=True)
+    table = read(data, ()).table
+    for rows in (table, table.take(np.arange(24) % 3 > 0), table.assign({"time": 1})):
+        with pytest.raises(DataError, match=f"'dose'.*absent.*at {24 - len(data)} of") as error:
+            learn_design(formula, rows, np.ones(len(rows)))
+        assert "remove" not in str(error.value)
+    table = read(data.assign(dose=data["dose"].where(data.index > 0)), ()).table
+    with pytest.raises(DataError, match=f"'dose'.*missing in 1 of {len(data)} rows"):
+        learn_design(formula, table, np.ones(len(table)))
+
+
+@pytest.mark.parametrize("noise", [0, 1e-16])
+def test_a_visit_without_variation_is_named(noise):
+    data = long_data()
+    change = data["y"].where(data["visit"] != "Week 2", noise * data["dose"])
+    with pytest.raises(DataError, match="'y' never varies where 'visit' is 'Week 2'"):
+        read(data.assign(y=change))
 
 
 def test_faults_are_named():
