@@ -10,6 +10,7 @@ from jaxsel.errors import DataError, suggestion
 from jaxsel.frames.column import Column, Kind, check_not_numbers, examples, read_column
 from jaxsel.frames.expression import Expression, Marked
 from jaxsel.frames.formulaic_compat import Evaluated, Field, State, contrast_matrix, unwrap
+from jaxsel.frames.slope import Derivative, differentiate
 from jaxsel.frames.table import Table
 
 MOST_REPEATED_ROWS = 2**23  # 64 MiB a column, when frequency weights are spelt out as rows.
@@ -85,6 +86,25 @@ class Covariate:
         self._check_probes()
         return self._value(table)
 
+    def derivative(self, table: Table, column: str) -> Derivative:
+        """The slope of the value in a numeric column, as (columns, rows)."""
+        if column not in self.variables:
+            return Derivative(None, has_steps=False)
+        if self.levels is not None or column in self._input_levels:
+            return Derivative(None, has_steps=True)
+        if self.expression.code is None:
+            return Derivative(np.ones((1, len(table))), has_steps=False)
+        identifier = next(v.identifier for v in self.expression.identifiers if v.column == column)
+        scope = self.expression.scope(self._inputs(table))
+        try:
+            slope, has_steps = differentiate(self.expression.code, identifier, scope, self._state)
+        except (ValueError, TypeError, KeyError) as error:
+            raise DataError(
+                f"{self._what} has no slope in {column!r} that can be computed: "
+                f"{str(error).rstrip('.')}. Use .compare() on two of its values."
+            ) from error
+        return Derivative(None if slope is None else np.atleast_2d(slope), has_steps)
+
     def width(self, reduced: bool) -> int:
         return len(self.levels or self._fields or [None]) - int(reduced)
 
@@ -155,7 +175,8 @@ class Covariate:
             )
         return codes
 
-    def _value(self, table: Table) -> np.ndarray:
+    def _inputs(self, table: Table) -> dict[str, Column]:
+        """The columns of new rows, with the kinds and levels that they had in the fit."""
         columns = {}
         for name in self.variables:
             column = table.complete(name, self.argument)
@@ -163,12 +184,15 @@ class Covariate:
             if (levels := self._input_levels.get(name)) is not None:
                 # Even inside I(arm == "drug"), a misspelt level must not pass as "not drug".
                 codes = self._codes(column, levels, what, table)
-                if self.expression.code is None:
-                    return codes
-                column = Column(self._input_kinds[name], codes, levels)
+                columns[name] = Column(self._input_kinds[name], codes, levels)
             else:
-                column = Column(self._input_kinds[name], column.floats(what))
-            columns[name] = column
+                columns[name] = Column(self._input_kinds[name], column.floats(what))
+        return columns
+
+    def _value(self, table: Table) -> np.ndarray:
+        columns = self._inputs(table)
+        if self.expression.code is None and self.levels is not None:
+            return columns[self.expression.text].values
         parts = self._columns(_unwrap(self._evaluate(columns)), table)
         if self.levels is None:
             return self._floats(parts, table)

@@ -1,15 +1,19 @@
 """Design matrices: learnt once from the fitted rows, then rebuilt for any others."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import reduce
 from itertools import product
 from math import prod
 
 import numpy as np
 
 from jaxsel.errors import DataError
+from jaxsel.frames.column import examples
 from jaxsel.frames.covariate import Coding, Covariate
 from jaxsel.frames.formula import Formula, expand
 from jaxsel.frames.formulaic_compat import CodedFactor, Product
+from jaxsel.frames.slope import times
 from jaxsel.frames.table import Table
 
 MOST_COLUMNS = 2_000  # Each Newton step factors a square matrix of this size.
@@ -31,6 +35,56 @@ class Design:
         """The design on new rows, as (columns, rows)."""
         _check_size(len(self.names), len(table), self._covariates, table.argument)
         return self._assemble([each.value(table) for each in self._covariates], table)
+
+    def slope_matrix(self, table: Table, column: Hashable) -> np.ndarray:
+        """The derivative of `matrix(table)` in a numeric column, row by row.
+
+        Jumps add nothing, even in a row that sits on one. At a kink the slope is that of one
+        side, or the mean of both. A column that the design does not use gives zeros.
+
+        Raises:
+            DataError: If the column enters only as a factor or through steps, or if the slope is
+                infinite in some row.
+        """
+        name = str(column)
+        _check_size(len(self.names), len(table), self._covariates, table.argument)
+        values = [each.value(table) for each in self._covariates]
+        slopes = [each.derivative(table, name).slope for each in self._covariates]
+        if name in self.variables and all(slope is None for slope in slopes):
+            raise DataError(
+                f"{name!r} enters the formula only as a factor or through steps, so it has no "
+                "slope. Use .compare() on two of its values."
+            )
+        with np.errstate(all="ignore"):
+            matrix = self._product_rule(values, slopes, len(table))
+        if (infinite := ~np.isfinite(matrix).all(axis=0)).any():
+            where = examples(table.column(name).take(infinite).used_levels)
+            raise DataError(
+                f"The slope in {name!r} is infinite in {table.describe_rows(infinite)}, where it "
+                f"is {where}. Use .compare() on two of its values."
+            )
+        return matrix
+
+    def has_steps(self, table: Table, column: Hashable) -> bool:
+        """Whether the design may jump as the column changes, which `slope_matrix` leaves out."""
+        return any(each.derivative(table, str(column)).has_steps for each in self._covariates)
+
+    def _product_rule(
+        self, values: list[np.ndarray], slopes: list[np.ndarray | None], rows: int
+    ) -> np.ndarray:
+        coded = {key: coding.apply(values[key.position]) for key, coding in self._codings.items()}
+        matrix = np.zeros((len(self.names), rows))
+        start = 0
+        for term in self._products:
+            for varied in term.factors:
+                if (slope := slopes[varied.position]) is None:
+                    continue
+                factors = {**coded, varied: self._codings[varied].apply(slope)}
+                combinations = product(*(factors[key] for key in reversed(term.factors)))
+                for position, parts in enumerate(combinations, start):
+                    matrix[position] += term.scale * reduce(times, parts)
+            start += prod(len(coded[key]) for key in term.factors)
+        return matrix
 
     def _assemble(self, values: list[np.ndarray], table: Table) -> np.ndarray:
         coded = {key: coding.apply(values[key.position]) for key, coding in self._codings.items()}

@@ -59,8 +59,8 @@ class Expression:
                     f"column in back quotes: `{name}`."
                 )
 
-    def evaluate(self, columns: Mapping[str, Column], state: State) -> Any:
-        """Run the code. Stateful transforms learn into an empty `state`, and reuse a filled one."""
+    def scope(self, columns: Mapping[str, Column]) -> dict[str, Any]:
+        """What each name in the code stands for."""
         scope = {**FUNCTIONS, "C": Marked}
         for identifier, name in self.identifiers:
             if name in columns:
@@ -68,6 +68,11 @@ class Expression:
                 scope[identifier] = self._series(columns[name])
             else:
                 scope[identifier] = eval(name, dict(FUNCTIONS))  # One of NOT_COLUMNS.
+        return scope
+
+    def evaluate(self, columns: Mapping[str, Column], state: State) -> Any:
+        """Run the code. Stateful transforms learn into an empty `state`, and reuse a filled one."""
+        scope = self.scope(columns)
         try:
             with np.errstate(all="ignore"):  # The caller refuses what is not finite.
                 return run_code(self.code or self.text, scope, state)

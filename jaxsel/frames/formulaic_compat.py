@@ -77,6 +77,11 @@ class Evaluated(NamedTuple):
     has_encoder: bool
 
 
+class Arguments(NamedTuple):
+    args: list[Any]
+    kwargs: dict[str, Any]
+
+
 class ContrastMatrix(NamedTuple):
     names: list[str]
     by_level: np.ndarray  # (columns, levels)
@@ -183,6 +188,28 @@ def full_rank_products(
 def run_code(code: str, scope: Mapping[str, Any], state: State) -> Any:
     """Stateful transforms learn into an empty `state`, and reuse a filled one."""
     return stateful_eval(code, scope, None, state, None)
+
+
+def knots_of(call: str, state: State) -> np.ndarray:
+    """The distinct knots, end knots included, that the call of a spline has learnt."""
+    return np.unique(state[call]["knots"])
+
+
+def spread_of(call: str, state: State) -> float:
+    """The standard deviation of the values from which a call of poly() has learnt."""
+    squared_norms = state[call]["norms2"]
+    return float(np.sqrt(squared_norms[1] / squared_norms[0]))
+
+
+def divisor_of(call: str, state: State) -> float:
+    """What a call of center(), scale() or standardize() divides by."""
+    divisor = state[call]["scale"]
+    return 1.0 if divisor is None else float(divisor)
+
+
+def rerun(call: str, function: str, values: np.ndarray, options: Arguments, state: State) -> Any:
+    """What the call of a stateful transform gives for other values of its first argument."""
+    return FUNCTIONS[function](values, *options.args, **options.kwargs, _state=state[call])
 
 
 def unwrap(result: Any) -> Evaluated:

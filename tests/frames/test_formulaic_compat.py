@@ -82,6 +82,20 @@ def test_results_are_unwrapped(code, fields, spans_intercept):
     assert not spans_intercept or result.dropped_field == 0
 
 
+def test_what_transforms_learn_can_be_read_and_reused():
+    state = {}
+    for code in ("bs(x, df=4)", "cr(x, df=3)", "poly(x, 2)", "scale(x)", "center(x)"):
+        run(code, state)
+    assert_allclose(compat.knots_of("bs(x, df=4)", state), [0, 2, 7])
+    assert_allclose(compat.knots_of("cr(x, df=3)", state), [0, 2, 7])
+    assert_allclose(compat.spread_of("poly(x, 2)", state), X.std(ddof=0))
+    assert_allclose(
+        [compat.divisor_of(f"{f}(x)", state) for f in ("scale", "center")], [X.std(), 1]
+    )
+    again = compat.rerun("center(x)", "center", np.array([4.0]), compat.Arguments([], {}), state)
+    assert_allclose(again, [1])
+
+
 def test_a_coding_of_its_own_is_seen():
     assert compat.unwrap(run("hashed(x, levels=3)")).has_encoder
 
