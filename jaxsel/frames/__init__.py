@@ -4,7 +4,7 @@ from jaxsel.frames.design import Design, learn_design
 from jaxsel.frames.formula import Formula, read_formula
 from jaxsel.frames.outcome import count_recorded, outcome_columns, read_outcome
 from jaxsel.frames.rank import triangular_factor
-from jaxsel.frames.table import Table, is_frame, pattern_table, read_table
+from jaxsel.frames.table import Table, WeightType, is_frame, pattern_table, read_table
 from jaxsel.frames.visits import Visits, read_visits
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "Formula",
     "Table",
     "Visits",
+    "WeightType",
     "count_recorded",
     "is_frame",
     "learn_design",

@@ -130,7 +130,7 @@ class Column:
         times = [
             level for level in levels if isinstance(level, date | time | timedelta | pd.Period)
         ]
-        times += filter(DATE_OR_TIME.fullmatch, text)
+        times += [level for level in text if DATE_OR_TIME.fullmatch(level)]
         if _is_most(times, levels):
             raise DataError(
                 f"{what} holds dates or times, such as {examples(times, 2)}. Convert them to a "
@@ -177,9 +177,11 @@ def read_column(values: pd.Series | np.ndarray) -> Column:
 def read_narwhals_column(series: nw.Series[Any]) -> Column:
     """A column of any frame but pandas's. Faults are left for whoever uses the result."""
     dtype = series.dtype
+    if dtype == nw.Categorical and series.implementation.is_pyarrow():
+        return _from_dictionary(series.to_arrow().to_pandas().array)
     if dtype in (nw.String, nw.Categorical, nw.Enum):
         text = series.cast(nw.String).fill_null("")  # A blank is missing too.
-        listed = _listed_order(series)
+        listed = list(dtype.categories) if isinstance(dtype, nw.Enum) else []
         levels = list(dict.fromkeys([*listed, *text.unique().to_list()]))
         if not levels:
             return Column("float", np.zeros(0))
@@ -198,13 +200,15 @@ def read_narwhals_column(series: nw.Series[Any]) -> Column:
     return read_column(np.fromiter(series.to_list(), dtype=object, count=len(series)))
 
 
-def _listed_order(series: nw.Series[Any]) -> list[Any]:
-    """The categories, if their order was chosen. Otherwise it is only that of appearance."""
-    if isinstance(series.dtype, nw.Enum):
-        return list(series.dtype.categories)
-    if series.implementation.is_pyarrow() and nw.is_ordered_categorical(series):
-        return series.cat.get_categories().to_list()
-    return []
+def _from_dictionary(values: pd.Categorical) -> Column:
+    """Arrow's dictionaries hold any type. Unless ordered, they list it in order of appearance."""
+    column = read_column(values)
+    if values.ordered:
+        return column
+    if all(isinstance(level, str) for level in column.levels):
+        return _from_levels(column.values, column.levels)
+    order = _sorted_positions(column.levels)
+    return _without_blanks("category", column.values, column.levels, order)
 
 
 def _fits_float(series: nw.Series[Any]) -> bool:

@@ -167,7 +167,7 @@ class _ChainRule:
             if _option(options, "raw", 1, False):
                 powers = np.arange(1, degree + 1)[:, None]
                 return self._chain([powers * u ** (powers - 1)], call.args[:1])
-            reach = spread_of(code, self._state)
+            reach = np.full_like(u, spread_of(code, self._state))
         else:
             return self._chain([1 / divisor_of(code, self._state)], call.args[:1])
         return self._chain([_polynomial_slope(basis, u, reach, degree)], call.args[:1])
@@ -267,7 +267,7 @@ def _reach_within_piece(u: np.ndarray, knots: np.ndarray) -> np.ndarray:
 
 
 def _polynomial_slope(
-    function: Callable[[np.ndarray], np.ndarray], u: np.ndarray, reach: Any, degree: int
+    function: Callable[[np.ndarray], np.ndarray], u: np.ndarray, reach: np.ndarray, degree: int
 ) -> np.ndarray:
     """Newton's forward-difference series, which for a polynomial is exact."""
     step = reach / degree

@@ -125,6 +125,12 @@ def test_other_libraries_keep_integers_order_and_nulls(library, name, levels):
     assert table.column("nothing").missing.all()
 
 
+def test_an_arrow_dictionary_of_numbers_is_a_factor_of_numbers():
+    pa = pytest.importorskip("pyarrow")
+    column = read_table(pa.table({"v": pa.array([10, 2, None]).dictionary_encode()})).column("v")
+    assert (column.kind, column.levels, column.values.tolist()) == ("category", [2, 10], [1, 0, -1])
+
+
 def test_frames_are_recognised_and_lazy_ones_refused():
     frame = pl.DataFrame({"v": [1]})
     assert all(map(is_frame, [frame, frame.lazy(), pd.DataFrame({"v": [1]})]))
