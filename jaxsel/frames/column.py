@@ -178,7 +178,10 @@ def read_narwhals_column(series: nw.Series[Any]) -> Column:
     """A column of any frame but pandas's. Faults are left for whoever uses the result."""
     dtype = series.dtype
     if dtype == nw.Categorical and series.implementation.is_pyarrow():
-        return _from_dictionary(series.to_arrow().to_pandas().array)
+        array = series.to_arrow()
+        if any(isinstance(level, dict | list) for level in array.dictionary.to_pylist()):
+            return _from_objects(series)
+        return _from_dictionary(array.to_pandas().array)
     if dtype in (nw.String, nw.Categorical, nw.Enum):
         text = series.cast(nw.String).fill_null("")  # A blank is missing too.
         listed = list(dtype.categories) if isinstance(dtype, nw.Enum) else []
@@ -197,6 +200,10 @@ def read_narwhals_column(series: nw.Series[Any]) -> Column:
     if dtype.is_numeric() and _fits_float(series):
         kind: Kind = "integer" if dtype.is_integer() else "float"
         return Column(kind, series.cast(nw.Float64).to_numpy().copy())
+    return _from_objects(series)
+
+
+def _from_objects(series: nw.Series[Any]) -> Column:
     return read_column(np.fromiter(series.to_list(), dtype=object, count=len(series)))
 
 

@@ -131,6 +131,12 @@ def test_an_arrow_dictionary_of_numbers_is_a_factor_of_numbers():
     assert (column.kind, column.levels, column.values.tolist()) == ("category", [2, 10], [1, 0, -1])
 
 
+def test_an_unused_arrow_dictionary_of_intervals_raises_nothing():
+    pa = pytest.importorskip("pyarrow")
+    frame = pa.Table.from_pandas(pd.DataFrame({"band": pd.cut([1, 2], 2), "x": [1, 2]}))
+    assert list(read_table(frame).unreadable()) == ["band"]
+
+
 def test_frames_are_recognised_and_lazy_ones_refused():
     frame = pl.DataFrame({"v": [1]})
     assert all(map(is_frame, [frame, frame.lazy(), pd.DataFrame({"v": [1]})]))
