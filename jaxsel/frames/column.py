@@ -1,13 +1,17 @@
 """One column in a form that no longer depends on the library or dtype it came in."""
 
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field, replace
+from datetime import date, time, timedelta
 from decimal import Decimal
 from itertools import islice
 from numbers import Integral, Real
+from string import ascii_lowercase
 from typing import Any, Literal
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
@@ -16,11 +20,30 @@ from jaxsel.errors import DataError
 Kind = Literal["float", "integer", "boolean", "text", "category", "other"]
 
 NUMBER_AS_TEXT = re.compile(r"\s*[<>]?\s*[-+−$€£]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*%?\s*")
-MISSING_AS_TEXT = {".", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none", "missing"}
-MOST_NUMBERED_LEVELS = 12
+# Numbers in the forms that spreadsheets print: 1 200, 1'200, (12), 12 €, 3/4.
+FORMATTED_NUMBER = re.compile(r"\s*[-+−(]?\s*[$€£]?\s*\d[\d.,\s'’/]*[$€£%)]?\s*")
+NUMBER_WITH_UNIT = re.compile(r"\s*[-+−]?\d[\d.,]*\s*([^\W\d][^\d]*)")
+DATE_OR_TIME = re.compile(
+    r"\s*(\d{1,4}[-/. ](\d{1,2}|[a-z]{3,9})[-/. ]\d{1,4}([ T].*)?"  # 2020-01-31, 31 Jan 2020
+    r"|\d{1,2}[a-z]{3}\d{2,4}|[a-z]{3,9}\.? \d{1,2}, \d{4}"  # 31JAN2020, Jan 31, 2020
+    r"|(-?\d+ days?,? \+?)?\d+:\d\d(:\d\d)?(\.\d+)?( ?[ap]m)?)\s*",  # 12:30, 3 days 01:00:00
+    re.IGNORECASE,
+)
+# What R, pandas, SAS, Stata, SQL and spreadsheets write, and what people type. In lower case.
+MISSING_AS_TEXT = {".", "..", "-", "--", "---", "–", "—", "?", "missing", "(missing)", "none"}
+MISSING_AS_TEXT |= {"na", "n/a", "n.a.", "n.a", "<na>", "nan", "-nan", "nat", "null", "(null)"}
+MISSING_AS_TEXT |= {"\\n", "#n/a", "#na", "#null!", "#value!", "#div/0!", "#ref!", "#num!"}
+MISSING_AS_TEXT |= {f".{letter}" for letter in ascii_lowercase}
+# Fair levels of a covariate, but as an outcome they are not evidence that nothing happened.
+UNKNOWN_OUTCOME = {"unknown", "unk", "not known", "not available", "not recorded", "not done"}
+# Beside these, "None" is Python's missing value. Elsewhere it is a dose or a severity.
+TWO_WAY_ANSWERS = {"yes", "no", "y", "n", "true", "false", "t", "f", "m", "male", "female"}
+TWO_WAY_ANSWERS |= {"dead", "alive", "success", "failure", "positive", "negative"}
+MOST_NUMBERED_LEVELS = 12  # Enough for months and for rating scales; more are measurements.
+EXACT_IN_FLOAT = 2**53  # From here on, float64 merges neighbouring integers.
 
 
-def examples(values: Iterable[Any], limit: int = 4) -> str:
+def examples(values: Iterable[object], limit: int = 4) -> str:
     """A few values, as they would be typed."""
     first = [v.item() if isinstance(v, np.generic) else v for v in islice(values, limit + 1)]
     return ", ".join(map(repr, first[:limit])) + (", ..." if len(first) > limit else "")
@@ -41,6 +64,12 @@ class Column:
     @property
     def missing(self) -> np.ndarray:
         return np.isnan(self.values) if self.is_numeric else self.values < 0
+
+    @property
+    def used_levels(self) -> list[Any]:
+        """The distinct values that occur, in order."""
+        _, levels = self.factorize()
+        return levels
 
     def take(self, rows: np.ndarray) -> "Column":
         return replace(self, values=self.values[rows])
@@ -74,17 +103,41 @@ class Column:
         self.check_readable(what)
         raise DataError(f"{what} must hold numbers, but {_describe_text(levels)}")
 
-    def checked_levels(self, what: str) -> list[Any]:
-        """The levels that occur, provided none looks like a slip in typing or reading."""
+    def checked_levels(self, what: str, named: Container[str] | None = None) -> list[Any]:
+        """The levels that occur, provided none looks like a slip in typing or reading.
+
+        Levels that a formula has `named` are meant, whatever they look like.
+        """
         self.check_readable(what)
-        levels = self.factorize()[1]
+        levels = self.used_levels
+        markers = [marker for marker in missing_markers(levels) if marker not in (named or ())]
+        check_not_missing(markers, what, in_formula=named is not None)
         check_spelling(levels, what)
-        if self.kind == "text" and "." in levels:
-            raise DataError(
-                f"{what} holds the text '.', which usually means missing. Read the file with "
-                "na_values=['.'] (null_values in polars)."
-            )
         return levels
+
+    def check_safe_as_codes(self, what: str) -> None:
+        """Refuse a factor whose codes could be taken for the quantity that it spells."""
+        levels = self.checked_levels(what)
+        advice = "If it is a factor, pass its codes, as from pandas.factorize(..., sort=True)."
+        if all(map(_is_number, levels)):
+            if levels == list(range(len(levels))):
+                return
+            raise DataError(
+                f"{what} holds numbers as categories: {examples(levels)}. Pass either the numbers, "
+                "with .astype(float), or the codes, with .cat.codes."
+            )
+        text = [level for level in levels if isinstance(level, str)]
+        times = [
+            level for level in levels if isinstance(level, date | time | timedelta | pd.Period)
+        ]
+        times += [level for level in text if DATE_OR_TIME.fullmatch(level)]
+        if _is_most(times, levels):
+            raise DataError(
+                f"{what} holds dates or times, such as {examples(times, 2)}. Convert them to a "
+                f"number, as of days. {advice}"
+            )
+        if _spells_quantities(text):
+            raise DataError(f"{what} looks like numbers, but {_describe_text(text)} {advice}")
 
     def check_readable(self, what: str) -> None:
         if self.kind == "other":
@@ -94,21 +147,21 @@ class Column:
             )
 
 
-def read_column(values: Any) -> Column:
-    """Read a pandas or polars Series, or an array. Faults are left for whoever uses the result."""
-    if type(values).__module__.startswith("polars"):
-        return _from_polars(values)
+def read_column(values: pd.Series | np.ndarray) -> Column:
+    """Faults are left for whoever uses the result."""
     if isinstance(values.dtype, pd.CategoricalDtype):
         categorical = pd.Categorical(values)
-        codes, levels = categorical.codes.astype(np.intp), categorical.categories.tolist()
+        codes = categorical.codes.astype(np.intp)
+        levels = categorical.categories.tolist()
         return _without_blanks("category", codes, levels, list(range(len(levels))))
     code = values.dtype.kind
-    if code in "biuf" and not (code == "u" and (values >= 2**63).any()):
+    if code in "biuf" and not (code == "u" and (values > np.iinfo(np.int64).max).any()):
         kind: Kind = "float" if code == "f" else "boolean" if code == "b" else "integer"
         if not isinstance(values.dtype, np.dtype) and pd.isna(values).any():
-            floats = values.to_numpy(dtype=np.float64, na_value=np.nan)
-            if kind == "integer" and (np.abs(floats) >= 2**53).any():
-                return read_column(values.to_numpy(dtype=object))
+            nullable = pd.Series(values)
+            floats = nullable.to_numpy(dtype=np.float64, na_value=np.nan)
+            if kind == "integer" and (np.abs(floats) >= EXACT_IN_FLOAT).any():
+                return read_column(nullable.to_numpy(dtype=object))
             return Column(kind, floats)
         # Integers stay exact, since they may be identifiers beyond 2**53.
         return Column(kind, np.asarray(values, np.int64 if kind == "integer" else np.float64))
@@ -121,37 +174,63 @@ def read_column(values: Any) -> Column:
     return _from_levels(codes, pd.Index(unique).tolist() if code in "mM" else unique.tolist())
 
 
-def _from_polars(series: Any) -> Column:
-    name = series.dtype.base_type().__name__
-    if name == "Enum":
-        codes = series.to_physical().cast(int).fill_null(-1).to_numpy().astype(np.intp)
-        levels = series.dtype.categories.to_list()
-        return _without_blanks("category", codes, levels, list(range(len(levels))))
-    if name in ("String", "Categorical"):  # A polars Categorical has no order of its own.
-        text = series.cast(str)
-        levels = text.drop_nulls().unique().to_list()
+def read_narwhals_column(series: nw.Series[Any]) -> Column:
+    """A column of any frame but pandas's. Faults are left for whoever uses the result."""
+    dtype = series.dtype
+    if dtype == nw.Categorical and series.implementation.is_pyarrow():
+        array = series.to_arrow()
+        if any(isinstance(level, dict | list) for level in array.dictionary.to_pylist()):
+            return _from_objects(series)
+        return _from_dictionary(array.to_pandas().array)
+    if dtype in (nw.String, nw.Categorical, nw.Enum):
+        text = series.cast(nw.String).fill_null("")  # A blank is missing too.
+        listed = list(dtype.categories) if isinstance(dtype, nw.Enum) else []
+        levels = list(dict.fromkeys([*listed, *text.unique().to_list()]))
         if not levels:
-            return Column("float", np.full(len(series), np.nan))
-        codes = text.replace_strict(levels, range(len(levels)), default=-1, return_dtype=int)
-        return _from_levels(codes.to_numpy().astype(np.intp), levels)
-    if name == "Boolean":
-        return Column("boolean", series.cast(float).to_numpy(writable=True))
-    if series.dtype.is_integer():
-        if not (exact := series.cast(int, strict=False)).null_count():
-            return Column("integer", exact.to_numpy(writable=True))
-        floats = series.cast(float).to_numpy(writable=True)
-        if not (np.abs(floats) >= 2**53).any():
-            return Column("integer", floats)
-    elif series.dtype.is_numeric():
-        return Column("float", series.cast(float).to_numpy(writable=True))
+            return Column("float", np.zeros(0))
+        positions = list(range(len(levels)))
+        codes = text.replace_strict(levels, positions, return_dtype=nw.Int64).to_numpy()
+        if listed:
+            return _without_blanks("category", codes, levels, positions)
+        return _from_levels(codes, levels)
+    if dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128) and not series.null_count():
+        return read_column(series.to_numpy().copy())
+    if dtype == nw.Boolean:
+        return Column("boolean", series.cast(nw.Float64).to_numpy().copy())
+    if dtype.is_numeric() and _fits_float(series):
+        kind: Kind = "integer" if dtype.is_integer() else "float"
+        return Column(kind, series.cast(nw.Float64).to_numpy().copy())
+    return _from_objects(series)
+
+
+def _from_objects(series: nw.Series[Any]) -> Column:
     return read_column(np.fromiter(series.to_list(), dtype=object, count=len(series)))
+
+
+def _from_dictionary(values: pd.Categorical) -> Column:
+    """Arrow's dictionaries hold any type. Unless ordered, they list it in order of appearance."""
+    column = read_column(values)
+    if values.ordered:
+        return column
+    if all(isinstance(level, str) for level in column.levels):
+        return _from_levels(column.values, column.levels)
+    order = _sorted_positions(column.levels)
+    return _without_blanks("category", column.values, column.levels, order)
+
+
+def _fits_float(series: nw.Series[Any]) -> bool:
+    if not series.dtype.is_integer():
+        return True
+    return all(abs(end or 0) < EXACT_IN_FLOAT for end in (series.min(), series.max()))
 
 
 def _from_levels(codes: np.ndarray, levels: list[Any]) -> Column:
     """Decide what a column of Python objects holds, from its distinct values."""
     present = [level for level in levels if not _is_blank(level)]
     if all(map(_is_number, present)):
-        if any(isinstance(level, Integral) and abs(int(level)) > 2**53 for level in present):
+        if any(
+            isinstance(level, Integral) and abs(int(level)) > EXACT_IN_FLOAT for level in present
+        ):
             # Floats would merge neighbouring identifiers.
             return _without_blanks("category", codes, levels, _sorted_positions(levels))
         kind: Kind = "float"
@@ -181,17 +260,17 @@ def _without_blanks(kind: Kind, codes: np.ndarray, levels: list[Any], order: lis
     return Column(kind, _renumber(codes, kept, len(levels)), [levels[i] for i in kept])
 
 
-def _renumber(codes: np.ndarray, kept: Any, count: int) -> np.ndarray:
+def _renumber(codes: np.ndarray, kept: list[int] | np.ndarray, count: int) -> np.ndarray:
     new = np.full(count + 1, -1)  # The spare last entry serves code -1.
     new[kept] = np.arange(len(kept))
     return new[codes]
 
 
-def _is_blank(value: Any) -> bool:
+def _is_blank(value: object) -> bool:
     return isinstance(value, str) and not value.strip()
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: object) -> bool:
     return isinstance(value, Real | Decimal | np.bool_) and not isinstance(value, np.timedelta64)
 
 
@@ -211,6 +290,57 @@ def _describe_text(levels: list[Any]) -> str:
             "(decimal_comma=True in polars) or thousands=','."
         )
     return f"it holds text such as {examples(text)}. Convert it, as with pandas.to_numeric."
+
+
+def missing_markers(levels: list[Any]) -> list[str]:
+    """The levels that usually stand for a missing value."""
+    folded = {level: level.strip().lower() for level in levels if isinstance(level, str)}
+    markers = MISSING_AS_TEXT.intersection(folded.values())
+    if not markers:
+        return []
+    others = set(folded.values()) - markers
+    if not others <= TWO_WAY_ANSWERS | {"0", "1"}:
+        markers.discard("none")
+    if "+" in others:
+        markers.discard("-")
+    return [level for level, text in folded.items() if text in markers]
+
+
+def check_not_missing(markers: list[str], what: str, *, in_formula: bool) -> None:
+    if not markers:
+        return
+    keep = f"rename it, as with .replace({markers[0]!r}, 'a fuller name')"
+    if in_formula:
+        keep += f", or name it in the term, as in C(x, levels=[...]) or x.isin([{markers[0]!r}])"
+    raise DataError(
+        f"{what} holds the text {examples(markers)}, which usually means missing. If it does, read "
+        f"the file with na_values={markers} (null_values in polars). If it is a true level, {keep}."
+    )
+
+
+def check_outcome_known(levels: list[Any], what: str, named: Container[str]) -> None:
+    text = [level for level in levels if isinstance(level, str) and level not in named]
+    unknown = [level for level in text if level.strip().lower() in UNKNOWN_OUTCOME]
+    check_not_missing(unknown, what, in_formula=True)
+
+
+def _is_most(some: list[Any], levels: list[Any]) -> bool:
+    return 2 * len(some) > len(levels)
+
+
+def _spells_quantities(levels: list[str]) -> bool:
+    numbers = [t for t in levels if NUMBER_AS_TEXT.fullmatch(t) or FORMATTED_NUMBER.fullmatch(t)]
+    if numbers and all(map(str.isdigit, levels)):
+        is_padded = len(set(map(len, levels))) == 1 and any(t[0] == "0" != t for t in levels)
+        are_codes = levels == [str(code) for code in range(len(levels))]
+        return not (is_padded or are_codes)  # "007" is an identifier.
+    if _is_most(numbers, levels):
+        # A few whole numbers beside a word, such as "0", "1" and "2+", are an ordinary factor.
+        is_scale = len(numbers) <= MOST_NUMBERED_LEVELS and all(map(str.isdigit, numbers))
+        return not is_scale
+    matches = filter(None, map(NUMBER_WITH_UNIT.fullmatch, levels))
+    units = Counter(match[1].strip().removesuffix("s") for match in matches)
+    return max(units.values(), default=0) > max(MOST_NUMBERED_LEVELS, len(levels) / 2)
 
 
 def check_spelling(levels: list[Any], what: str) -> None:

@@ -1,18 +1,28 @@
 """One factor on the right of a formula: what it learns from the fitted rows, and its columns."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from formulaic.transforms import encode_contrasts
 
 from jaxsel.errors import DataError, suggestion
 from jaxsel.frames.column import Column, Kind, check_not_numbers, examples, read_column
 from jaxsel.frames.expression import Expression, Marked
+from jaxsel.frames.formulaic_compat import Evaluated, Field, State, contrast_matrix, unwrap
+from jaxsel.frames.slope import Derivative, differentiate
 from jaxsel.frames.table import Table
 
-MOST_REPEATED_ROWS = 2**23
+MOST_REPEATED_ROWS = 2**23  # 64 MiB a column, when frequency weights are spelt out as rows.
+SAME_VALUE = 1e-9  # Relative. Far above rounding, and far below any effect of other rows.
+SUMS_TO_ONE = 1e-8  # Rounding, magnified by knots whose spacings differ by many powers of ten.
+
+
+class Probe(NamedTuple):
+    """A fitted row on its own, and the value that it had among the others."""
+
+    row: Table
+    fitted: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -33,17 +43,18 @@ class Covariate:
     """A factor's value is level codes if it has `levels`, or else floats as (columns, rows)."""
 
     def __init__(self, expression: Expression, argument: str) -> None:
-        self.expression, self.argument = expression, argument
+        self.expression = expression
+        self.argument = argument
         self.variables: list[str] = []
         self.levels: list[Any] | None = None
         self.spans_intercept = False
-        self._state: dict[str, Any] = {}
+        self._state: State = {}
         self._input_levels: dict[str, list[Any]] = {}
         self._input_kinds: dict[str, Kind] = {}
-        self._contrasts: Any = None
-        self._fields: list[Any] | None = None
-        self._dropped_field: Any = None
-        self._probes: list[tuple[Table, np.ndarray]] = []
+        self._contrasts: object = None
+        self._fields: list[Field] | None = None
+        self._dropped_field: Field | None = None
+        self._probes: list[Probe] = []
 
     @property
     def _what(self) -> str:
@@ -51,12 +62,14 @@ class Covariate:
         return f"{kind} {self.expression.text!r}"
 
     def learn(self, table: Table, weights: np.ndarray) -> np.ndarray:
+        self.expression.check_dotted_names(table.columns)
         self.variables = self.expression.variables(table.columns)
         columns = {name: table.complete(name, self.argument) for name in self.variables}
         for name, column in columns.items():
             self._input_kinds[name] = column.kind
             if not column.is_numeric:
-                self._input_levels[name] = column.checked_levels(f"Column {name!r}")
+                what = f"Column {name!r}"
+                self._input_levels[name] = column.checked_levels(what, self.expression.strings)
         if self.expression.row_wise:
             return self._learn_value(self._evaluate(columns), columns, table)
         if (rows := _repeated_rows(weights)) is None:
@@ -73,8 +86,27 @@ class Covariate:
         self._check_probes()
         return self._value(table)
 
+    def derivative(self, table: Table, column: str) -> Derivative:
+        """The slope of the value in a numeric column, as (columns, rows)."""
+        if column not in self.variables:
+            return Derivative(None, has_steps=False)
+        if self.levels is not None or column in self._input_levels:
+            return Derivative(None, has_steps=True)
+        if self.expression.code is None:
+            return Derivative(np.ones((1, len(table))), has_steps=False)
+        identifier = next(v.identifier for v in self.expression.identifiers if v.column == column)
+        scope = self.expression.scope(self._inputs(table))
+        try:
+            slope, has_steps = differentiate(self.expression.code, identifier, scope, self._state)
+        except (ValueError, TypeError, KeyError) as error:
+            raise DataError(
+                f"{self._what} has no slope in {column!r} that can be computed: "
+                f"{str(error).rstrip('.')}. Use .compare() on two of its values."
+            ) from error
+        return Derivative(None if slope is None else np.atleast_2d(slope), has_steps)
+
     def width(self, reduced: bool) -> int:
-        return len(self.levels or self._fields or [None]) - reduced
+        return len(self.levels or self._fields or [None]) - int(reduced)
 
     def coding(self, reduced: bool) -> Coding:
         name = self.expression.text
@@ -86,40 +118,39 @@ class Covariate:
             ]
             return Coding([f"{name}[{self._fields[i]}]" for i in rows], rows=rows)
         if self._contrasts is None:
-            names = [f"{name}[{'T.' * reduced}{level}]" for level in self.levels[reduced:]]
-            return Coding(names, by_level=np.eye(len(self.levels))[reduced:])
+            first = 1 if reduced else 0
+            prefix = "T." if reduced else ""
+            names = [f"{name}[{prefix}{level}]" for level in self.levels[first:]]
+            return Coding(names, by_level=np.eye(len(self.levels))[first:])
         try:
-            coded = encode_contrasts(
-                pd.Series(self.levels),
-                self._contrasts,
-                levels=self.levels,
-                reduced_rank=reduced,
-                output="numpy",
-            )
+            coded = contrast_matrix(name, self.levels, self._contrasts, reduced)
         except Exception as error:
             raise DataError(
                 f"{self._what} cannot be coded: {error} Its levels are {examples(self.levels, 8)}."
             ) from error
-        metadata = coded.__formulaic_metadata__
-        names = [metadata.get_format().format(name=name, field=f) for f in metadata.column_names]
-        return Coding(names, by_level=np.array(coded.__wrapped__, dtype=np.float64).T)
+        return Coding(coded.names, by_level=coded.by_level)
 
-    def _evaluate(self, columns: dict[str, Column]) -> Any:
+    def _evaluate(self, columns: dict[str, Column]) -> object:
         if self.expression.code is None:
             return columns[self.expression.text]
         return self.expression.evaluate(columns, self._state)
 
-    def _learn_value(self, result: Any, columns: dict[str, Column], table: Table) -> np.ndarray:
-        metadata = getattr(result, "__formulaic_metadata__", None)
-        if metadata is not None and metadata.encoder is not None:
-            raise DataError(f"{self._what} has a coding that is not supported. Use C(...).")
-        self._fields, parts = self._split(result, table)
+    def _learn_value(self, result: object, columns: dict[str, Column], table: Table) -> np.ndarray:
         marked = result if isinstance(result, Marked) else None
+        evaluated = _unwrap(result)
+        if marked is None and evaluated.has_encoder:
+            raise DataError(f"{self._what} has a coding that is not supported. Use C(...).")
+        self._fields = evaluated.fields
+        parts = self._columns(evaluated, table)
         if marked is None and (self._fields is not None or parts[0].is_numeric):
-            if metadata is not None:
-                self.spans_intercept = metadata.spans_intercept
-                self._dropped_field = metadata.drop_field
-            return self._floats(parts, table)
+            self.spans_intercept = evaluated.spans_intercept
+            self._dropped_field = evaluated.dropped_field
+            value = self._floats(parts, table)
+            if self._fields is not None and not self.spans_intercept and _sums_to_one(value):
+                # As cr() and cc() do, though formulaic does not mark them.
+                self.spans_intercept = True
+                self._dropped_field = self._fields[0]
+            return value
         if self._fields is not None:
             raise DataError(f"{self._what} must have one column inside C(...).")
         column = parts[0]
@@ -144,43 +175,36 @@ class Covariate:
             )
         return codes
 
-    def _value(self, table: Table) -> np.ndarray:
+    def _inputs(self, table: Table) -> dict[str, Column]:
+        """The columns of new rows, with the kinds and levels that they had in the fit."""
         columns = {}
         for name in self.variables:
-            column, what = table.complete(name, self.argument), f"Column {name!r}"
+            column = table.complete(name, self.argument)
+            what = f"Column {name!r}"
             if (levels := self._input_levels.get(name)) is not None:
                 # Even inside I(arm == "drug"), a misspelt level must not pass as "not drug".
                 codes = self._codes(column, levels, what, table)
-                if self.expression.code is None:
-                    return codes
-                column = Column(self._input_kinds[name], codes, levels)
+                columns[name] = Column(self._input_kinds[name], codes, levels)
             else:
-                column = Column(self._input_kinds[name], column.floats(what))
-            columns[name] = column
-        parts = self._split(self._evaluate(columns), table)[1]
+                columns[name] = Column(self._input_kinds[name], column.floats(what))
+        return columns
+
+    def _value(self, table: Table) -> np.ndarray:
+        columns = self._inputs(table)
+        if self.expression.code is None and self.levels is not None:
+            return columns[self.expression.text].values
+        parts = self._columns(_unwrap(self._evaluate(columns)), table)
         if self.levels is None:
             return self._floats(parts, table)
         return self._codes(parts[0], self.levels, self._what, table)
 
-    def _split(self, result: Any, table: Table) -> tuple[list[Any] | None, list[Column]]:
-        """The columns of an evaluated expression, and their names if there may be several."""
-        if isinstance(result, Column):
-            return None, [result]
-        result = result.data if isinstance(result, Marked) else result
-        metadata = getattr(result, "__formulaic_metadata__", None)
-        result = getattr(result, "__wrapped__", result)
-        fields: list[Any] | None = None
-        if isinstance(result, dict | pd.DataFrame):
-            fields = [field for field in result if not str(field).startswith("__")]
-            parts = [result[field] for field in fields]
-        elif isinstance(result, np.ndarray) and result.ndim == 2:
-            parts = list(result.T)
-            fields = list(getattr(metadata, "column_names", None) or range(len(parts)))
-        else:
-            parts = [result]
+    def _columns(self, evaluated: Evaluated, table: Table) -> list[Column]:
+        parts = evaluated.parts
+        if parts and isinstance(parts[0], Column):
+            return parts
         if not parts or any(np.shape(part) != (len(table),) for part in parts):
             raise DataError(f"{self._what} must give one value for each row.")
-        return fields, [read_column(p if hasattr(p, "dtype") else pd.Series(p)) for p in parts]
+        return [read_column(p if hasattr(p, "dtype") else pd.Series(p)) for p in parts]
 
     def _floats(self, parts: list[Column], table: Table) -> np.ndarray:
         if self.expression.code is None:  # Already checked, and need not be copied.
@@ -188,7 +212,7 @@ class Covariate:
         value = np.stack([part.floats(self._what) for part in parts])
         if (undefined := ~np.isfinite(value).all(axis=0)).any():
             inputs = "; ".join(
-                f"{name!r} is {examples(table.column(name).take(undefined).factorize()[1])}"
+                f"{name!r} is {examples(table.column(name).take(undefined).used_levels)}"
                 for name in self.variables
             )
             raise DataError(
@@ -215,16 +239,16 @@ class Covariate:
         rows = {int(pick(array)) for array in arrays for pick in (np.argmin, np.argmax)}
         for row in sorted(rows | {len(arrays[0]) // 2}):
             alone = {name: column.take(np.array([row])) for name, column in columns.items()}
-            self._probes.append((Table(alone, pd.RangeIndex(1), "data"), value[..., [row]]))
+            self._probes.append(Probe(Table(alone, pd.RangeIndex(1), "data"), value[..., [row]]))
 
     def _check_probes(self) -> None:
         if not self._probes:
             return
-        tolerance = 1e-9 * max(np.abs(fitted).max() for _, fitted in self._probes)
+        tolerance = SAME_VALUE * max(np.abs(probe.fitted).max() for probe in self._probes)
         try:
             same = all(
-                np.abs(self._value(alone) - fitted).max() <= tolerance
-                for alone, fitted in self._probes
+                np.abs(self._value(probe.row) - probe.fitted).max() <= tolerance
+                for probe in self._probes
             )
         except DataError:
             same = False
@@ -235,6 +259,14 @@ class Covariate:
                 "column of the frame before fitting."
             )
         self._probes = []
+
+
+def _sums_to_one(basis: np.ndarray) -> bool:
+    return len(basis) > 1 and bool(np.abs(basis.sum(axis=0) - 1).max() < SUMS_TO_ONE)
+
+
+def _unwrap(result: object) -> Evaluated:
+    return unwrap(result.data if isinstance(result, Marked) else result)
 
 
 def _with_kind_of_inputs(column: Column, inputs: dict[str, Column]) -> Column:

@@ -1,18 +1,24 @@
 """Design matrices: learnt once from the fitted rows, then rebuilt for any others."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import reduce
 from itertools import product
 from math import prod
 
 import numpy as np
 
 from jaxsel.errors import DataError
+from jaxsel.frames.column import examples
 from jaxsel.frames.covariate import Coding, Covariate
-from jaxsel.frames.formula import Formula, Product, expand
+from jaxsel.frames.formula import Formula, expand
+from jaxsel.frames.formulaic_compat import CodedFactor, Product
+from jaxsel.frames.slope import times
 from jaxsel.frames.table import Table
 
-MOST_COLUMNS = 2_000
-MOST_CELLS = 2**28
+MOST_COLUMNS = 2_000  # Each Newton step factors a square matrix of this size.
+MOST_CELLS = 2**28  # 2 GiB of float64.
+MANY_LEVELS = 20  # A factor with more is the likely cause of a design that is too large.
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,24 +29,74 @@ class Design:
     variables: frozenset[str]
     _covariates: list[Covariate]
     _products: tuple[Product, ...]
-    _codings: dict[tuple[int, bool], Coding]
+    _codings: dict[CodedFactor, Coding]
 
     def matrix(self, table: Table) -> np.ndarray:
         """The design on new rows, as (columns, rows)."""
         _check_size(len(self.names), len(table), self._covariates, table.argument)
         return self._assemble([each.value(table) for each in self._covariates], table)
 
+    def slope_matrix(self, table: Table, column: Hashable) -> np.ndarray:
+        """The derivative of `matrix(table)` in a numeric column, row by row.
+
+        Jumps add nothing, even in a row that sits on one. At a kink the slope is that of one
+        side, or the mean of both. A column that the design does not use gives zeros.
+
+        Raises:
+            DataError: If the column enters only as a factor or through steps, or if the slope is
+                infinite in some row.
+        """
+        name = str(column)
+        _check_size(len(self.names), len(table), self._covariates, table.argument)
+        values = [each.value(table) for each in self._covariates]
+        slopes = [each.derivative(table, name).slope for each in self._covariates]
+        if name in self.variables and all(slope is None for slope in slopes):
+            raise DataError(
+                f"{name!r} enters the formula only as a factor or through steps, so it has no "
+                "slope. Use .compare() on two of its values."
+            )
+        with np.errstate(all="ignore"):
+            matrix = self._product_rule(values, slopes, len(table))
+        if (infinite := ~np.isfinite(matrix).all(axis=0)).any():
+            where = examples(table.column(name).take(infinite).used_levels)
+            raise DataError(
+                f"The slope in {name!r} is infinite in {table.describe_rows(infinite)}, where it "
+                f"is {where}. Use .compare() on two of its values."
+            )
+        return matrix
+
+    def has_steps(self, table: Table, column: Hashable) -> bool:
+        """Whether the design may jump as the column changes, which `slope_matrix` leaves out."""
+        return any(each.derivative(table, str(column)).has_steps for each in self._covariates)
+
+    def _product_rule(
+        self, values: list[np.ndarray], slopes: list[np.ndarray | None], rows: int
+    ) -> np.ndarray:
+        coded = {key: coding.apply(values[key.position]) for key, coding in self._codings.items()}
+        matrix = np.zeros((len(self.names), rows))
+        start = 0
+        for term in self._products:
+            for varied in term.factors:
+                if (slope := slopes[varied.position]) is None:
+                    continue
+                factors = {**coded, varied: self._codings[varied].apply(slope)}
+                combinations = product(*(factors[key] for key in reversed(term.factors)))
+                for position, parts in enumerate(combinations, start):
+                    matrix[position] += term.scale * reduce(times, parts)
+            start += prod(len(coded[key]) for key in term.factors)
+        return matrix
+
     def _assemble(self, values: list[np.ndarray], table: Table) -> np.ndarray:
-        coded = {key: coding.apply(values[key[0]]) for key, coding in self._codings.items()}
+        coded = {key: coding.apply(values[key.position]) for key, coding in self._codings.items()}
         matrix = np.empty((len(self.names), len(table)))
         rows = zip(self.names, matrix, strict=True)
-        for scale, factors in self._products:
-            for parts in product(*(coded[key] for key in reversed(factors))):
+        for term in self._products:
+            for parts in product(*(coded[key] for key in reversed(term.factors))):
                 name, row = next(rows)
-                if scale == 1 and len(parts) == 1:
+                if term.scale == 1 and len(parts) == 1:
                     row[:] = parts[0]
                     continue
-                row[:] = scale
+                row[:] = term.scale
                 try:
                     with np.errstate(over="raise"):
                         for part in parts:
@@ -57,14 +113,17 @@ def learn_design(formula: Formula, table: Table, weights: np.ndarray) -> tuple[D
     covariates = [Covariate(factor, formula.argument) for factor in formula.right.factors]
     values = [covariate.learn(table, np.asarray(weights)) for covariate in covariates]
     products = expand(formula.right, tuple(each.spans_intercept for each in covariates))
-    width = sum(prod(covariates[i].width(reduced) for i, reduced in keys) for _, keys in products)
+    width = sum(
+        prod(covariates[key.position].width(key.reduced) for key in term.factors)
+        for term in products
+    )
     _check_size(width, len(table), covariates, formula.argument)
-    used = {key for _, keys in products for key in keys}
-    codings = {(i, reduced): covariates[i].coding(reduced) for i, reduced in used}
+    used = {key for term in products for key in term.factors}
+    codings = {key: covariates[key.position].coding(key.reduced) for key in used}
     names = [
         ":".join(reversed(parts)) or "Intercept"  # As in formulaic, the first varies fastest.
-        for _, keys in products
-        for parts in product(*(codings[key].names for key in reversed(keys)))
+        for term in products
+        for parts in product(*(codings[key].names for key in reversed(term.factors)))
     ]
     if len(set(names)) < len(names):
         twice = next(name for name in names if names.count(name) > 1)
@@ -79,7 +138,7 @@ def _check_size(columns: int, rows: int, covariates: list[Covariate], argument: 
         return
     advice = "Use fewer terms, or merge identical rows and give their counts as weights."
     widest = max(covariates, key=lambda each: each.width(False), default=None)
-    if widest is not None and widest.levels is not None and len(widest.levels) > 20:
+    if widest is not None and widest.levels is not None and len(widest.levels) > MANY_LEVELS:
         advice = (
             f"{widest.expression.text!r} has {len(widest.levels):,} levels: leave it out if it is "
             "an identifier, or else merge levels."

@@ -1,73 +1,100 @@
 """One factor of a formula, such as `age` or `np.log(dose)`: its columns, and its value."""
 
 import ast
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from formulaic.transforms import TRANSFORMS
-from formulaic.utils.code import sanitize_variable_names
-from formulaic.utils.stateful_transforms import stateful_eval
 
 from jaxsel.errors import DataError
 from jaxsel.frames.column import Column, examples
+from jaxsel.frames.formulaic_compat import FUNCTIONS, State, replace_quoted, run_code
+from jaxsel.frames.syntax import FROM_R, POWER_ADVICE
 
 # Names that may stand as a value without being a column, as in C(arm, contr.sum).
 NOT_COLUMNS = {"np", "contr", "Treatment", "Poly", "Sum", "Helmert", "Diff"}
 NOT_COLUMNS |= {"int", "float", "str", "bool"}
-ROW_WISE_CALLS = {"I", "C", "abs", "log", "log2", "log10", "exp", "exp2", "np.where", "Treatment"}
+ROW_WISE_CALLS = {"I", "C", "abs", "log", "log2", "log10", "exp", "exp2", "exp10"}
+ROW_WISE_CALLS |= {"np.where", "Treatment"}
 
 
 @dataclass(frozen=True)
 class Marked:
     """What C(...) returns here. Coding waits until the levels have been checked and counted."""
 
-    data: Any
-    contrasts: Any = None
-    levels: Any = None
+    data: object
+    contrasts: object = None
+    levels: Iterable[object] | None = None
     spans_intercept: bool = True
+
+
+class Variable(NamedTuple):
+    identifier: str  # As it stands in the code.
+    column: str
 
 
 @dataclass(frozen=True)
 class Expression:
     text: str
     code: str | None  # None for a bare column.
-    identifiers: tuple[tuple[str, str], ...]  # Each name in `code`, with the column it means.
+    identifiers: tuple[Variable, ...]
     row_wise: bool = True  # Whether a row's value is sure to depend on that row alone.
     logical: bool = False  # Whether it needs booleans as such; otherwise True + True must be 2.
+    dotted: tuple[str, ...] = ()  # Each `a.b` in the code, which may be meant as one name.
+    strings: frozenset[str] = frozenset()  # Those in the code: the levels that it names.
 
     def variables(self, available: Container[str] = ()) -> list[str]:
-        return [
-            name
-            for _, name in self.identifiers
-            if self.code is None or name not in NOT_COLUMNS or name in available
-        ]
+        names = [variable.column for variable in self.identifiers]
+        if self.code is None:
+            return names
+        return [name for name in names if name not in NOT_COLUMNS or name in available]
 
-    def evaluate(self, columns: Mapping[str, Column], state: dict[str, Any]) -> Any:
-        """Run the code. Stateful transforms learn into an empty `state`, and reuse a filled one."""
-        scope = {**TRANSFORMS, "C": Marked}
+    def check_dotted_names(self, available: Container[str]) -> None:
+        for name in self.dotted:
+            if name in available:
+                raise DataError(
+                    f"In {self.text}, Python takes the dot in {name!r} for an attribute. Write the "
+                    f"column in back quotes: `{name}`."
+                )
+
+    def scope(self, columns: Mapping[str, Column]) -> dict[str, Any]:
+        """What each name in the code stands for."""
+        scope = {**FUNCTIONS, "C": Marked}
         for identifier, name in self.identifiers:
             if name in columns:
                 columns[name].check_readable(f"Column {name!r}")
                 scope[identifier] = self._series(columns[name])
             else:
-                scope[identifier] = eval(name, dict(TRANSFORMS))  # One of NOT_COLUMNS.
+                scope[identifier] = eval(name, dict(FUNCTIONS))  # One of NOT_COLUMNS.
+        return scope
+
+    def evaluate(self, columns: Mapping[str, Column], state: State) -> Any:
+        """Run the code. Stateful transforms learn into an empty `state`, and reuse a filled one."""
+        scope = self.scope(columns)
         try:
             with np.errstate(all="ignore"):  # The caller refuses what is not finite.
-                return stateful_eval(self.code, scope, None, state, None)
+                return run_code(self.code or self.text, scope, state)
         except Exception as error:
-            text = [
-                f" Column {name!r} holds text or categories, such as {examples(column.levels)}."
-                for name, column in columns.items()
-                if not column.is_numeric
-            ]
-            raise DataError(
-                f"{self.text} cannot be computed: {str(error).rstrip('.')}.{''.join(text)}"
-                + " A formula sees only the data's columns, np and formulaic's transforms."
-                * isinstance(error, NameError)
-            ) from error
+            raise DataError(self._failure(error, columns)) from error
+
+    def _failure(self, error: Exception, columns: Mapping[str, Column]) -> str:
+        sentences = [f"{self.text} cannot be computed: {str(error).rstrip('.')}."]
+        sentences += [
+            f"Column {name!r} holds text or categories, such as {examples(column.levels)}."
+            for name, column in columns.items()
+            if not column.is_numeric
+        ]
+        if isinstance(error, NameError):
+            sentences.append(
+                "A formula sees only the data's columns, np and formulaic's transforms."
+            )
+            if error.name in FROM_R:
+                sentences.append(f"For R's {error.name}(), write {FROM_R[error.name]}.")
+        if isinstance(error, TypeError) and "^" in self.text:
+            sentences.append(POWER_ADVICE)
+        return " ".join(sentences)
 
     def _series(self, column: Column) -> pd.Series:
         if column.kind == "boolean" and self.logical:
@@ -85,19 +112,30 @@ class Expression:
 
 def parse_expression(text: str, is_column: bool) -> Expression:
     if is_column:
-        return Expression(text, None, ((text, text),))
+        return Expression(text, None, (Variable(text, text),))
     quoted: dict[str, str] = {}
-    tree = ast.parse(sanitize_variable_names(text, {}, quoted, template="_quoted_{}"), mode="eval")
+    tree = ast.parse(replace_quoted(text, quoted), mode="eval")
     nodes = list(ast.walk(tree))
     called = [node.func for node in nodes if isinstance(node, ast.Call)]
     row_wise = all(_is_row_wise(node, called) for node in nodes)
     bound = {node.arg for node in nodes if isinstance(node, ast.arg)}
     bound |= {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+    dotted = tuple(ast.unparse(node) for node in nodes if isinstance(node, ast.Attribute))
+    constants = [node.value for node in nodes if isinstance(node, ast.Constant)]
+    strings = frozenset(value for value in constants if isinstance(value, str))
     identifiers: dict[str, str] = {}
 
     def identify(name: str) -> ast.Name:
         # Columns get names of their own, so that one called `center` cannot hide center().
         return ast.Name(identifiers.setdefault(name, f"_column_{len(identifiers)}"), ast.Load())
+
+    def as_number(node: ast.expr) -> ast.expr:
+        # A product with 1 turns True into 1. Otherwise NumPy makes True + True true.
+        if isinstance(node, ast.Constant | ast.List | ast.Tuple) or (
+            isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub)
+        ):
+            return node
+        return ast.BinOp(node, ast.Mult(), ast.Constant(1))
 
     class Rename(ast.NodeTransformer):
         def visit_Name(self, node: ast.Name) -> ast.AST:
@@ -111,12 +149,25 @@ def parse_expression(text: str, is_column: bool) -> Expression:
                     return identify(name)
             return self.generic_visit(node)
 
+        def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+            self.generic_visit(node)
+            if isinstance(node.op, ast.Add | ast.Sub):
+                node.left = as_number(node.left)
+                node.right = as_number(node.right)
+            return node
+
+        def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+            self.generic_visit(node)
+            if isinstance(node.op, ast.USub):
+                node.operand = as_number(node.operand)
+            return node
+
     code = ast.unparse(Rename().visit(tree))
     logical = any(
         isinstance(node, ast.Invert | ast.BitAnd | ast.BitOr | ast.BitXor) for node in nodes
     )
-    pairs = tuple((identifier, name) for name, identifier in identifiers.items())
-    return Expression(text, code, pairs, row_wise, logical)
+    pairs = tuple(Variable(identifier, name) for name, identifier in identifiers.items())
+    return Expression(text, code, pairs, row_wise, logical, dotted, strings)
 
 
 def _is_row_wise(node: ast.AST, called: list[ast.expr]) -> bool:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from jaxsel.errors import DataError
-from jaxsel.frames.column import examples, read_column
+from jaxsel.frames.column import check_outcome_known, examples, read_column
 from jaxsel.frames.formula import Formula
 from jaxsel.frames.table import Table
 
@@ -29,21 +29,23 @@ def read_outcome(formula: Formula, table: Table, only: np.ndarray | None = None)
     if not recorded.any():
         return outcome
     # Only recorded rows are evaluated, or I(y > 0) would turn a missing y into a 0.
-    rows, what = table.take(recorded), f"The outcome {expression.text!r}"
+    rows = table.take(recorded)
+    what = f"The outcome {expression.text!r}"
     columns = {name: rows.complete(name, "the outcome") for name in expression.variables()}
     if expression.code is None:
         outcome[recorded] = columns[expression.text].floats(what)
         return outcome
     for name, column in columns.items():
         if not column.is_numeric:  # In I(y == "yes"), a "Yes" or a "." must not pass as "no".
-            column.checked_levels(f"Column {name!r}")
+            levels = column.checked_levels(f"Column {name!r}", expression.strings)
+            check_outcome_known(levels, f"Column {name!r}", expression.strings)
     result = np.asarray(expression.evaluate(columns, {}))
     if result.shape != (len(rows),):
         raise DataError(f"{what} must give one number for each row.")
     values = read_column(result).floats(what)
     if (undefined := ~np.isfinite(values)).any():
         inputs = "; ".join(
-            f"{name!r} is {examples(column.take(undefined).factorize()[1])}"
+            f"{name!r} is {examples(column.take(undefined).used_levels)}"
             for name, column in columns.items()
         )
         raise DataError(
@@ -56,6 +58,8 @@ def read_outcome(formula: Formula, table: Table, only: np.ndarray | None = None)
 
 
 def _recorded(formula: Formula, table: Table) -> np.ndarray:
+    if formula.outcome is not None:
+        formula.outcome.check_dotted_names(table.columns)
     recorded = np.ones(len(table), dtype=bool)
     for name in sorted(outcome_columns(formula)):
         recorded &= ~table.column(name, formula.argument).missing

@@ -1,26 +1,47 @@
 """A private snapshot of a data frame, whose columns are read and checked only when used."""
 
-import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal, get_args
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
+from narwhals.exceptions import DuplicateError
+from numpy.typing import ArrayLike
 
 from jaxsel.errors import DataError, check_choice, suggestion
-from jaxsel.frames.column import Column, check_spelling, examples, read_column
+from jaxsel.frames.column import (
+    EXACT_IN_FLOAT,
+    Column,
+    check_not_missing,
+    check_spelling,
+    examples,
+    missing_markers,
+    read_column,
+    read_narwhals_column,
+)
 
 # A column, or how to get it. Partials rather than closures, so that a Table can be pickled.
 Source = Column | Callable[[], Column]
+WeightType = Literal["frequency", "sampling"]
+
+WHOLE_NUMBER = 1e-12  # Relative. Counts that were computed, as 0.1 * 30, are off by rounding.
 
 
 class Table:
     """Named columns of one length. Its methods return new tables and fresh arrays."""
 
-    def __init__(self, sources: Mapping[str, Source], labels: pd.Index, argument: str) -> None:
+    def __init__(
+        self,
+        sources: Mapping[str, Source],
+        labels: pd.Index,
+        argument: str,
+        unobserved: np.ndarray | None = None,
+    ) -> None:
         self._sources = dict(sources)
+        self._unobserved = unobserved  # In long data, marks the visits absent or without outcome.
         self.labels = labels
         self.argument = argument
 
@@ -31,21 +52,21 @@ class Table:
     def columns(self) -> list[str]:
         return list(self._sources)
 
-    def column(self, name: Any, argument: str = "") -> Column:
+    def column(self, name: Hashable, argument: str = "") -> Column:
         key = self.resolve(name, argument)
         source = self._sources[key]
         if not isinstance(source, Column):
             source = self._sources[key] = source()
         return source
 
-    def resolve(self, name: Any, argument: str = "") -> str:
+    def resolve(self, name: Hashable, argument: str = "") -> str:
         """The name under which a column is held; `argument` is what asked for it."""
-        if not isinstance(name, str | tuple) and np.ndim(name) > 0:
+        if not isinstance(name, str | tuple) and np.ndim(np.asarray(name)) > 0:
             raise DataError(f"{argument} must be the name of a column, not its values.")
         if str(name) not in self._sources:
+            named = f", named in {argument}" if argument else ""
             raise DataError(
-                f"{self.argument} has no column {name!r}{f', named in {argument}' * bool(argument)}"
-                f". {suggestion(name, self.columns)}"
+                f"{self.argument} has no column {name!r}{named}. {suggestion(name, self.columns)}"
             )
         return str(name)
 
@@ -54,19 +75,34 @@ class Table:
         rows = np.flatnonzero(mask)
         return f"{len(rows)} of {len(self)} rows (at {examples(self.labels[rows[:5]])})"
 
-    def complete(self, name: Any, argument: str) -> Column:
+    def complete(self, name: Hashable, argument: str) -> Column:
         """A column in which every value is present and finite."""
         column = self.column(name, argument)
         if column.is_numeric and np.isfinite(column.values).all():
             return column
         if (missing := column.missing).any():
-            raise DataError(
-                f"Column {name!r}, used in {argument}, is missing in "
-                f"{self.describe_rows(missing)}. Fill in those values, or remove the rows."
-            )
+            raise DataError(self._describe_missing(missing, f"Column {name!r}", argument))
         if column.is_numeric:
             self.check_not_infinite(column.values, f"Column {name!r}, used in {argument},")
         return column
+
+    def _describe_missing(self, missing: np.ndarray, what: str, argument: str) -> str:
+        unobserved = self._unobserved
+        if unobserved is not None and unobserved[missing].all():
+            return (
+                f"{what} is needed in {argument} at visits that are absent from the data or have "
+                f"no outcome, but is unknown at {missing.sum()} of them "
+                f"({examples(self.labels[missing][:5])}). It can be filled in only if it is "
+                "constant within each subject, or within each visit. Add rows that give it at "
+                "those visits, or use its first value."
+            )
+        rows = self.describe_rows(missing)
+        if unobserved is not None:
+            rows = f"{self.take(~unobserved).describe_rows(missing[~unobserved])} with an outcome"
+        return (
+            f"{what}, used in {argument}, is missing in {rows}. Fill in those values, or remove "
+            "the rows."
+        )
 
     def check_not_infinite(self, values: np.ndarray, what: str) -> None:
         if (infinite := np.isinf(values)).any():
@@ -75,14 +111,15 @@ class Table:
                 "zero or a log of zero where it was computed."
             )
 
-    def take(self, rows: Any) -> "Table":
+    def take(self, rows: ArrayLike) -> "Table":
         """The rows picked by a mask, or by positions."""
         rows = np.asarray(rows)
         if rows.dtype == bool and len(rows) == len(self) and rows.all():
             return self
         rows = np.arange(len(self))[rows if rows.size else slice(0)]
         sources = {name: partial(_take, self, name, rows) for name in self._sources}
-        return Table(sources, self.labels[rows], self.argument)
+        unobserved = None if self._unobserved is None else self._unobserved[rows]
+        return Table(sources, self.labels[rows], self.argument, unobserved)
 
     def assign(
         self, values: Mapping[Any, Any], argument: str = "at", known: "Table | None" = None
@@ -92,9 +129,9 @@ class Table:
         sources: dict[str, Source] = {n: partial(self.column, n) for n in self._sources}
         for name, value in values.items():
             sources[(known or self).resolve(name, argument)] = _given_column(name, value, len(self))
-        return Table(sources, self.labels, self.argument)
+        return Table(sources, self.labels, self.argument, self._unobserved)
 
-    def numbers(self, column: Any, argument: str, allow_missing: bool = False) -> np.ndarray:
+    def numbers(self, column: Hashable, argument: str, allow_missing: bool = False) -> np.ndarray:
         what = f"Column {column!r}, used in {argument},"
         values = self.column(column, argument).floats(what)
         self.check_not_infinite(values, what)
@@ -102,8 +139,8 @@ class Table:
             self.complete(column, argument)
         return values.copy()
 
-    def weights(self, column: Any, weight_type: str = "frequency") -> np.ndarray:
-        check_choice("weight_type", weight_type, ("frequency", "sampling"))
+    def weights(self, column: Hashable | None, weight_type: WeightType = "frequency") -> np.ndarray:
+        check_choice("weight_type", weight_type, get_args(WeightType))
         if column is None:
             return np.ones(len(self))
         weights = self.numbers(column, "weights")
@@ -114,7 +151,7 @@ class Table:
             )
         if weight_type == "frequency":
             whole = np.rint(weights)
-            if (fraction := np.abs(weights - whole) > 1e-12 * whole).any():
+            if (fraction := np.abs(weights - whole) > WHOLE_NUMBER * whole).any():
                 raise DataError(
                     f"The weights in column {column!r} count repeated rows, but some are "
                     f"fractions: {examples(weights[fraction])}. For survey or inverse-probability "
@@ -125,20 +162,31 @@ class Table:
             raise DataError(f"The weights in column {column!r} are all zero: no row is left.")
         return weights
 
-    def factor(self, column: Any, argument: str) -> tuple[np.ndarray, list[Any]]:
-        """Codes, and the levels that occur: in Categorical order, or else sorted."""
+    def factor(
+        self, column: Hashable, argument: str, *, already_checked: bool = False
+    ) -> tuple[np.ndarray, list[Any]]:
+        """Codes, and the levels that occur: in Categorical order, or else sorted.
+
+        With `already_checked`, as for a column that a formula has accepted, "NA" may be a level.
+        """
         codes, levels = self.complete(column, argument).factorize()
-        check_spelling(levels, f"Column {column!r}, used in {argument},")
+        if not already_checked:
+            what = f"Column {column!r}, used in {argument},"
+            check_not_missing(missing_markers(levels), what, in_formula=False)
+            check_spelling(levels, what)
         whole = [int(v) if isinstance(v, float) and v.is_integer() else v for v in levels]
         return codes.copy(), whole
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """Every column as numbers. Codes with a missing value become floats, to hold the NaN.
+        """Every column that is safe to read as numbers, with text as codes in level order.
 
-        Dates and other objects are coded like text: a likelihood may never look at them.
+        Codes with a missing value become floats, to hold the NaN. See `unreadable` for the rest.
         """
         arrays = {}
+        unreadable = self.unreadable()
         for name in self._sources:
+            if name in unreadable:
+                continue
             column = self.column(name)
             values = column.values if column.is_numeric else column.factorize()[0]
             if (missing := column.missing).any():
@@ -148,21 +196,43 @@ class Table:
                 arrays[name] = values.astype(np.float64 if is_float else np.int64)
         return arrays
 
+    def unreadable(self) -> dict[str, str]:
+        """For each column that `arrays` leaves out, a message with the cause and the fix."""
+        messages = {}
+        for name in self._sources:
+            try:
+                column = self.column(name)
+                if not column.is_numeric:
+                    column.check_safe_as_codes(f"Column {name!r}")
+            except DataError as error:
+                messages[name] = str(error)
+        return messages
 
-def read_table(data: Any, argument: str = "data") -> Table:
-    """Snapshot a pandas or polars frame, without its wholly empty rows."""
-    polars = sys.modules.get("polars")
+
+def is_frame(data: object) -> bool:
+    """Whether this is a data frame of any library, eager or lazy."""
+    return isinstance(data, pd.DataFrame) or _wrap(data, "data") is not None
+
+
+def read_table(data: object, argument: str = "data") -> Table:
+    """Snapshot an eager frame, without its wholly empty rows."""
     if isinstance(data, pd.DataFrame):
-        frame, labels = data.copy(deep=True), data.index
-        text_last = np.argsort([dtype.kind not in "biuf" for dtype in frame.dtypes], kind="stable")
-    elif polars is not None and isinstance(data, polars.DataFrame):
-        frame, labels = data.clone(), pd.RangeIndex(len(data))
-        text_last = np.argsort([not dtype.is_numeric() for dtype in frame.dtypes], kind="stable")
+        frame = data.copy(deep=True)
+        labels = data.index
+        is_text = [dtype.kind not in "biuf" for dtype in frame.dtypes]
+    elif isinstance(wrapped := _wrap(data, argument), nw.DataFrame):
+        frame = wrapped.clone()
+        labels = pd.RangeIndex(len(frame))
+        is_text = [not dtype.is_numeric() for dtype in frame.schema.dtypes()]
     else:
-        fix = "Call .collect() first." if hasattr(data, "collect") else "Try pandas.DataFrame(...)."
+        fix = "Try pandas.DataFrame(...)."
+        if wrapped is not None:
+            fix = "It is lazy: load it first, as with .collect()."
         raise DataError(
-            f"{argument} must be a pandas or polars DataFrame, not {type(data).__name__}. {fix}"
+            f"{argument} must be a data frame in memory, such as a pandas or polars DataFrame, "
+            f"not {type(data).__name__}. {fix}"
         )
+    text_last = np.argsort(is_text, kind="stable")
     names = [str(name) for name in frame.columns]
     sources: dict[str, Source] = {}
     for position, name in enumerate(names):
@@ -194,14 +264,14 @@ def pattern_table(values: Mapping[Any, Any], argument: str) -> Table:
     return Table(sources, pd.RangeIndex(1), argument)
 
 
-def _check_mapping(values: Any, argument: str) -> None:
+def _check_mapping(values: object, argument: str) -> None:
     if not isinstance(values, Mapping | pd.Series):
         raise DataError(
             f"{argument} must be a dict from column names to values, not {type(values).__name__}."
         )
 
 
-def _given_column(name: Any, value: Any, rows: int) -> Column:
+def _given_column(name: Hashable, value: Any, rows: int) -> Column:
     if np.ndim(value) == 0:
         single = value.item() if isinstance(value, np.ndarray) else value
         column = read_column(np.fromiter([single], dtype=object)).take(np.zeros(rows, np.intp))
@@ -210,18 +280,26 @@ def _given_column(name: Any, value: Any, rows: int) -> Column:
             pd.Series(value if hasattr(value, "dtype") else list(value), copy=True)
         )
     else:
+        allowed = f"one value, or to {rows}" if rows > 1 else "one value"
         raise DataError(
-            f"Column {name!r} must be set to one value{f', or to {rows}' * (rows > 1)}, "
-            f"but was given shape {np.shape(value)}."
+            f"Column {name!r} must be set to {allowed}, but was given shape {np.shape(value)}."
         )
     if column.missing.any():
         raise DataError(f"Column {name!r} cannot be set to a missing value.")
     return column
 
 
-def _read_position(frame: Any, position: int) -> Column:
+def _wrap(data: Any, argument: str) -> nw.DataFrame[Any] | nw.LazyFrame[Any] | None:
+    try:
+        wrapped = nw.from_native(data, pass_through=True)
+    except DuplicateError as error:
+        raise DataError(f"{argument} repeats a column's name. {error}") from error
+    return wrapped if isinstance(wrapped, nw.DataFrame | nw.LazyFrame) else None
+
+
+def _read_position(frame: pd.DataFrame | nw.DataFrame[Any], position: int) -> Column:
     if not isinstance(frame, pd.DataFrame):
-        return read_column(frame.to_series(position))
+        return read_narwhals_column(frame.get_column(frame.columns[position]))
     name = frame.columns[position]
     by_name = isinstance(name, str) and frame.columns.is_unique  # Several times faster.
     return read_column(frame[name] if by_name else frame.iloc[:, position])
@@ -239,6 +317,9 @@ def _take_restoring_integers(table: Table, name: str, rows: np.ndarray) -> Colum
     """An empty row turns a pandas column of integers to floats; that must not rename levels."""
     column = _take(table, name, rows)
     values = column.values
-    if column.kind == "float" and ((values == np.rint(values)) & (np.abs(values) < 2**53)).all():
+    if (
+        column.kind == "float"
+        and ((values == np.rint(values)) & (np.abs(values) < EXACT_IN_FLOAT)).all()
+    ):
         return replace(column, kind="integer")
     return column

@@ -1,7 +1,7 @@
 """Long data, arranged as a complete grid of subjects by visits."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,7 +15,8 @@ from jaxsel.frames.formula import Formula
 from jaxsel.frames.outcome import outcome_columns, read_outcome
 from jaxsel.frames.table import Source, Table
 
-MOST_VISITS = 30
+MOST_VISITS = 30  # An unstructured covariance then has 465 parameters.
+NO_VARIATION = 1e-12  # As a share of the largest outcome: what rounding leaves of a difference.
 # The minus is a sign in "Day -1", but a hyphen in "visit-1".
 NUMBER = re.compile(r"((?:(?<!\w)-)?\d+(?:\.\d+)?)")
 
@@ -30,12 +31,13 @@ class Visits:
 
 def read_visits(
     table: Table,
-    subject: Any,
-    visit: Any,
+    subject: Hashable,
+    visit: Hashable,
     outcome_formula: Formula,
     needed_columns: Iterable[str],
 ) -> Visits:
-    subject, visit = table.resolve(subject, "subject"), table.resolve(visit, "visit")
+    subject = table.resolve(subject, "subject")
+    visit = table.resolve(visit, "visit")
     if subject == visit:
         raise DataError(f"subject and visit must be different columns, but both are {visit!r}.")
     subject_codes, subjects = table.factor(subject, "subject")
@@ -56,8 +58,8 @@ def read_visits(
 
     shape = len(subjects), len(levels)
     cells = subject_codes * shape[1] + visit_codes
-    grid_codes: Any = np.indices(shape).reshape(2, -1)
-    labels = pd.MultiIndex([subjects, levels], list(grid_codes), names=[subject, visit])
+    grid_subjects, grid_visits = np.indices(shape).reshape(2, -1)
+    labels = pd.MultiIndex([subjects, levels], [grid_subjects, grid_visits], names=[subject, visit])
     if (repeated := np.bincount(cells, minlength=len(labels)) > 1).any():
         raise DataError(
             f"Some pairs of {subject!r} and {visit!r} have more than one row: "
@@ -76,6 +78,8 @@ def read_visits(
                 "model needs an outcome for every subject and every visit. Remove those rows."
             )
 
+    _check_varies(outcome, outcome_formula, visit, levels)
+
     # An outcome such as I(score - baseline) may share a column with the covariates.
     needed = set(needed_columns)
     outcomes = outcome_columns(outcome_formula)
@@ -85,16 +89,25 @@ def read_visits(
         for name in table.columns
     }
     if visit_is_text:  # So that a design takes the first visit as its reference.
-        sources[visit] = Column("category", grid_codes[1], levels)
-    grid = Table(sources, labels, table.argument)
+        sources[visit] = Column("category", grid_visits, levels)
+    grid = Table(sources, labels, table.argument, unseen.ravel())
     for name in sorted(needed):
-        if (unknown := grid.column(name).missing & unseen.ravel()).any():
-            raise DataError(
-                f"Column {name!r} is needed at visits without an outcome, but is unknown in "
-                f"{grid.describe_rows(unknown)}. It can be filled in only if it is constant within "
-                "each subject, or within each visit. Add rows that give it, or use its first value."
-            )
+        if (grid.column(name).missing & unseen.ravel()).any():
+            grid.complete(name, "the model")
     return Visits(grid, outcome, levels, pd.Index(subjects, name=subject))
+
+
+def _check_varies(outcome: np.ndarray, formula: Formula, visit: str, levels: list[Any]) -> None:
+    lowest = np.nanmin(outcome, axis=0)
+    is_flat = np.nanmax(outcome, axis=0) - lowest <= NO_VARIATION * np.nanmax(np.abs(outcome))
+    is_flat &= np.count_nonzero(~np.isnan(outcome), axis=0) > 1
+    if len(flat := np.flatnonzero(is_flat)):
+        raise DataError(
+            f"The outcome {formula.left!r} never varies where {visit!r} is "
+            f"{examples(levels[i] for i in flat)}: it is the same for every subject "
+            f"({examples(lowest[flat])}), so its variance there is zero. Remove the rows of that "
+            "visit. For a change from baseline, keep the baseline value as a covariate."
+        )
 
 
 def _reorder(codes: np.ndarray, levels: list[Any], keys: list[Any]) -> tuple[np.ndarray, list[Any]]:
