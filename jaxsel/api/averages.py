@@ -147,10 +147,10 @@ def marginal_effect(state: FitState, column: str, at: Any, over: Any) -> Labelle
     levels: Any = (
         np.unique(frame.numbers(column, "column"))
         if is_numeric
-        else frame.factor(column, "column")[1]
+        else frame.factor(column, "column", already_checked=True)[1]
     )
     if len(levels) == 2 and not (is_numeric and levels[1] - levels[0] != 1):
-        low, high = frame.factor(column, "column")[1]
+        low, high = frame.factor(column, "column", already_checked=True)[1]
         return compare(state, column, low, high, "difference", at, over)
     if not is_numeric:
         raise DataError(

@@ -114,7 +114,8 @@ def side_by_side(intervals: list[Interval]) -> list[str | pd.DataFrame]:
         columns=list(headings.values()),
         dtype=object,
     )
-    table[["SE", "p"]] = table[["SE", "p"]].fillna("")
+    for optional in ("SE", "p"):
+        table.loc[table[optional].isna(), optional] = ""
     messages = {flag: text for each in intervals for flag, text in each.messages.items()}
     return [
         table,

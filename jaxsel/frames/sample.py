@@ -136,7 +136,7 @@ class Sample:
         """Codes by row and their levels; without a column, one group of all."""
         if column is None:
             return np.zeros(len(self.frame), int), ["all"]
-        return self.frame.factor(column, "by")
+        return self.frame.factor(column, "by", already_checked=True)
 
     def missing_counts(self, column: str | None, at: Mapping[Any, Any]) -> pd.DataFrame:
         """Subjects with and without an outcome, by the levels of `column`."""

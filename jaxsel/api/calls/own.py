@@ -1,17 +1,15 @@
 """The calls that fit a user's own model."""
 
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from jaxsel.api.arguments import number
 from jaxsel.api.calls.reading import WeightType, check_observed, read_design, read_weighted
 from jaxsel.api.fit import Fit
 from jaxsel.errors import DataError
-from jaxsel.frames import Table, read_formula, read_table
+from jaxsel.frames import Table, is_frame, read_formula, read_table
 from jaxsel.frames.sample import Sample
 from jaxsel.models.model import Rows
 from jaxsel.models.user.constraints import unconstrain
@@ -21,11 +19,7 @@ from jaxsel.numerics.batching import require_float64
 
 
 def _table_of(data: Any) -> Table | None:
-    polars = sys.modules.get("polars")
-    is_frame = isinstance(data, pd.DataFrame) or (
-        polars and isinstance(data, polars.DataFrame | polars.LazyFrame)
-    )
-    return read_table(data) if is_frame else None
+    return read_table(data) if is_frame(data) else None
 
 
 def _mappings(**given: Any) -> list[dict[str, Any]]:

@@ -1,7 +1,7 @@
 """The steps from a frame to a model's ingredients that the model-building calls share."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from jaxsel.frames import (
     Design,
     Formula,
     Table,
+    WeightType,
     learn_design,
     outcome_columns,
     read_table,
@@ -19,8 +20,6 @@ from jaxsel.frames import (
 from jaxsel.frames.sample import Sample
 from jaxsel.models.missingness import Slopes
 from jaxsel.models.rowwise import OrthonormalDesign
-
-WeightType: TypeAlias = Literal["frequency", "sampling"]
 
 # The scan follows two lines for each slope, and a trial has far fewer arms.
 MOST_SLOPES = 20
