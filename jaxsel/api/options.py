@@ -12,7 +12,7 @@ import numpy as np
 from jaxsel.api.arguments import confidence, count, number, seed_or_fresh
 from jaxsel.api.state import FitState
 from jaxsel.errors import DataError, check_choice, suggestion
-from jaxsel.inference.reference import NORMAL
+from jaxsel.inference.reference import chi2_level
 from jaxsel.inference.spec import Cutoff, DegreesOfFreedom, IntervalSpec, Simulation, Variance
 from jaxsel.runtime.execution import run
 
@@ -107,7 +107,7 @@ def profile_spec(
         check_choice("cutoff", cutoff, ["chi2", "bootstrap"])
     elif cutoff is not None:
         cutoff = number(cutoff, "cutoff", 0)
-        level = NORMAL.level(cutoff)
+        level = chi2_level(cutoff)
     if cutoff == "bootstrap":
         least = math.ceil(_LEAST_IN_TAIL / (1 - level))
         if replicates is None:

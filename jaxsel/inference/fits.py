@@ -17,7 +17,9 @@ from jaxsel.inference.mle.mode import DeltaMethod, Mode
 from jaxsel.inference.mle.result import MLE
 from jaxsel.inference.profile.limits import Profile
 from jaxsel.inference.profile.region import Region
+from jaxsel.inference.reference import Reference
 from jaxsel.inference.simulation.replicates import Replicates, simulated
+from jaxsel.inference.small_sample import dispersion_references
 from jaxsel.models.model import Model
 from jaxsel.numerics.batching import concatenate, take
 from jaxsel.numerics.derivatives import Derivatives
@@ -113,6 +115,14 @@ class Estimates:
     def delta_method(self) -> DeltaMethod:
         fits = self.fits
         return fits.modes.delta_method(self.contrast, fits.curvature, fits.flat_directions)
+
+    @cached_property
+    def references(self) -> list[Reference]:
+        """What a model-based interval is referred to at each fit."""
+        fits = self.fits
+        return dispersion_references(
+            fits.mle(0), fits.modes, fits.curvature, fits.flat_directions, self.delta_method
+        )
 
     @cached_property
     def standardisation(self) -> Standardisation | None:

@@ -44,6 +44,7 @@ class IntervalSpec:
         clusters: A code for each of the model's rows, for the sandwich or for resampling.
         random_covariates: Whether the sandwich counts the sampling of the covariates.
         resample: Whether the bootstrap resamples units or clusters, in place of simulating.
+        fixed_covariates: Whether resampled means are still averaged over the original rows.
         keep_parameters: Whether the bootstrap keeps each replicate's parameters.
         check: Whether to look for trouble, which a search over many refits need not do.
     """
@@ -59,6 +60,7 @@ class IntervalSpec:
     simulation: Simulation | None = None
     kind: BootstrapKind = "percentile"
     resample: bool = False
+    fixed_covariates: bool = False
     keep_parameters: bool = False
     check: bool = True
 

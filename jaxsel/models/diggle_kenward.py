@@ -242,6 +242,7 @@ def diggle_kenward(
             known_smooth=True,
             preconditioned=True,
             has_scale=True,
+            declares_dispersion=True,
             kind="diggle_kenward",
         ),
         rows=Rows(np.ones(subjects), np.arange(subjects)),

@@ -53,6 +53,11 @@ class Family(ABC):
         return self.support in ("real", "positive")
 
     @property
+    def is_least_squares(self) -> bool:
+        """Whether a regression is one of y, or of its log, with normal errors."""
+        return self.auxiliary == ("sigma",) and self.link.name == "identity"
+
+    @property
     def linear_mean(self) -> bool:
         """Whether the mean is `eta` itself."""
         return self.link.name == "identity" and self.support == "real"

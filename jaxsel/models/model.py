@@ -27,6 +27,8 @@ class Traits:
         cheap_hessian: A Hessian costs only a few gradients.
         has_scale: Its outcome has a scale, whose estimate is too small by the share of degrees of
             freedom that the coefficients take.
+        declares_dispersion: Its parameters' roles name every dispersion, if it has any.
+        least_squares: It is a normal linear model, of the outcome or of its logarithm.
         kind: Models of different kinds are never nested. None if it is not known.
     """
 
@@ -37,6 +39,8 @@ class Traits:
     preconditioned: bool = False
     cheap_hessian: bool = False
     has_scale: bool = False
+    declares_dispersion: bool = False
+    least_squares: bool = False
     kind: str | None = None
 
 
@@ -48,11 +52,13 @@ class Rows:
         weight: Each row's weight. A row without an outcome may have no unit in the likelihood.
         of_unit: The row of each unit of the likelihood, in the order of its data.
         has_sampling_weights: Whether weights are inverse probabilities, and not frequencies.
+        copies: For rows of events out of trials, how often each is repeated; otherwise None.
     """
 
     weight: np.ndarray
     of_unit: np.ndarray
     has_sampling_weights: bool = False
+    copies: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)

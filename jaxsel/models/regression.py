@@ -97,6 +97,7 @@ class Outcome(NamedTuple):
             preconditioned=True,
             cheap_hessian=True,
             has_scale=self.family.has_scale,
+            declares_dispersion=True,
             kind=kind,
         )
 
@@ -129,6 +130,7 @@ def regression(outcome: Outcome, trials: np.ndarray | None, has_sampling_weights
     family, subjects, constant = outcome.family, outcome.weight, 0.0
     row_of_unit = np.flatnonzero(~np.isnan(outcome.y))
     y, weight = outcome.y[row_of_unit], outcome.weight[row_of_unit]
+    copies = None if trials is None else outcome.weight
     if trials is not None:
         # A row of counts becomes two weighted units, of events and of the rest.
         counts = np.stack([y, trials[row_of_unit] - y])
@@ -141,13 +143,14 @@ def regression(outcome: Outcome, trials: np.ndarray | None, has_sampling_weights
     design = outcome.design._replace(columns=outcome.design.columns[:, rows])
     outcome = Outcome(family, design, y, outcome.offset[rows], weight, outcome.name)
     listed, matrix = outcome.parameters("")
+    traits = outcome.traits("regression", family.concave, family.separable)
     return Model(
         likelihood=Regression(outcome.widths, family),
         data=pack(outcome.columns(), weight),
         space=outcome.space(),
         parameters=Parameters.elementwise(listed, matrix, np.zeros(len(listed), bool)),
-        traits=outcome.traits("regression", family.concave, family.separable),
-        rows=Rows(subjects, row_of_unit, has_sampling_weights),
+        traits=replace(traits, least_squares=family.is_least_squares),
+        rows=Rows(subjects, row_of_unit, has_sampling_weights, copies),
         means=outcome.means(),
         constant=constant,
     )

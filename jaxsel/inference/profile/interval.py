@@ -55,7 +55,8 @@ def _test(profile: Profile, null: float, reference: Reference | Calibrator) -> N
 
 
 def _interval(estimates: Estimates, index: int, spec: IntervalSpec) -> IntervalResult:
-    estimand, reference = estimates.estimand, NORMAL
+    estimand = estimates.estimand
+    reference = estimates.references[index] if spec.cutoff is None else NORMAL
     null = estimand.null if spec.null is None else spec.null
     cutoff = spec.cutoff if isinstance(spec.cutoff, float) else reference.cutoff(spec.level)
     profile = estimates.profile(index, cutoff)
