@@ -12,11 +12,11 @@ from jaxsel.errors import DataError, check_choice
 from jaxsel.frames import Table, pattern_table, read_table
 from jaxsel.frames.sample import Sample
 from jaxsel.inference.estimand import ContrastScale, Standardisation, require_means, standardised
+from jaxsel.inference.slopes import slope_standardisation
 from jaxsel.models.means import Covariates
+from jaxsel.models.model import Model
 from jaxsel.models.parameters import UNIT
 
-# A slope is a central difference over this share of the column's interquartile range.
-_SLOPE_STEP = 1e-5
 _COMPARISONS = {
     "difference": "Difference in",
     "ratio": "Ratio of",
@@ -140,9 +140,21 @@ def compare_at(state: FitState, a: Any, b: Any, scale: ContrastScale) -> Labelle
     )
 
 
+def _slope_rows(
+    model: Model, sample: Sample, table: Table, weight: np.ndarray, column: str
+) -> Standardisation:
+    name, ones = sample.frame.resolve(column, "column"), np.ones(len(table))
+    slopes = Covariates(
+        [design.slope_matrix(table, name) for design in sample.designs],
+        ones * (name == sample.offset),
+        np.outer([name == each for each in sample.columns], ones),
+    )
+    return slope_standardisation(model, Covariates(*sample.inputs(table)), slopes, weight)
+
+
 def marginal_effect(state: FitState, column: str, at: Any, over: Any) -> LabelledEstimand:
     noun, sample, at = _noun(state), state.sample, _settings(at)
-    _check_moves_mean(sample, column, at)
+    _check_moves_mean(sample, column, {})
     frame, is_numeric = sample.frame, sample.frame.column(column).is_numeric
     levels: Any = (
         np.unique(frame.numbers(column, "column"))
@@ -157,16 +169,10 @@ def marginal_effect(state: FitState, column: str, at: Any, over: Any) -> Labelle
             f"{column!r} has {len(levels)} levels and no slope. Use .compare() on two of them."
         )
     table, weight = sample.population(over, at)
-    values = table.numbers(column, "column")
-    step = _SLOPE_STEP * np.subtract(*np.quantile(levels, [0.75, 0.25]))
-    # The difference stays within the data, since splines stop at their end knots.
-    below = np.maximum(values - step, np.minimum(values, levels[0]))
-    above = np.minimum(values + step, np.maximum(values, levels[-1]))
-    tables = [table.assign({column: end}) for end in (below, above)]
-    rows = partial(_standardisation, sample, tables, weight, "difference", above - below)
-    return _averaged(
-        state, rows, over, at, f"slope in {column}", f"Slope of the {noun} in {column}"
-    )
+    steps = any(design.has_steps(table, column) for design in sample.designs)
+    what = f"Slope of the {noun} in {column}{', not counting its jumps' if steps else ''}"
+    rows = partial(_slope_rows, state.model, sample, table, weight, column)
+    return _averaged(state, rows, over, at, f"slope in {column}", what)
 
 
 def predict(state: FitState, data: Any) -> pd.Series:

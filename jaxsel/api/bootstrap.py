@@ -30,7 +30,7 @@ def bootstrap(
     *,
     seed: int | None = None,
     executor: Executor | None = None,
-    kind: BootstrapKind = "percentile",
+    kind: BootstrapKind = "expanded",
     resample: Resample | None = None,
     cluster: Any = None,
     parameters: bool = False,

@@ -86,13 +86,14 @@ class Contrast(SensitivityCalls):
 
         Args:
             level: The confidence level.
-            cov: `"information"` or `"robust"`, the HC0 sandwich. The default is the information,
+            cov: `"information"` or `"robust"`, the sandwich. The default is the information,
                 unless clusters, sampled covariates or sampling weights call for the sandwich.
             cluster: The column of clusters; for `js.fit`, also a label for each unit.
             covariates: `"sampled"` adds the variance that comes from averaging over a sample of
                 covariates (Ye, Bannick, Yi and Shao 2023).
-            df: Degrees of freedom for t limits; `np.inf` gives normal ones. `"residual"` also
-                rescales the variance, as least squares, HC1 and Stata's clustered errors do.
+            df: By default the variance and the limits are corrected for a small sample. A number
+                gives t limits on the large-sample variance, and `np.inf` normal ones. `"residual"`
+                rescales the variance as least squares, HC1 and Stata's clustered errors do.
             null: The value that the p-value tests; no effect, by default.
 
         Returns:
@@ -153,7 +154,7 @@ class Contrast(SensitivityCalls):
         *,
         seed: int | None = None,
         executor: Executor | None = None,
-        kind: BootstrapKind = "percentile",
+        kind: BootstrapKind | None = None,
         resample: Resample | None = None,
         cluster: Any = None,
         parameters: bool = False,
@@ -166,7 +167,8 @@ class Contrast(SensitivityCalls):
             level: The confidence level.
             seed: Draw i depends only on this and on i.
             executor: A `concurrent.futures.Executor`. By default all local cores are used.
-            kind: `"percentile"`, `"basic"`, `"bias_corrected"` or `"studentised"`.
+            kind: `"expanded"`, the default, which is the percentile interval widened for a small
+                sample; `"percentile"`, `"basic"`, `"bias_corrected"` or `"studentised"`.
             resample: `"subjects"` or `"clusters"`, to resample in place of simulating.
             cluster: The column of clusters to resample.
             parameters: Whether to keep each replicate's parameters.
@@ -188,7 +190,7 @@ class Contrast(SensitivityCalls):
             level,
             seed=seed,
             executor=executor,
-            kind=kind,
+            kind=kind or "expanded",
             resample=resample,
             cluster=cluster,
             parameters=parameters,

@@ -12,15 +12,24 @@ from jaxsel.models.model import Model
 
 Kind = TypeVar("Kind", bound=Interval)
 
+# From here on, four digits would need an exponent.
+_MANY_DF = 1e3
+
+
+def _t_words(df: float) -> str:
+    return f"t on {df:,.0f} df" if df >= _MANY_DF else f"t on {df:.4g} df"
+
 
 def _wald_fields(result: IntervalResult, spec: IntervalSpec, model: Model | None) -> dict[str, Any]:
     details, df = [], float(result.reference.df)
     if spec.variance == "robust":
         details.append("robust" if spec.clusters is None else "clustered")
+        if spec.df is None and df < np.inf:
+            details.append("HC2" if spec.clusters is None else "CR2")
     if spec.random_covariates:
         details.append("covariates sampled")
     if df < np.inf:
-        details.append(f"t on {df:g} df")
+        details.append(_t_words(df))
     return {"detail": ", ".join(details), "df": df, "asymmetry": result.asymmetry}
 
 
@@ -48,6 +57,9 @@ def _bootstrap_fields(
 ) -> dict[str, Any]:
     assert result.draws is not None and spec.simulation is not None and model is not None
     details, parameters = [spec.kind.replace("_", "-")], None
+    if spec.kind == "expanded":
+        df = result.reference.df
+        details = [f"expanded, {_t_words(df)}" if df < np.inf else "percentile"]
     if spec.resample:
         details.append(f"{'subjects' if spec.clusters is None else 'clusters'} resampled")
     if result.parameter_draws is not None:

@@ -189,19 +189,3 @@ def standardised(model: Model, over: Standardisation) -> Estimand:
         return Estimand(comparison("difference"), sides)
     bounds = (low - high, high - low) if sides[1:] else (low, high)
     return Estimand(comparison("difference"), sides, bounds)
-
-
-def covariate_influence(
-    model: Model, estimand: Estimand, over: Standardisation, point: Array
-) -> np.ndarray:
-    """How one subject of each row moves the contrast, on its working scale, by its covariates."""
-    coefficients, total = model.space.coefficients(point), over.weight.sum()
-    each_row = require_means(model).each_row
-    rows = np.array([each_row(coefficients, side) / over.divisor for side in over.sides])
-    means = rows @ over.weight / total
-    gradient = np.array([-1.0, 1.0])[-len(means) :]
-    if over.scale == "odds_ratio":
-        gradient = gradient / (means * (1 - means))
-    elif over.scale == "ratio":
-        gradient = gradient / means * (1.0 if estimand.is_log else means[1] / means[0])
-    return gradient @ (rows - means[:, None]) / total

@@ -18,6 +18,7 @@ from jaxsel.inference.mle.result import MLE
 from jaxsel.inference.profile.limits import Profile
 from jaxsel.inference.profile.region import Region
 from jaxsel.inference.reference import Reference
+from jaxsel.inference.sandwich import Groups, Sandwich
 from jaxsel.inference.simulation.replicates import Replicates, simulated
 from jaxsel.inference.small_sample import dispersion_references
 from jaxsel.models.model import Model
@@ -47,6 +48,19 @@ class Fits(ABC):
 
     def simulator(self, index: int) -> Replicates:
         return simulated(self.mle(index))
+
+    def sandwich(self, index: int, clusters: np.ndarray | None, by_subject: bool) -> Sandwich:
+        """The last one is kept, since all the contrasts of a table share it."""
+        key = (index, None if clusters is None else clusters.tobytes(), by_subject)
+        if key not in self._sandwiches:
+            self._sandwiches.clear()
+            groups = Groups.of(self.model, clusters, by_subject)
+            self._sandwiches[key] = Sandwich(self.mle(index), groups)
+        return self._sandwiches[key]
+
+    @cached_property
+    def _sandwiches(self) -> dict[tuple[int, bytes | None, bool], Sandwich]:
+        return {}
 
     @cached_property
     def curvature(self) -> Quadratic:

@@ -48,19 +48,21 @@ def residual_reference(model: Model) -> Reference:
     return Reference(float(df), outcomes / df)
 
 
-def mean_basis(mle: MLE) -> np.ndarray:
-    """Orthonormal directions that move every free coordinate but the declared dispersions."""
-    basis = np.eye(len(mle.point))[:, np.asarray(mle.mode.free)]
+def mean_directions(mle: MLE, basis: np.ndarray) -> np.ndarray:
+    """Orthonormal combinations of the columns of `basis` that move no declared dispersion."""
     is_dispersion = mle.model.parameters.with_role("dispersion")
     gradients = mle.parameters.jacobian[is_dispersion] @ mle.model.space.basis @ basis
     lengths = np.linalg.norm(gradients, axis=1, keepdims=True)
-    return basis @ null_space(gradients / np.where(lengths > 0, lengths, 1.0))
+    return null_space(gradients / np.where(lengths > 0, lengths, 1.0))
+
+
+def scores_at(mle: MLE, point: Array) -> np.ndarray:
+    return replace(mle, modes=(mle.mode._replace(point=point),)).scores
 
 
 def _rescales_scores(mle: MLE, contrast_step: Array, step: Array, change: float) -> bool:
     """Whether a `step` that raises log v by `change` is along a dispersion."""
-    moved = replace(mle, modes=(mle.mode._replace(point=mle.point + step),))
-    before, after = mle.scores @ contrast_step, moved.scores @ contrast_step
+    before, after = mle.scores @ contrast_step, scores_at(mle, mle.point + step) @ contrast_step
     weighted = mle.model.data.unit_weights * before
     return bool(weighted @ (before - after) > _RESCALING_SHARE * change * (weighted @ before))
 
@@ -78,7 +80,8 @@ def _satterthwaite(
     # Third derivatives are symmetric, so one step along the contrast gives log v's whole gradient.
     moved = objective.loglik(modes.point + _STEP * unit_step).hessian
     gradient = matvec(moved + modes.information, unit_step) / _STEP * modes.free
-    basis = mean_basis(mle)
+    basis = np.eye(len(mle.point))[:, np.asarray(mle.mode.free)]
+    basis = basis @ mean_directions(mle, basis)
     if is_declared:
         gradient = gradient - gradient @ basis @ basis.T
     else:
@@ -100,14 +103,12 @@ def _satterthwaite(
     most_bias = 1 - residual.factor**-_MOST_EXCESS
     bias = np.clip(adjustment * np.sqrt(variance) / _STEP, 0.0, most_bias)
     df = np.maximum(2 / variance * (1 - bias), max(residual.df / _MOST_EXCESS, 1.0))
-    return [
-        NORMAL
-        if spread == _NO_DISPERSION
-        else Reference(*each)
-        if np.isfinite(each).all()
-        else residual
-        for spread, *each in zip(variance, df.tolist(), (1 / (1 - bias)).tolist(), strict=True)
+    references = [
+        Reference(float(each_df), float(1 / (1 - each_bias))) if np.isfinite(each_df) else residual
+        for each_df, each_bias in zip(df, bias, strict=True)
     ]
+    is_constant = variance == _NO_DISPERSION
+    return [NORMAL if none else each for none, each in zip(is_constant, references, strict=True)]
 
 
 def dispersion_references(

@@ -17,7 +17,9 @@ Method: TypeAlias = Literal["wald", "profile", "bootstrap"]
 Variance: TypeAlias = Literal["information", "robust"]
 DegreesOfFreedom: TypeAlias = float | Literal["residual"] | None
 Cutoff: TypeAlias = float | Literal["chi2", "bootstrap"] | None
-BootstrapKind: TypeAlias = Literal["percentile", "basic", "bias_corrected", "studentised"]
+BootstrapKind: TypeAlias = Literal[
+    "expanded", "percentile", "basic", "bias_corrected", "studentised"
+]
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class IntervalSpec:
     df: DegreesOfFreedom = None
     cutoff: Cutoff = None
     simulation: Simulation | None = None
-    kind: BootstrapKind = "percentile"
+    kind: BootstrapKind = "expanded"
     resample: bool = False
     fixed_covariates: bool = False
     keep_parameters: bool = False

@@ -1,27 +1,31 @@
 """Variances from the information and from the sandwich, and each subject's influence."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from jaxsel.errors import DataError
-from jaxsel.inference.estimand import covariate_influence
+from jaxsel.inference.covariates import covariate_influence
 from jaxsel.inference.fits import Estimates
 from jaxsel.inference.mle.mode import is_undetermined
 from jaxsel.inference.mle.result import MLE
 from jaxsel.inference.reference import Reference
+from jaxsel.inference.sandwich import RobustError
 from jaxsel.inference.spec import IntervalSpec
 from jaxsel.models.model import Model
 
+TOO_FEW_CLUSTERS = (
+    "The contrast rests on a single cluster or row, as with one cluster in an arm, one row of "
+    "trials for each, or a term for each cluster. Its variance between clusters cannot be "
+    "estimated, so the limits are NaN. Use finer clusters, or the model's own variance."
+)
 
-def _outer_sum(
-    model: Model, influence: np.ndarray, weight: np.ndarray, clusters: np.ndarray | None
-) -> np.ndarray:
-    """The HC0 or CR0 covariance of estimates whose influence functions are the columns."""
-    if clusters is not None:
-        totals = np.stack([np.bincount(clusters, weight * each) for each in influence.T], axis=1)
-    else:
-        # A frequency stands for that many independent subjects; a sampling weight, for one.
-        totals = influence * (weight if model.has_sampling_weights else np.sqrt(weight))[:, None]
-    return totals.T @ totals
+
+class WaldErrors(NamedTuple):
+    """At each fit: the large-sample standard error on the working scale, and its reference."""
+
+    se: np.ndarray
+    references: list[Reference]
 
 
 def parameter_covariance(mle: MLE) -> np.ndarray:
@@ -34,8 +38,8 @@ def parameter_covariance(mle: MLE) -> np.ndarray:
     matrix = np.array(factor @ factor.T)
     if model.has_sampling_weights:
         whitened = mle.scores @ curvature.eigenvectors[:, curved] / roots
-        meat = _outer_sum(model, whitened, model.data.unit_weights, None)
-        matrix = np.array(factor @ meat @ factor.T)
+        weighted = whitened * model.data.unit_weights[:, None]
+        matrix = np.array(factor @ (weighted.T @ weighted) @ factor.T)
     undetermined = np.flatnonzero(is_undetermined(loadings, mle.flat_directions))
     matrix[undetermined] = matrix[:, undetermined] = np.nan
     matrix[undetermined, undetermined] = np.inf
@@ -50,23 +54,13 @@ def _through_covariates(estimates: Estimates, index: int) -> np.ndarray | None:
     return covariate_influence(fits.model, estimates.estimand, estimates.standardisation, point)
 
 
-def sandwich_error(estimates: Estimates, index: int, spec: IntervalSpec) -> float:
-    """On the working scale."""
-    model = estimates.fits.model
-    rows = model.require_rows('cov="robust"')
-    influence = estimates.fits.mle(index).scores @ estimates.delta_method.cov_gradient[index]
-    weight, row = model.data.unit_weights, rows.of_unit
-    if spec.random_covariates:
-        if (by_covariates := _through_covariates(estimates, index)) is None:
-            raise DataError(
-                'covariates="sampled" needs a contrast that is averaged over the fit\'s own rows.'
-            )
-        # Rows without an outcome that the likelihood leaves out still move the average.
-        others = np.setdiff1d(np.arange(len(rows.weight)), row)
-        influence = np.r_[influence + by_covariates[row], by_covariates[others]]
-        weight, row = np.r_[weight, rows.weight[others]], np.r_[row, others]
-    clusters = None if spec.clusters is None else spec.clusters[row]
-    return float(np.sqrt(_outer_sum(model, influence[:, None], weight, clusters)[0, 0]))
+def robust_error(
+    estimates: Estimates, index: int, spec: IntervalSpec, with_covariates: bool
+) -> RobustError:
+    sandwich = estimates.fits.sandwich(index, spec.clusters, by_subject=spec.resample)
+    by_covariates = _through_covariates(estimates, index) if with_covariates else None
+    gradient = estimates.contrast.gradient[index]
+    return sandwich.error(gradient, by_covariates, reduce_bias=spec.df is None)
 
 
 def row_influence(estimates: Estimates) -> np.ndarray:
@@ -84,9 +78,9 @@ def row_influence(estimates: Estimates) -> np.ndarray:
     return by_row * estimates.estimand.scale.derivative(estimates.values[0])
 
 
-def wald_reference(model: Model, spec: IntervalSpec) -> Reference:
-    if not isinstance(spec.df, str):
-        return Reference(np.inf if spec.df is None else spec.df)
+def _stated_reference(model: Model, spec: IntervalSpec) -> Reference:
+    if isinstance(spec.df, float):
+        return Reference(spec.df)
     rows = model.require_rows('df="residual"')
     outcomes, coefficients = model.n_outcomes, model.traits.n_coefficients
     residual = outcomes - coefficients
@@ -101,3 +95,17 @@ def wald_reference(model: Model, spec: IntervalSpec) -> Reference:
         return Reference(count - 1, count / (count - 1) * (outcomes - 1) / residual)
     is_biased = spec.variance == "robust" or model.traits.has_scale
     return Reference(residual, outcomes / residual if is_biased else 1.0)
+
+
+def wald_errors(estimates: Estimates, spec: IntervalSpec) -> WaldErrors:
+    fits, se = estimates.fits, np.asarray(estimates.delta_method.se)
+    stated = None if spec.df is None else [_stated_reference(fits.model, spec)] * len(fits)
+    if spec.variance == "information":
+        return WaldErrors(se, stated or estimates.references)
+    if spec.random_covariates and estimates.standardisation is None:
+        raise DataError(
+            'covariates="sampled" needs a contrast that is averaged over the fit\'s own rows.'
+        )
+    errors = [robust_error(estimates, k, spec, spec.random_covariates) for k in range(len(fits))]
+    se = np.where(np.isfinite(se), [error.se for error in errors], se)
+    return WaldErrors(se, stated or [error.reference for error in errors])

@@ -10,7 +10,7 @@ from jaxsel.inference.mle.mode import Candidate
 from jaxsel.inference.objective import Objective
 from jaxsel.inference.reference import NORMAL, Reference
 from jaxsel.inference.spec import IntervalResult, IntervalSpec, NullTest
-from jaxsel.inference.variance import sandwich_error, wald_reference
+from jaxsel.inference.variance import TOO_FEW_CLUSTERS, wald_errors
 from jaxsel.numerics.batching import take
 from jaxsel.numerics.types import Array, ArrayLike
 from jaxsel.optimize import EqualityConstrained
@@ -87,12 +87,13 @@ def _asymmetry(estimates: Estimates, level: float) -> tuple[np.ndarray, dict[int
 def wald_intervals(estimates: Estimates, spec: IntervalSpec) -> list[IntervalResult]:
     fits, estimand = estimates.fits, estimates.estimand
     null = estimand.null if spec.null is None else spec.null
-    reference, se = wald_reference(fits.model, spec), estimates.delta_method.se
-    if spec.variance == "robust":
-        robust = [sandwich_error(estimates, index, spec) for index in range(len(fits))]
-        se = np.where(np.isfinite(se), robust, se)
-    se = se * reference.factor**0.5
-    limits = _limits(estimand, estimates.values, reference.critical_value(spec.level) * se)
+    se, references = wald_errors(estimates, spec)
+    lacks_clusters = np.isnan(se) & np.isfinite(estimates.delta_method.se)
+    se = se * np.sqrt([reference.factor for reference in references])
+    critical = {each: each.critical_value(spec.level) for each in set(references)}
+    limits = _limits(
+        estimand, estimates.values, se * np.array([critical[each] for each in references])
+    )
     natural = estimand.scale.inverse(estimates.values)
     with np.errstate(invalid="ignore"):
         se = np.where(np.isfinite(se), se * estimand.scale.derivative(estimates.values), se)
@@ -103,7 +104,9 @@ def wald_intervals(estimates: Estimates, spec: IntervalSpec) -> list[IntervalRes
     results = []
     columns = (column.tolist() for column in (natural, se, limits, asymmetry))
     for index, (estimate, error, (lower, upper), share) in enumerate(zip(*columns, strict=True)):
-        messages = {}
+        messages, reference = {}, references[index]
+        if lacks_clusters[index]:
+            messages["too_few_clusters"] = TOO_FEW_CLUSTERS
         if lower < estimand.bounds[0] or upper > estimand.bounds[1]:
             messages["outside_range"] = _OUTSIDE_RANGE
         if share > NOT_QUADRATIC:

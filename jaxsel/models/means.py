@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsel.models.parameters import Bounds
+from jaxsel.numerics.batching import map_batch
 from jaxsel.numerics.blocks import Block, Data, map_blocks, pack
 from jaxsel.numerics.derivatives import Derivatives, difference_of, log_of, quotient_of
 from jaxsel.numerics.predictors import Predictors, Widths, linear_predictors, total_derivatives
@@ -57,31 +58,39 @@ class Means:
         parts = [next(designs) if width else ones for width in self.widths]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    def _packed(self, rows: Covariates, weight: np.ndarray) -> Data:
+    def packed(self, rows: Covariates, weight: np.ndarray, spare: bool = True) -> Data:
         columns = {"design": self._design(rows), "offset": rows.offset, "columns": rows.columns}
-        return pack(columns, weight)
+        return pack(columns, weight, spare=spare)
 
     def average(self, rows: Covariates, shares: np.ndarray, size: int) -> LinearForm | Data:
         """The weighted sum of the rows' means, as `Comparison` takes it, of `size` coefficients."""
         if self.row is not None:
-            return self._packed(rows, shares)
+            return self.packed(rows, shares)
         slopes = self.to_natural[0].T @ (rows.matrices[0] @ shares)
         return LinearForm(rows.offset @ shares, np.pad(slopes, (0, size - len(slopes))))
+
+    def by_row(self, coefficients: Array, rows: Data) -> np.ndarray:
+        """For a batch of coefficients, the mean of each of the `packed` rows and their padding."""
+        return np.asarray(_by_row(self.row or _first_predictor, self.widths, coefficients, rows))
 
     def each_row(self, coefficients: Array, rows: Covariates) -> np.ndarray:
         if self.row is None:
             width = self.widths[0]
             return np.asarray(coefficients[:width] @ self._design(rows)[:width] + rows.offset)
-        data = self._packed(rows, np.ones(len(rows.offset)))
-        return np.array(_each_row(self.row, self.widths, coefficients, data))[: len(rows.offset)]
+        count = len(rows.offset)
+        return self.by_row(coefficients[None], self.packed(rows, np.ones(count)))[0, :count].copy()
+
+
+def _first_predictor(predictors: Predictors, block: Block, complement: bool) -> Array:
+    return predictors[0] + block["offset"]
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _each_row(row: RowMean, widths: Widths, coefficients: Array, data: Data) -> Array:
-    def means(block: Block) -> Array:
-        return row(linear_predictors(widths, coefficients, block["design"]), block, False)
+def _by_row(row: RowMean, widths: Widths, coefficients: Array, data: Data) -> Array:
+    def means(own: Array, block: Block) -> Array:
+        return row(linear_predictors(widths, own, block["design"]), block, False)
 
-    return map_blocks(means, data)
+    return map_batch(lambda own: map_blocks(partial(means, own), data), coefficients)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Everything that the engine knows of a model, built in or not."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -94,12 +93,12 @@ class Model:
             np.count_nonzero(weights) if self.has_sampling_weights else weights.sum().round()
         )
 
-    @cached_property
+    @property
     def nobs(self) -> int | None:
         """The number of independent units."""
         return None if self.rows is None else self._count(np.asarray(self.data.weight))
 
-    @cached_property
+    @property
     def n_outcomes(self) -> int:
         counted = np.asarray(self.likelihood.has_outcome(self.data)) > 0
         return self._count(np.asarray(self.data.weight) * counted)

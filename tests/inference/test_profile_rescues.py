@@ -288,7 +288,7 @@ def test_a_limit_on_a_long_arm_of_the_scan():
         return 3 * jnp.exp(-((delta - 12) ** 2) / 2)
 
     delta = np.linspace(11, 13, 20001)
-    upper = np.max(bump(delta) + np.sqrt(3.841459 - 2.4 - 0.004 * delta**2))
+    upper = float(np.max(bump(delta) + np.sqrt(3.841459 - 2.4 - 0.004 * delta**2)))
     contrast = js.Fit(model, Sample("Arm")).contrast(lambda p: p["b"] + bump(p["delta"]))
     assert contrast.profile(cutoff="chi2").upper == approx(upper, abs=1e-4)
 

@@ -85,7 +85,7 @@ def test_a_parameter_at_infinity_gives_the_limiting_family(name, logs, limit):
 @pytest.mark.parametrize("name", DENSITIES)
 def test_draws_have_the_mean_and_zero_score_and_give_good_starts(name):
     family, size = get_family(name), 40_000
-    logs = [np.log(EXTRAS[extra]) for extra in family.extras]
+    logs = [np.log(EXTRAS[extra]) for extra in family.auxiliary]
     eta = np.full(size, 1.2)
     y = np.asarray(jax.jit(family.sample)(jax.random.key(0), eta, *logs))
     family.check(np.append(y, family.safe_value), "y")

@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import normal_mean
 
 import jaxsel as js
-from jaxsel.inference.simulation.bootstrap import Draws
+from jaxsel.inference.simulation.draws import Draws
 from jaxsel.runtime.checkpoint import Checkpoint
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxsel.FitWarning")

@@ -70,7 +70,9 @@ class SensitivityAnalysis:
             [results] = compute_intervals([estimates], self.spec)
             errors = results
             if self.spec.method != "wald":
-                [errors] = compute_intervals([estimates], IntervalSpec("wald", check=False))
+                # The column of errors is as corrected as the profile is.
+                df = None if self.spec.cutoff is None else np.inf
+                [errors] = compute_intervals([estimates], IntervalSpec("wald", df=df, check=False))
             shifted, converged = shifts.of(fits.modes), fits.modes.converged
             for index, (place, result) in enumerate(zip(batch.tolist(), results, strict=True)):
                 numbers = [result.estimate, errors[index].se, result.lower, result.upper]

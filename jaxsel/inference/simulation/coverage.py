@@ -92,8 +92,10 @@ def _with_rows_marked(model: Model) -> Model:
 def _trial_model(model: Model, data: Data) -> Model:
     columns, rows = dict(data.columns), model.rows
     if rows is not None and _ROW in columns:
-        of_unit = data.unblocked(columns.pop(_ROW))[data.unblocked(data.weight) > 0]
-        rows = replace(rows, of_unit=of_unit)
+        of_unit = data.unblocked(columns.pop(_ROW))[: len(data.unit_weights)]
+        # The copies of a row of trials are simulated apart, and now make up one row.
+        copies = None if rows.copies is None else np.ones(len(rows.copies))
+        rows = replace(rows, of_unit=of_unit, copies=copies)
     return replace(model, data=jax.device_put(data._replace(columns=columns)), rows=rows)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxsel.inference.fits import Estimates
-from jaxsel.inference.simulation.bootstrap import Draws
+from jaxsel.inference.simulation.draws import Draws
 from jaxsel.inference.spec import IntervalSpec
 from jaxsel.inference.variance import parameter_covariance
 

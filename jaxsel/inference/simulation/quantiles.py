@@ -70,3 +70,17 @@ def limit_band(
         if kind == "bias_corrected":
             return _bias_corrected_band(ordered, shares, estimate, tie)
         return quantile_band(ordered, shares)
+
+
+def expanded(band: np.ndarray, draws: np.ndarray, widening: float) -> np.ndarray:
+    """Percentile limits, moved out from the draws' median as a t interval is from a normal one.
+
+    Hesterberg's expanded percentile takes more extreme quantiles to the same end, but a very small
+    sample would need them further out than any draw.
+    """
+    if widening == 1 or np.isnan(band).all():
+        return band
+    median = quantile(np.sort(draws[~np.isnan(draws)]), np.array(0.5))
+    with np.errstate(invalid="ignore"):
+        moved = median + widening * (band - median)
+    return np.where(np.isfinite(band) & np.isfinite(median), moved, band)

@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 
 from jaxsel.errors import DataError
 from jaxsel.inference.mle.mode import Mode
 from jaxsel.inference.mle.result import MLE
 from jaxsel.inference.mle.search import search
 from jaxsel.inference.objective import Objective
+from jaxsel.inference.sandwich import members
 from jaxsel.models.likelihood import Likelihood
 from jaxsel.models.model import Model
 from jaxsel.models.space import SearchSpace
@@ -79,7 +81,7 @@ def _draw(likelihood: Likelihood, seed: Array, index: Array, source: Any, data: 
     else:
         total = source.counts.sum()
         times = jax.random.multinomial(key, total, source.counts / total)
-    return data._replace(weight=times[source.group] * source.weight)
+    return data._replace(weight=times[source.group] * source.weight).with_shared(times_drawn=times)
 
 
 @partial(jax.jit, static_argnums=0, compiler_options=WIDE_VECTORS)
@@ -236,15 +238,25 @@ def simulated(mle: MLE) -> Replicates:
     return _replicates(mle, replace(mle.model, likelihood=likelihood, data=data), mle.coefficients)
 
 
-def resampled(mle: MLE, clusters: np.ndarray | None) -> Replicates:
-    """Data sets of the fit's own subjects or, with a code for each row, its clusters."""
+def resampled(
+    mle: MLE, clusters: np.ndarray | None, every_row: bool
+) -> tuple[Replicates, "scipy.sparse.csr_array"]:
+    """Data sets of the fit's own subjects or, with a code for each row, its clusters.
+
+    With `every_row`, those that the likelihood leaves out are drawn too. The matrix gives the rows'
+    weights from the number of times that each group is drawn.
+    """
     model = mle.model
-    rows, weight = model.require_rows("resample"), np.asarray(model.data.weight)
-    group = np.arange(len(rows.of_unit))
+    rows = model.require_rows("resample")
+    row, weight = (part[: None if every_row else len(rows.of_unit)] for part in members(model))
+    group = np.arange(len(row))
     if clusters is not None:
-        group = np.unique(clusters[rows.of_unit], return_inverse=True)[1]
+        group = np.unique(clusters[row], return_inverse=True)[1]
     counts: np.ndarray = np.ones(group.max() + 1, bool)
     if clusters is None and not rows.has_sampling_weights and weight.max() > 1:
-        counts, weight = model.data.unit_weights, (weight > 0).astype(float)
-    source = jax.device_put(Resampling(np.resize(group, weight.shape), counts, weight))
-    return _replicates(mle, model, source)
+        counts, weight = weight, np.ones(len(row))
+    shape = model.data.weight.shape
+    unit_weight = np.resize(weight, shape) * (np.asarray(model.data.weight) > 0)
+    source = jax.device_put(Resampling(np.resize(group, shape), counts, unit_weight))
+    to_rows = scipy.sparse.csr_array((weight, (group, row)), (len(counts), len(rows.weight)))
+    return _replicates(mle, model, source), to_rows

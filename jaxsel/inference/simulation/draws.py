@@ -1,0 +1,124 @@
+"""The contrasts of each refitted replicate."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxsel.inference.covariates import Reweighting
+from jaxsel.inference.estimand import Estimand
+from jaxsel.inference.mle.mode import Mode, is_undetermined
+from jaxsel.inference.objective import Objective
+from jaxsel.inference.simulation.replicates import TRUSTED_STEP, ReplicateJob, Replicates
+from jaxsel.numerics.batching import take
+from jaxsel.numerics.linalg import outer
+from jaxsel.numerics.types import Array
+from jaxsel.optimize import Quadratic
+
+# A replicate may lack a level if its information's log determinant is this far below the fit's. A
+# singular one is about 30 below.
+_SUSPECT_DROP = 10
+# At a finite point, a direction that no row informs has this share of the largest eigenvalue.
+_NO_INFORMATION = 1e-11
+
+
+def log_determinant(information: Array, free: Array) -> np.ndarray:
+    masked = np.where(outer(free), information, np.eye(free.shape[-1]))
+    return np.linalg.slogdet(masked).logabsdet
+
+
+@dataclass(frozen=True, eq=False)
+class Draws(ReplicateJob):
+    """A row holds each contrast on its working scale, then their errors, then any parameters.
+
+    Attributes:
+        usual_log_determinant: That of the fit's information.
+        reweightings: For each contrast, if it is averaged over resampled rows, those rows.
+        to_rows: Gives the rows' weights from the times that each group is drawn.
+    """
+
+    replicates: Replicates
+    estimands: tuple[Estimand, ...]
+    usual_log_determinant: float
+    with_errors: bool = False
+    with_parameters: bool = False
+    reweightings: tuple[Reweighting | None, ...] = ()
+    to_rows: Any = None
+    label = "Bootstrap"
+
+    @property
+    def width(self) -> int:
+        parameters = len(self.replicates.model.parameters.names) if self.with_parameters else 0
+        return len(self.estimands) * (2 if self.with_errors else 1) + parameters
+
+    @property
+    def bulky_parts(self) -> tuple[Any, ...]:
+        replicates = self.replicates
+        return replicates.model, replicates.source, self.reweightings, self.to_rows, *self.estimands
+
+    def _uninformed(self, objective: Objective, modes: Mode) -> dict[int, tuple[Quadratic, Array]]:
+        """For each replicate in which a level has vanished, the directions that no row informs."""
+        is_low = (
+            log_determinant(modes.information, modes.free)
+            < self.usual_log_determinant - _SUSPECT_DROP
+        )
+        if not len(suspects := np.flatnonzero(is_low | modes.diverges)):
+            return {}
+        # At infinity every direction can look flat, so look where the refits started.
+        starts = np.tile(self.replicates.start, (len(suspects), 1))
+        curvature = Quadratic.of(-objective.loglik(starts, suspects).hessian, modes.free[suspects])
+        sizes = np.abs(curvature.eigenvalues)
+        empty = sizes < _NO_INFORMATION * sizes.max(-1, keepdims=True)
+        return {
+            int(suspects[k]): (take(curvature, k), empty[k]) for k in np.flatnonzero(empty.any(1))
+        }
+
+    def _resampled_covariates(self, objective: Objective, coefficients: Array) -> list[Any]:
+        """What averaging over each resample's own rows adds to each contrast."""
+        if not any(self.reweightings):
+            return [0.0] * len(self.estimands)
+        assert objective.datasets is not None
+        weights = np.asarray(objective.datasets.shared["times_drawn"]) @ self.to_rows
+        # A whole batch keeps the compiled shape.
+        padded = np.resize(coefficients, (len(weights), coefficients.shape[1]))
+        return [
+            0.0
+            if rows is None
+            else rows.change(objective.model, estimand, padded, weights)[: len(coefficients)]
+            for estimand, rows in zip(self.estimands, self.reweightings, strict=True)
+        ]
+
+    def __call__(self, indices: np.ndarray) -> np.ndarray:
+        model, objective = self.replicates.model, self.replicates.draw(indices)
+        solutions = self.replicates.refit(objective, len(indices))
+        modes = Mode.of(solutions)
+        converged = modes.converged[:, None]
+        points = np.where(converged, solutions.polished_point(TRUSTED_STEP), self.replicates.start)
+        coefficients = model.space.coefficients(points)
+        with np.errstate(all="ignore"):
+            uninformed = self._uninformed(objective, modes)
+            contrasts = [estimand.derivatives(model.space, points) for estimand in self.estimands]
+            changes = self._resampled_covariates(objective, coefficients)
+            columns = [
+                modes.limit_of(c) + change for c, change in zip(contrasts, changes, strict=True)
+            ]
+            if self.with_errors:
+                # A refit's last step is taken on trust, so its own Hessian is from the step before.
+                hessians = objective.loglik(points, np.arange(len(points))).hessian
+                modes = modes._replace(point=points, information=-hessians)
+                curvature = modes.curvature()
+                flat = modes.flat_directions(curvature)
+                columns += [modes.delta_method(each, curvature, flat).se for each in contrasts]
+        if self.with_parameters:
+            columns += list(model.parameters.at_each(coefficients).T)
+        table = np.where(converged, np.stack(columns, axis=1), np.nan)
+        for index, (curvature, empty) in uninformed.items():
+            gradients = [each.gradient[index] for each in contrasts] * (
+                2 if self.with_errors else 1
+            )
+            if self.with_parameters:
+                gradients += list(
+                    model.parameters.at(coefficients[index]).jacobian @ model.space.basis
+                )
+            table[index, is_undetermined(curvature.components(np.array(gradients)), empty)] = np.nan
+        return table
