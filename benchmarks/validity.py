@@ -44,6 +44,7 @@ def subjects(count: int) -> pd.DataFrame:
     events = (rng.random(count) < expit(-1 + arm + 0.5 * x)).astype(int)
     visits = rng.poisson(rng.gamma(2, 0.5, count) * np.exp(0.5 + 0.5 * arm))
     columns = {"arm": arm, "x": x, "z": z, "event": events, "visits": visits}
+    columns["cost"] = rng.gamma(2, np.exp(0.5 * arm + 0.3 * x))
     return pd.DataFrame(columns | {"y": np.where(seen, y, np.nan)})
 
 
@@ -57,11 +58,11 @@ def arm_effect(
     return lambda: model(*formulas, subjects(count), **options).compare("arm", 0, 1, scale=scale)
 
 
-def dropout_effect(count: int) -> js.Contrast:
-    rng, arm, step = np.random.default_rng(count), np.arange(count) % 2, np.arange(3)
-    y = rng.multivariate_normal(np.zeros(3), 0.6 ** np.abs(step[:, None] - step), count)
+def dropout_effect(count: int, visits: int) -> js.Contrast:
+    rng, arm, step = np.random.default_rng(count), np.arange(count) % 2, np.arange(visits)
+    y = rng.multivariate_normal(np.zeros(visits), 0.6 ** np.abs(step[:, None] - step), count)
     y += 0.25 * np.outer(arm, step)
-    stays = rng.random((count, 2)) < expit(1.8 - 0.5 * y[:, :-1] - 0.5 * y[:, 1:])
+    stays = rng.random((count, visits - 1)) < expit(1.8 - 0.5 * y[:, :-1] - 0.5 * y[:, 1:])
     y[:, 1:][~np.logical_and.accumulate(stays, axis=1)] = np.nan
     patient, visit = np.indices(y.shape).reshape(2, -1)
     data = pd.DataFrame({"patient": patient, "visit": visit, "arm": arm[patient], "y": y.ravel()})
@@ -80,6 +81,20 @@ def exponential_rate(count: int) -> js.Contrast:
         simulate=lambda key, params, t: jax.random.exponential(key, t.shape) / params["rate"],
     )
     return fit.contrast("rate")
+
+
+def own_regression(count: int) -> js.Contrast:
+    data = subjects(count).dropna()
+    design = np.c_[np.ones(len(data)), data["arm"], data["x"]]
+
+    def loglik(params: Any, y: Any) -> Any:
+        return jax.scipy.stats.norm.logpdf(y, design @ params["b"], jnp.exp(params["log_sd"]))
+
+    def simulate(key: Any, params: Any, y: Any) -> Any:
+        return design @ params["b"] + jnp.exp(params["log_sd"]) * jax.random.normal(key, y.shape)
+
+    init = {"b": np.zeros(3), "log_sd": 0.0}
+    return js.fit(loglik, init, data["y"].to_numpy(), simulate=simulate).contrast("b[1]")
 
 
 OUTCOME = "y ~ arm + x"
@@ -104,13 +119,27 @@ DESIGNS = {
         arm_effect(js.glm, 40, "event ~ arm + x", family="binomial"),
         {"Intercept": -1.0, "arm": 1.0, "x": 0.5},
     ),
+    "gamma_small": Design(
+        "`glm`, gamma, ratio, 18 subjects",
+        arm_effect(js.glm, 18, "cost ~ arm + x", family="gamma", scale="ratio"),
+        {"shape": 2.0},
+    ),
+    "lognormal_small": Design(
+        "`glm`, lognormal, difference, 24 subjects",
+        arm_effect(js.glm, 24, "cost ~ arm + x", family="lognormal"),
+    ),
+    "counts_small": Design(
+        "`glm`, negative binomial, rate ratio, 30 subjects",
+        arm_effect(js.glm, 30, "visits ~ arm + x", family="negative_binomial", scale="ratio"),
+        {"alpha": 0.5},
+    ),
     "counts_large": Design(
         "`glm`, negative binomial, rate ratio, 500 subjects",
         arm_effect(js.glm, 500, "visits ~ arm", family="negative_binomial", scale="ratio"),
     ),
     "fixed_small": Design(
-        "`selection`, δ fixed, 50 subjects",
-        arm_effect(js.selection, 50, OUTCOME, "~ z", delta=0.8),
+        "`selection`, δ fixed, 40 subjects",
+        arm_effect(js.selection, 40, OUTCOME, "~ z", delta=0.8),
         with_bootstrap=True,
     ),
     "fixed_large": Design(
@@ -132,8 +161,14 @@ DESIGNS = {
         arm_effect(js.heckman, 500, OUTCOME, "~ arm + x + z"),
         {"rho": 0.5},
     ),
+    "dropout_small": Design(
+        "`diggle_kenward`, δ fixed, 30 subjects, 4 visits", partial(dropout_effect, 30, 4)
+    ),
     "dropout": Design(
-        "`diggle_kenward`, δ fixed, 100 subjects, 3 visits", partial(dropout_effect, 100)
+        "`diggle_kenward`, δ fixed, 100 subjects, 3 visits", partial(dropout_effect, 100, 3)
+    ),
+    "own_normal": Design(
+        "`fit`, normal regression, 16 outcomes", partial(own_regression, 26), with_bootstrap=True
     ),
     "own_small": Design(
         "`fit`, exponential rate, 10 times", partial(exponential_rate, 10), with_bootstrap=True
@@ -145,7 +180,7 @@ def cell(rows: pd.DataFrame, method: str) -> str:
     if method not in rows.index or not rows.at[method, "trials"]:
         return ""
     row = rows.loc[method]
-    share = f" of {row['trials']:,.0f}" * (method == "wald, unflagged")
+    share = f" of {row['trials']:,.0f}" if method == "wald, unflagged" else ""
     return f"{100 * row['coverage']:.1f} ± {100 * row['coverage_mc_error']:.1f}{share}"
 
 
