@@ -15,6 +15,7 @@ plugins:
             show_root_heading: true
             show_source: false
             members_order: source
+            inherited_members: true
             heading_level: 3
 nav:
   - Getting started: index.md
@@ -29,6 +30,7 @@ nav:
   - Bootstrap: bootstrap.md
   - Coverage studies: coverage.md
   - GPU and clusters: scale.md
+  - Methods: methods.md
   - Validity: validity.md
   - Speed: speed.md
   - Coming from R and Stata: from-r-and-stata.md

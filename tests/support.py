@@ -34,7 +34,7 @@ def check_parameters(fit, expected):
 
 def check_wald(contrast, estimate, se):
     assert contrast.estimate == approx(estimate, abs=1e-4 * se)
-    assert contrast.wald().se == approx(se, rel=1e-3)
+    assert contrast.wald(df=np.inf).se == approx(se, rel=1e-3)
 
 
 def check_profile(interval, lower, upper):

@@ -33,6 +33,7 @@ def bootstrap(
     kind: BootstrapKind = "expanded",
     resample: Resample | None = None,
     cluster: Any = None,
+    covariates: Any = None,
     parameters: bool = False,
     checkpoint: str | os.PathLike[str] | None = None,
 ) -> list[BootstrapInterval]:
@@ -60,6 +61,7 @@ def bootstrap(
             simulation=Simulation(replicates, seed_or_fresh(seed), run=run_job),
             kind=kind,
             resample=resample is not None or cluster is not None,
+            fixed_covariates=covariates == "fixed",
             keep_parameters=bool(parameters),
         )
         results = compute_intervals(estimates, spec)

@@ -157,6 +157,7 @@ class Contrast(SensitivityCalls):
         kind: BootstrapKind | None = None,
         resample: Resample | None = None,
         cluster: Any = None,
+        covariates: Covariates | None = None,
         parameters: bool = False,
         checkpoint: str | os.PathLike[str] | None = None,
     ) -> BootstrapInterval:
@@ -171,6 +172,7 @@ class Contrast(SensitivityCalls):
                 sample; `"percentile"`, `"basic"`, `"bias_corrected"` or `"studentised"`.
             resample: `"subjects"` or `"clusters"`, to resample in place of simulating.
             cluster: The column of clusters to resample.
+            covariates: `"fixed"` averages resampled means over the original rows.
             parameters: Whether to keep each replicate's parameters.
             checkpoint: A file that keeps finished replicates, to resume or extend the run.
 
@@ -193,6 +195,7 @@ class Contrast(SensitivityCalls):
             kind=kind or "expanded",
             resample=resample,
             cluster=cluster,
+            covariates=covariates,
             parameters=parameters,
             checkpoint=checkpoint,
         )

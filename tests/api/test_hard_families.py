@@ -5,6 +5,7 @@ checked by adaptive quadrature or a full sum. Shape, scale and degrees of freedo
 all estimated by maximum likelihood.
 """
 
+import numpy as np
 import pytest
 from pytest import approx
 from support import case, limits
@@ -21,8 +22,8 @@ def check_family(family, delta, loglik, control, effect, se, profile):
     assert fit.mean(at={"arm": "control"}).estimate == approx(control, abs=1e-3 * se)
     contrast = fit.compare("arm", "control", "treated")
     assert contrast.estimate == approx(effect, abs=1e-3 * se)
-    assert contrast.wald().se == approx(se, rel=1e-3)
-    assert limits(contrast.profile()) == approx(profile, abs=1e-3 * se)
+    assert contrast.wald(df=np.inf).se == approx(se, rel=1e-3)
+    assert limits(contrast.profile(cutoff="chi2")) == approx(profile, abs=1e-3 * se)
 
 
 def test_poisson_with_a_large_mean():

@@ -22,9 +22,12 @@ def check_contrast(contrast, estimate, wald, hc0, profile):
     """The last three are (lower, upper). Wald limits inherit the standard error's tolerance."""
     unit = (profile[1] - profile[0]) / 2
     assert contrast.estimate == approx(estimate, abs=1e-4 * unit)
-    for interval, limits in [(contrast.wald(), wald), (contrast.wald(cov="robust"), hc0)]:
+    for interval, limits in [
+        (contrast.wald(df=np.inf), wald),
+        (contrast.wald(cov="robust", df=np.inf), hc0),
+    ]:
         assert (interval.lower, interval.upper) == approx(limits, abs=1e-3 * unit)
-    check_profile(contrast.profile(), *profile)
+    check_profile(contrast.profile(cutoff="chi2"), *profile)
 
 
 @pytest.fixture(scope="module")
@@ -76,8 +79,8 @@ def test_logistic_coefficients(logistic):
 def test_logistic_intervals_of_a_coefficient(logistic):
     # R's sandwich for HC0; MASS::confint, on a fine grid, for the profile.
     hypertension = logistic.contrast("ht")
-    assert hypertension.wald(cov="robust").se == approx(0.669967, rel=1e-3)
-    check_profile(hypertension.profile(), 0.420966, 3.172999)
+    assert hypertension.wald(cov="robust", df=np.inf).se == approx(0.669967, rel=1e-3)
+    check_profile(hypertension.profile(cutoff="chi2"), 0.420966, 3.172999)
 
 
 @pytest.mark.parametrize(
@@ -112,10 +115,10 @@ def test_logistic_other_target_populations(logistic, births):
     # marginaleffects over the 74 smokers, then over everyone with hypertension set to 1.
     in_smokers = logistic.compare("smoke", 0, 1, over=births[births["smoke"] == 1])
     check_wald(in_smokers, 0.1999656, 0.0689329)
-    check_profile(in_smokers.profile(), 0.0616020, 0.3319003)
+    check_profile(in_smokers.profile(cutoff="chi2"), 0.0616020, 0.3319003)
     hypertensive = logistic.compare("smoke", 0, 1, at={"ht": 1})
     check_wald(hypertensive, 0.2050198, 0.0799348)
-    check_profile(hypertensive.profile(), 0.0597720, 0.3581506)
+    check_profile(hypertensive.profile(cutoff="chi2"), 0.0597720, 0.3581506)
 
 
 def test_logistic_wald_passes_one_and_profile_does_not(logistic):
@@ -125,9 +128,9 @@ def test_logistic_wald_passes_one_and_profile_does_not(logistic):
         {"smoke": 1, "age": 18, "lwt": 95, "race": "black", "ht": 1},
     )
     check_wald(gap, 0.8628302, 0.0726501)
-    assert gap.wald().upper == approx(1.005222, abs=2e-4)
-    assert "outside_range" in gap.wald().flags
-    check_profile(gap.profile(), 0.6191410, 0.9527336)
+    assert gap.wald(df=np.inf).upper == approx(1.005222, abs=2e-4)
+    assert "outside_range" in gap.wald(df=np.inf).flags
+    check_profile(gap.profile(cutoff="chi2"), 0.6191410, 0.9527336)
 
 
 def test_probit_uses_observed_information(probit):
@@ -142,7 +145,7 @@ def test_probit_uses_observed_information(probit):
             "ht": (1.0313485, 0.414575),
         },
     )
-    assert probit.contrast("ht").wald(cov="robust").se == approx(0.401455, rel=1e-3)
+    assert probit.contrast("ht").wald(cov="robust", df=np.inf).se == approx(0.401455, rel=1e-3)
 
 
 def test_probit_two_patterns(probit):
@@ -221,8 +224,8 @@ def test_adjusted_trial(indo):
     fit = js.glm("pancreatitis ~ arm * risk", indo, family="binomial")
     effect = fit.compare("arm", "placebo", "indomethacin")
     check_wald(effect, -0.08172488, 0.0269499)
-    check_profile(effect.profile(), -0.1352116, -0.0290349)
-    check_profile(effect.profile(0.90), -0.1264994, -0.0375242)
+    check_profile(effect.profile(cutoff="chi2"), -0.1352116, -0.0290349)
+    check_profile(effect.profile(0.90, cutoff="chi2"), -0.1264994, -0.0375242)
     statistics = np.asarray(effect.lr(np.array([-0.15, -0.05, 0.0])))
     assert statistics == approx([6.202522, 1.393849, 9.172273], abs=1e-4)
     assert effect.at(0.0).loglik == approx(-224.272176 - 9.172273 / 2, abs=1e-4)

@@ -73,20 +73,20 @@ def test_response_may_name_the_indicator(mroz):
 
 def test_profiles_of_parameters(wooldridge):
     # The two profile methods above.
-    check_profile(wooldridge.contrast("outcome:educ").profile(), 0.0790178, 0.1375025)
-    check_profile(wooldridge.contrast("rho").profile(), -0.2866498, 0.2882401)
+    check_profile(wooldridge.contrast("outcome:educ").profile(cutoff="chi2"), 0.0790178, 0.1375025)
+    check_profile(wooldridge.contrast("rho").profile(cutoff="chi2"), -0.2866498, 0.2882401)
 
 
 def test_sandwich(wooldridge):
     # R's sandwich from sampleSelection's scores and Hessian.
-    interval = wooldridge.contrast("outcome:educ").wald(cov="robust")
+    interval = wooldridge.contrast("outcome:educ").wald(cov="robust", df=np.inf)
     assert interval.se == approx(0.0135746, rel=1e-3)
 
 
 def test_mean_is_over_all_women(wooldridge):
     # sampleSelection's coefficients at the mean covariates of all 753. The earners average 1.19.
     check_wald(wooldridge.mean(), 1.084883, 0.0712353)
-    check_profile(wooldridge.mean().profile(), 0.9508135, 1.235701)
+    check_profile(wooldridge.mean().profile(cutoff="chi2"), 0.9508135, 1.235701)
 
 
 def test_greene_specification_has_a_higher_maximum_than_the_published_one(mroz):
@@ -110,7 +110,7 @@ def test_greene_specification_has_a_higher_maximum_than_the_published_one(mroz):
             "rho": (0.99308193, 0.00316041),
         },
     )
-    check_profile(fit.contrast("outcome:educ").profile(), 0.5166855, 0.8178146)
+    check_profile(fit.contrast("outcome:educ").profile(cutoff="chi2"), 0.5166855, 0.8178146)
 
 
 def test_frequency_weights(mroz):
@@ -128,8 +128,8 @@ def test_frequency_weights(mroz):
         },
     )
     check_wald(fit.mean(), 1.113619, 0.0561196)
-    assert fit.mean().wald(cov="robust").se == approx(0.0439481, rel=1e-3)
-    check_profile(fit.mean().profile(), 1.006392, 1.227998)
+    assert fit.mean().wald(cov="robust", df=np.inf).se == approx(0.0439481, rel=1e-3)
+    check_profile(fit.mean().profile(cutoff="chi2"), 1.006392, 1.227998)
 
 
 @pytest.mark.parametrize("collapsed", [False, True])
@@ -161,5 +161,7 @@ def test_probit_outcome(mroz, collapsed):
     )
     college = fit.compare("educ", 12, 16)
     check_wald(college, 0.3193008, 0.0503109)
-    check_profile(college.profile(), 0.2185493, 0.4138873)
-    check_profile(fit.compare("educ", 12, 16, scale="ratio").profile(), 1.463437, 2.429635)
+    check_profile(college.profile(cutoff="chi2"), 0.2185493, 0.4138873)
+    check_profile(
+        fit.compare("educ", 12, 16, scale="ratio").profile(cutoff="chi2"), 1.463437, 2.429635
+    )

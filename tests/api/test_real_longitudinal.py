@@ -45,7 +45,7 @@ def test_heavy_dropout_at_random():
     check_parameters(fit, {"psi": (-0.014634174, 0.0131422)})
     effect = fit.compare("treatment", "TAU", "BtheB", at={"month": 8})
     check_wald(effect, -3.207510, 2.38539)
-    check_profile(effect.profile(), -7.896741, 1.577829)
+    check_profile(effect.profile(cutoff="chi2"), -7.896741, 1.577829)
 
 
 def test_heavy_dropout_with_fixed_slopes():
@@ -54,7 +54,7 @@ def test_heavy_dropout_with_fixed_slopes():
     assert fit.loglik == approx(-1441.101299, abs=1e-4)
     effect = fit.compare("treatment", "TAU", "BtheB", at={"month": 8})
     check_wald(effect, -2.004201, 2.43490)
-    check_profile(effect.profile(), -6.751605, 2.925423)
+    check_profile(effect.profile(cutoff="chi2"), -6.751605, 2.925423)
 
 
 def test_heavy_dropout_with_an_estimated_slope():
@@ -72,5 +72,5 @@ def test_heavy_dropout_with_an_estimated_slope():
     )
     effect = fit.compare("treatment", "TAU", "BtheB", at={"month": 8})
     check_wald(effect, -3.563972, 2.55914)
-    check_profile(effect.profile(), -8.632215, 1.575291)
+    check_profile(effect.profile(cutoff="chi2"), -8.632215, 1.575291)
     check_wald(fit.mean(at={"treatment": "BtheB", "month": 8}), 13.36489, 1.96861)

@@ -46,8 +46,8 @@ def test_estimated_slope_with_a_lopsided_profile(mroz_fit):
             "delta": (0.0827005, 0.512387),
         },
     )
-    check_profile(mroz_fit.contrast("delta").profile(), -1.471443, 0.9165656)
-    check_profile(mroz_fit.compare("educ", 12, 16).profile(), 0.3045923, 0.5546843)
+    check_profile(mroz_fit.contrast("delta").profile(cutoff="chi2"), -1.471443, 0.9165656)
+    check_profile(mroz_fit.compare("educ", 12, 16).profile(cutoff="chi2"), 0.3045923, 0.5546843)
 
 
 def test_standard_error_is_from_the_full_inverse(mroz_fit, mroz):
@@ -56,7 +56,7 @@ def test_standard_error_is_from_the_full_inverse(mroz_fit, mroz):
     mean = mroz_fit.mean()
     assert mean.gradient["delta"] == 0
     check_wald(mean, 1.082339, 0.0922155)
-    check_profile(mean.profile(), 0.9267822, 1.337405)
+    check_profile(mean.profile(cutoff="chi2"), 0.9267822, 1.337405)
     check_wald(js.selection(*WAGES, mroz, delta=0.0827005).mean(), 1.082339, 0.0347341)
 
 

@@ -62,14 +62,14 @@ def test_estimating_the_response_parameter_costs_precision():
     assert cov == approx(np.array([[16, -10], [-10, 25]]) / 300, abs=1e-8)
     beta = fit.contrast("beta")
     assert beta.gradient["gamma"] == 0
-    assert beta.wald().se == approx(0.2309401, abs=1e-6)
-    assert limits(beta.profile()) == approx((0.6473657, 1.5526343), abs=1e-5)
+    assert beta.wald(df=np.inf).se == approx(0.2309401, abs=1e-6)
+    assert limits(beta.profile(cutoff="chi2")) == approx((0.6473657, 1.5526343), abs=1e-5)
 
 
 def test_fixing_the_response_parameter_hides_that_cost():
     # A fixed parameter leaves the information before it is inverted, not after.
     fit = js.fit(quadratic, {"beta": 0.0, "gamma": 0.5}, fixed={"gamma": 0.5})
-    ci = fit.contrast("beta").wald()
+    ci = fit.contrast("beta").wald(df=np.inf)
     assert ci.estimate == approx(1.1, abs=1e-6)
     assert ci.se == approx(0.2, abs=1e-6)
 
@@ -115,7 +115,7 @@ def test_likelihood_ratio_at_a_difference_of_one_fifth(risks):
 )
 def test_profile_limits(risks, level, expected):
     # The limits are not symmetric about 0.4, and at 99% they only just exclude zero.
-    ci = risks.profile(level)
+    ci = risks.profile(level, cutoff="chi2")
     assert limits(ci) == approx(expected, abs=1e-5)
     assert tuple(ci.ends) == ("crossing", "crossing")
     assert len(ci.pieces) == 1
@@ -211,6 +211,6 @@ def test_two_contrasts_of_one_line_have_different_profiles(x, se, statistic, exp
     data = {"x": dose, "events": 20 / (1 + np.exp(1 - 0.8 * dose))}
     fit = js.fit(loglik, {"b0": 0.0, "b1": 0.0}, data)
     contrast = fit.contrast(lambda p: sigmoid(p["b0"] + x * p["b1"]) - sigmoid(p["b0"]))
-    assert contrast.wald().se == approx(se, abs=1e-6)
+    assert contrast.wald(df=np.inf).se == approx(se, abs=1e-6)
     assert contrast.lr(0.1) == approx(statistic, abs=1e-6)
-    assert limits(contrast.profile()) == approx(expected, abs=1e-5)
+    assert limits(contrast.profile(cutoff="chi2")) == approx(expected, abs=1e-5)
