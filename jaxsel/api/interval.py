@@ -131,7 +131,7 @@ class WaldInterval(Interval):
     Attributes:
         df: The degrees of freedom of t limits; infinite for normal ones.
         asymmetry: The worst share by which the signed root of the likelihood ratio at a limit
-            misses the normal quantile. It is the number behind `not_quadratic`.
+            misses the profile's own there. It is the number behind `not_quadratic`.
     """
 
     df: float = np.inf

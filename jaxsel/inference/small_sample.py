@@ -36,6 +36,8 @@ _SLIGHT_WIDENING = 0.03
 _MOST_EXCESS = 2
 # With less variance of log v than this, the degrees of freedom are rounding error's.
 _NO_DISPERSION = 1e-5
+# A smaller share of a gradient is rounding error.
+_ROUNDING = 1e-8
 # Along a dispersion, each unit's score for the contrast shrinks as fast as the variance grows, and
 # along a mean it only shifts. This share of that rate divides the two.
 _RESCALING_SHARE = 0.5
@@ -54,6 +56,11 @@ def mean_directions(mle: MLE, basis: np.ndarray) -> np.ndarray:
     gradients = mle.parameters.jacobian[is_dispersion] @ mle.model.space.basis @ basis
     lengths = np.linalg.norm(gradients, axis=1, keepdims=True)
     return null_space(gradients / np.where(lengths > 0, lengths, 1.0))
+
+
+def _mean_basis(mle: MLE) -> np.ndarray:
+    free = np.eye(len(mle.point))[:, np.asarray(mle.mode.free)]
+    return free @ mean_directions(mle, free)
 
 
 def scores_at(mle: MLE, point: Array) -> np.ndarray:
@@ -80,8 +87,7 @@ def _satterthwaite(
     # Third derivatives are symmetric, so one step along the contrast gives log v's whole gradient.
     moved = objective.loglik(modes.point + _STEP * unit_step).hessian
     gradient = matvec(moved + modes.information, unit_step) / _STEP * modes.free
-    basis = np.eye(len(mle.point))[:, np.asarray(mle.mode.free)]
-    basis = basis @ mean_directions(mle, basis)
+    basis = _mean_basis(mle)
     if is_declared:
         gradient = gradient - gradient @ basis @ basis.T
     else:
@@ -125,6 +131,11 @@ def dispersion_references(
     if model.traits.least_squares or residual.widening(0.95) < 1 + slight:
         return references
     is_regular = modes.converged & ~flat.any(-1) & (delta.se > 0) & (delta.se < np.inf)
+    if is_declared:
+        # A contrast of the dispersions alone has the residual degrees of freedom.
+        gradient = matvec(modes.information, delta.cov_gradient) * modes.free
+        of_means = np.linalg.norm(gradient @ _mean_basis(mle), axis=-1)
+        is_regular &= of_means > _ROUNDING * np.linalg.norm(gradient, axis=-1)
     regular = np.flatnonzero(is_regular)
     for batch in filter(len, [regular] if is_declared else regular[:, None]):
         own = mle if is_declared or count == 1 else replace(mle, modes=(take(modes, batch[0]),))

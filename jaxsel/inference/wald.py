@@ -1,5 +1,6 @@
 """Wald limits, and whether the likelihood bears them out."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -57,11 +58,23 @@ def _test(
     return NullTest(reference.wald_p_value(float(wald_statistic(estimand, estimate, se, null))))
 
 
-def _asymmetry(estimates: Estimates, level: float) -> tuple[np.ndarray, dict[int, Candidate]]:
-    """The worst share by which the root at a large-sample limit misses the normal quantile."""
-    estimand, contrast, modes = estimates.estimand, estimates.contrast, estimates.fits.modes
-    (se, cov_gradient), critical = estimates.delta_method, NORMAL.critical_value(level)
-    targets = estimand.scale.forward(_limits(estimand, contrast.value, critical * se))
+def _each(references: list[Reference], function: Callable[[Reference], float]) -> np.ndarray:
+    """The fits of a large grid all have the same reference."""
+    values = {reference: function(reference) for reference in set(references)}
+    return np.array([values[reference] for reference in references])
+
+
+def _asymmetry(estimates: Estimates, spec: IntervalSpec) -> tuple[np.ndarray, dict[int, Candidate]]:
+    """The worst share by which the root at a model-based limit misses the profile's own."""
+    fits, estimand, contrast = estimates.fits, estimates.estimand, estimates.contrast
+    is_corrected = spec.df is None
+    if is_corrected and fits.model.traits.least_squares and estimand.is_linear:
+        return np.zeros(len(fits)), {}
+    references = estimates.references if is_corrected else [NORMAL] * len(fits)
+    distance = _each(references, lambda each: each.critical_value(spec.level) * each.factor**0.5)
+    critical = _each(references, lambda each: each.cutoff(spec.level) ** 0.5)
+    modes, (se, cov_gradient) = fits.modes, estimates.delta_method
+    targets = estimand.scale.forward(_limits(estimand, contrast.value, distance * se))
     # A contrast with no error is either fixed, or at a place where the delta method fails.
     varies = np.any(contrast.gradient * modes.free, -1) | np.any(contrast.hessian, (-2, -1))
     worst = np.where(varies, np.inf, 0.0)
@@ -78,7 +91,7 @@ def _asymmetry(estimates: Estimates, level: float) -> tuple[np.ndarray, dict[int
         max_steps=_MAX_STEPS,
     )
     roots = np.sqrt(2 * np.maximum(modes.loglik[fit] - solution.optimum, 0.0))
-    misses = np.where(np.isnan(roots), np.inf, np.abs(roots / critical - 1))
+    misses = np.where(np.isnan(roots), np.inf, np.abs(roots / critical[fit] - 1))
     worst[regular] = misses.reshape(-1, 2).max(1)
     higher = np.unique(fit[solution.best_loglik > modes.loglik[fit]]).tolist()
     return worst, {index: Candidate.among(take(solution, fit == index)) for index in higher}
@@ -90,16 +103,14 @@ def wald_intervals(estimates: Estimates, spec: IntervalSpec) -> list[IntervalRes
     se, references = wald_errors(estimates, spec)
     lacks_clusters = np.isnan(se) & np.isfinite(estimates.delta_method.se)
     se = se * np.sqrt([reference.factor for reference in references])
-    critical = {each: each.critical_value(spec.level) for each in set(references)}
-    limits = _limits(
-        estimand, estimates.values, se * np.array([critical[each] for each in references])
-    )
+    critical = _each(references, lambda each: each.critical_value(spec.level))
+    limits = _limits(estimand, estimates.values, critical * se)
     natural = estimand.scale.inverse(estimates.values)
     with np.errstate(invalid="ignore"):
         se = np.where(np.isfinite(se), se * estimand.scale.derivative(estimates.values), se)
     asymmetry, higher = np.full(len(fits), np.nan), dict[int, Candidate]()
     if spec.check:
-        asymmetry, higher = _asymmetry(estimates, spec.level)
+        asymmetry, higher = _asymmetry(estimates, spec)
 
     results = []
     columns = (column.tolist() for column in (natural, se, limits, asymmetry))

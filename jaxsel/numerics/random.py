@@ -37,13 +37,13 @@ def _by_rejection(
 def _by_inversion(key: Array, at_zero: Array, ratio: Callable[[Array], Array]) -> Array:
     """A count from P(0) and `ratio(k)` = P(k + 1) / P(k)."""
 
-    def climb(state: tuple[Any, Any, Any, Any]) -> tuple[Any, Any, Any, Any]:
+    def advance(state: tuple[Any, Any, Any, Any]) -> tuple[Any, Any, Any, Any]:
         draws, left, mass, k = state
         mass = mass * ratio(k)
         return draws + (left > 0), left - mass, mass, k + 1
 
     start = 0 * at_zero, jax.random.uniform(key, at_zero.shape) - at_zero, at_zero, 0.0
-    return jax.lax.while_loop(lambda s: (s[1] > 0).any() & (s[3] < _MOST_ROUNDS), climb, start)[0]
+    return jax.lax.while_loop(lambda s: (s[1] > 0).any() & (s[3] < _MOST_ROUNDS), advance, start)[0]
 
 
 def _transformed(u: Array, a: Array, b: Array, centre: Array) -> tuple[Array, Array]:

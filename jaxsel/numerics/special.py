@@ -125,8 +125,8 @@ def _stirling_derivatives(x: Array) -> Derivatives:
     # The factors (small + k) for k from 1 to 7 pair off around the middle one.
     middle = small + 4
     square = middle * middle
-    product, slope, bend = (_polynomial(each, square) for each in _PAIRED)
-    first, second = slope / (middle * product), bend / product
+    product, first_derivative, second_derivative = (_polynomial(each, square) for each in _PAIRED)
+    first, second = first_derivative / (middle * product), second_derivative / product
     down, powers = 1 / small, jnp.log(up**7 * middle * product)
     recurrence = (
         (small + 0.5) * log_growth - powers - _STIRLING_FROM,
