@@ -1,6 +1,7 @@
 """Contrasts of means that are averaged over the rows of a frame: their arguments and words."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, get_args
 
@@ -24,6 +25,14 @@ _COMPARISONS = {
 }
 
 
+@dataclass(frozen=True, eq=False)
+class Average(LabelledEstimand):
+    """`compared` are the two values of `column`, and `over` is any frame that was given."""
+
+    compared: tuple[Any, ...] = ()
+    over: Table | None = None
+
+
 def _settings(at: Any, argument: str = "at") -> dict[Any, Any]:
     if at is not None and not isinstance(at, Mapping | pd.Series):
         raise DataError(f"{argument} must be a dict from column names to values, not {at!r:.60}.")
@@ -31,8 +40,7 @@ def _settings(at: Any, argument: str = "at") -> dict[Any, Any]:
 
 
 def _check_moves_mean(sample: Sample, column: str, at: Mapping[Any, Any]) -> None:
-    in_mean = {sample.offset, *sample.columns}.union(*(each.variables for each in sample.designs))
-    if sample.frame.resolve(column, "column") not in in_mean:
+    if sample.frame.resolve(column, "column") not in sample.mean_columns:
         raise DataError(
             f"{column!r} is not in the outcome's formula, so the mean does not depend on it."
         )
@@ -55,10 +63,14 @@ def _pattern(values: Mapping[Any, Any]) -> str:
     return ", ".join(f"{name} = {value}" for name, value in values.items())
 
 
-def _whom(sample: Sample, weight: np.ndarray, over: Any) -> str:
-    subjects = len(weight) if sample.has_sampling_weights else round(weight.sum())
+def _whom(sample: Sample, weight: np.ndarray, over: Any, set_columns: Container[Any]) -> str:
+    subjects = np.count_nonzero(weight) if sample.has_sampling_weights else round(weight.sum())
     phrases = [f"all {subjects:,} subjects" if over is None else f"the {subjects:,} subjects given"]
-    if over is None and sample.has_missing:
+    if not weight.all():
+        among = "" if over is None else " given"
+        names = " and ".join(name for name in sample.partly_known if name not in set_columns)
+        phrases = [f"only the {subjects:,} subjects{among} with a known {names}"]
+    elif over is None and sample.has_missing:
         phrases.append("with or without an outcome")
     if sample.has_sampling_weights:
         phrases.append("by their sampling weights")
@@ -73,18 +85,25 @@ def _averaged(
     label: str,
     what: str,
     column: str | None = None,
+    compared: tuple[Any, ...] = (),
 ) -> LabelledEstimand:
-    sample, settings, built = state.sample, dict(at), rows()
-    if sample.visits and column != sample.visits.visit:
-        settings.setdefault(sample.visits.visit, sample.visits.levels[-1])
-    where = f", at {_pattern(settings)}" if settings else ""
-    return LabelledEstimand(
+    sample, built = state.sample, rows()
+    if sample.visits and not sample.names_visit(column):
+        at = sample.with_visit(at)
+        # Between the visits, the last one supplies whatever else the mean needs of a visit.
+        if any(map(sample.values_by_visit, sample.mean_columns - at.keys())):
+            at.setdefault(sample.visits.visit, sample.visits.levels[-1])
+    where = f", at {_pattern(at)}" if at else ""
+    whom = _whom(sample, built.weight, over, [*at, column])
+    return Average(
         estimand=standardised(state.model, built),
         label=label + where,
-        description=f"{what}{where}, averaged over {_whom(sample, built.weight, over)}.",
+        description=f"{what}{where}, averaged over {whom}.",
         column=column,
         at=at,
         own_rows=rows if over is None else None,
+        compared=compared,
+        over=None if over is None else read_table(over, "over"),
     )
 
 
@@ -95,6 +114,14 @@ def _noun(state: FitState) -> str:
 
 def _comparison(state: FitState, scale: ContrastScale) -> str:
     check_choice("scale", scale, get_args(ContrastScale))
+    formula = state.sample.outcome_formula
+    if scale == "ratio" and formula and formula.outcome and formula.outcome.is_logged:
+        raise DataError(
+            f"The outcome {formula.left} is a logarithm, and a ratio of mean logs changes with the "
+            'units. Use scale="difference", whose antilog is the ratio of geometric means, limits '
+            'included. For a ratio of means, fit the outcome itself with family="lognormal" in '
+            "js.glm or js.selection."
+        )
     return f"{_COMPARISONS[scale]} {_noun(state)}"
 
 
@@ -106,10 +133,12 @@ def compare(
     _check_moves_mean(sample, column, at)
     if np.ndim(a) == np.ndim(b) == 0 and a == b:
         raise DataError(f"{column!r} is compared at the same value twice: {a!r}.")
-    sides = [sample.population(over, at | {column: value}) for value in (a, b)]
+    # Both sides are at one visit, unless it is visits that are compared.
+    shared = at if sample.names_visit(column) else sample.with_visit(at)
+    sides = [sample.population(over, shared | {column: value}) for value in (a, b)]
     rows = partial(_standardisation, sample, [side.table for side in sides], sides[0].weight, scale)
     suffix = "" if scale == "difference" else f" ({scale.replace('_', ' ')})"
-    return _averaged(state, rows, over, at, f"{column}: {b} vs {a}{suffix}", what, column)
+    return _averaged(state, rows, over, at, f"{column}: {b} vs {a}{suffix}", what, column, (a, b))
 
 
 def mean(state: FitState, at: Any, over: Any) -> LabelledEstimand:
@@ -128,7 +157,8 @@ def compare_at(state: FitState, a: Any, b: Any, scale: ContrastScale) -> Labelle
         for name in pattern:
             sample.frame.resolve(name, argument)
         if sample.visits:
-            pattern[sample.visits.visit] = sample.visits.levels[sample.visits.position(pattern)]
+            position = sample.visits.position(sample.with_visit(pattern))
+            pattern[sample.visits.visit] = sample.visits.levels[position]
         if needs_no_offset:
             pattern[sample.offset] = 0.0
         tables.append(pattern_table(pattern, argument))
@@ -136,7 +166,7 @@ def compare_at(state: FitState, a: Any, b: Any, scale: ContrastScale) -> Labelle
         estimand=standardised(state.model, _standardisation(sample, tables, np.ones(1), scale)),
         label=f"({_pattern(b)}) vs ({_pattern(a)})",
         description=f"{what}, for a subject with {_pattern(b)} against one with {_pattern(a)}.",
-        at=dict(b),
+        at=sample.with_visit(dict(b)),
     )
 
 
@@ -172,7 +202,9 @@ def marginal_effect(state: FitState, column: str, at: Any, over: Any) -> Labelle
 def predict(state: FitState, data: Any) -> pd.Series:
     means, sample = require_means(state.model), state.sample
     table = sample.frame if data is None else read_table(data)
-    predicted = means.each_row(state.mle.coefficients, Covariates(*sample.inputs(table)))
+    known, predicted = sample.is_known(table), np.full(len(table), np.nan)
+    rows = Covariates(*sample.inputs(table.take(known)))
+    predicted[known] = means.each_row(state.mle.coefficients, rows)
     values = pd.Series(predicted, table.labels, name=sample.outcome_name)
     if data is None or len(data) == len(table):
         return values

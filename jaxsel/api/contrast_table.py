@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from jaxsel.api.averages import Average
 from jaxsel.api.bootstrap import bootstrap
 from jaxsel.api.formatting import Kind, as_interval
 from jaxsel.api.interval import Interval, ProfileInterval, WaldInterval, side_by_side
@@ -72,9 +73,24 @@ def contrast_maxima(state: ContrastState) -> pd.DataFrame:
     return maxima(state.fit).assign(estimate=at_every_mode(state.fit.mle, state.labelled.estimand))
 
 
+def _counts(state: ContrastState) -> tuple[str | pd.DataFrame, ...]:
+    """Outcomes by arm, of the subjects that the contrast is about, after any caption."""
+    sample, labelled, caption = state.fit.sample, state.labelled, ""
+    if sample.outcome is None:
+        return ()
+    column = sample.by if sample.names_visit(labelled.column) else arm_column(state)
+    if isinstance(labelled, Average) and labelled.over is not None:
+        if (subgroup := sample.subgroup(labelled.over)) is None:
+            return ()
+        sample, caption = subgroup, " of the subjects given"
+        column = column if column is not None and str(column) in sample.frame.columns else None
+    if visits := sample.visits:
+        caption += f" at {visits.visit} {visits.levels[visits.position(labelled.at)]}"
+    return f"Outcomes{caption}:" if caption else "", sample.missing_counts(column, labelled.at)
+
+
 def contrast_summary(state: ContrastState, intervals: list[Interval]) -> Report:
-    sample, labelled = state.fit.sample, state.labelled
     table, remarks, warnings = side_by_side(intervals)
-    counts = "" if sample.outcome is None else sample.missing_counts(arm_column(state), labelled.at)
-    heading = f"{labelled.description}\n{assumption(state.fit)}".strip()
-    return Report(heading, table, remarks, counts, maxima_table(contrast_maxima(state)), warnings)
+    heading = f"{state.labelled.description}\n{assumption(state.fit)}".strip()
+    rivals = maxima_table(contrast_maxima(state))
+    return Report(heading, table, remarks, *_counts(state), rivals, warnings)

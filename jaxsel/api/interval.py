@@ -25,6 +25,7 @@ class Interval(Reported):
         level: The confidence level.
         method: `"wald"`, `"profile"`, `"bootstrap"` or `"posterior"`.
         se: The standard error of the contrast itself; NaN for a profile.
+        null: The value that `p_value` tests; NaN where there is no test.
         label: The contrast, in a few words.
         detail: The variant of the method, in a few words.
         messages: For each flag, what it means and what to do.
@@ -36,6 +37,7 @@ class Interval(Reported):
     level: float
     method: Literal["wald", "profile", "bootstrap", "posterior"]
     se: float = np.nan
+    null: float = np.nan
     label: str = "contrast"
     detail: str = ""
     messages: dict[str, str] = field(default_factory=dict)
@@ -83,7 +85,7 @@ class Interval(Reported):
             >>> js.two_binomial((4, 12), (20, 20)).wald().to_frame()[["lower", "upper"]].round(3)
         """
         names = ("method", "detail", "estimate", "se", "lower", "upper", "level", "p_value")
-        row = {"contrast": self.label} | {name: getattr(self, name) for name in names}
+        row = {"contrast": self.label} | {name: getattr(self, name) for name in (*names, "null")}
         return pd.DataFrame([row | self._extra_columns() | {"flags": flag_text(self.flags)}])
 
     def summary(self) -> Report:
@@ -116,6 +118,9 @@ def side_by_side(intervals: list[Interval]) -> list[str | pd.DataFrame]:
     )
     for optional in ("SE", "p"):
         table.loc[table[optional].isna(), optional] = ""
+    nulls = ["" if np.isnan(each.null) else f"{each.null:.10g}" for each in intervals]
+    if any(nulls):
+        table.insert(len(headings) - 1, "null", nulls)
     messages = {flag: text for each in intervals for flag, text in each.messages.items()}
     return [
         table,

@@ -7,7 +7,12 @@ import pandas as pd
 
 from jaxsel.api.state import FitState
 from jaxsel.errors import DataError
-from jaxsel.inference.nested import NOT_NESTED, free_parameters, likelihood_ratio
+from jaxsel.frames.nesting import Pairing, Span, pairings, predictor_spans
+from jaxsel.inference.nested import NOT_NESTED, check_kinds, free_parameters, likelihood_ratio
+
+_OTHER_OUTCOMES = (
+    "The two fits are not of the same outcomes and weights, so they cannot be compared."
+)
 
 
 class LikelihoodRatioTest(NamedTuple):
@@ -37,16 +42,52 @@ class LikelihoodRatioTest(NamedTuple):
         return pd.DataFrame([self._asdict()])
 
 
+def _spans(state: FitState) -> dict[str, Span]:
+    """Those of the linear predictors, and of each row's δ or ρ."""
+    spans, parameter = predictor_spans(state.sample), state.model.sensitivity
+    if parameter is not None and "response" in spans:
+        codes, levels = state.sample.groups(state.sample.by)
+        is_free = state.model.space.free[parameter.indices]
+        values = np.where(is_free, 0.0, parameter.scale.inverse(state.mle.point[parameter.indices]))
+        spans[parameter.label] = Span(np.eye(len(levels))[is_free][:, codes], values[codes])
+    return spans
+
+
+def _check_designs(smaller: FitState, larger: FitState) -> None:
+    pair = smaller, larger
+    units = [np.unique(each.model.require_rows("lr_test").of_unit) for each in pair]
+    inner, outer = map(_spans, pair)
+    is_built_in = all(each.model.traits.kind for each in pair)
+    is_alike = is_built_in or (inner.keys() <= outer.keys() and not larger.sample.columns)
+    # Otherwise it is not known where a predictor enters the larger model, only that it must.
+    has_variables = smaller.sample.variables <= larger.sample.variables
+    frame = larger.sample.frame
+    read = [frame.numbers(name, "columns") for name in larger.sample.columns]
+
+    def is_nested(pairing: Pairing) -> bool:
+        if is_alike:
+            return all(outer[name].contains(span, pairing) for name, span in inner.items())
+        columns = np.vstack(
+            [np.ones(len(frame)), *read, *(each.columns for each in outer.values())]
+        )
+        pooled = Span(columns, np.zeros(len(frame)))
+        return has_variables or all(pooled.contains(span, pairing) for span in inner.values())
+
+    message = _OTHER_OUTCOMES
+    for pairing in pairings(smaller.sample, larger.sample, units):
+        if is_nested(pairing):
+            return
+        message = NOT_NESTED
+    raise DataError(message)
+
+
 def lr_test(one: FitState, other: FitState) -> LikelihoodRatioTest:
     smaller, larger = pair = sorted([one, other], key=lambda each: free_parameters(each.mle))
     for each in pair:
         each.model.require_likelihood("A likelihood-ratio test")
-    outcomes = [np.sort(each.sample.outcome) for each in pair if each.sample.outcome is not None]
-    differ = len(outcomes) == 2 and not np.array_equal(outcomes[0], outcomes[1], equal_nan=True)
-    if differ or smaller.model.nobs != larger.model.nobs:
-        raise DataError(
-            "The two fits are not of the same outcomes, so their likelihoods cannot be compared."
-        )
-    if not smaller.sample.variables <= larger.sample.variables:
-        raise DataError(NOT_NESTED)
+    check_kinds(smaller.model.traits, larger.model.traits)
+    if smaller.model.nobs != larger.model.nobs:
+        raise DataError(_OTHER_OUTCOMES)
+    if all(each.sample.outcome is not None for each in pair):
+        _check_designs(smaller, larger)
     return LikelihoodRatioTest(*likelihood_ratio(smaller.mle, larger.mle))

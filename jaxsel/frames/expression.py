@@ -18,6 +18,7 @@ NOT_COLUMNS = {"np", "contr", "Treatment", "Poly", "Sum", "Helmert", "Diff"}
 NOT_COLUMNS |= {"int", "float", "str", "bool"}
 ROW_WISE_CALLS = {"I", "C", "abs", "log", "log2", "log10", "exp", "exp2", "exp10"}
 ROW_WISE_CALLS |= {"np.where", "Treatment"}
+LOGARITHMS = {"log", "log2", "log10", "log1p"}
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,11 @@ class Expression:
         if self.code is None:
             return names
         return [name for name in names if name not in NOT_COLUMNS or name in available]
+
+    @property
+    def is_logged(self) -> bool:
+        """Whether its value is a logarithm, or a sum or multiple of some."""
+        return self.code is not None and _is_logged(ast.parse(self.code, mode="eval").body)
 
     def check_dotted_names(self, available: Container[str]) -> None:
         for name in self.dotted:
@@ -168,6 +174,18 @@ def parse_expression(text: str, is_column: bool) -> Expression:
     )
     pairs = tuple(Variable(identifier, name) for name, identifier in identifiers.items())
     return Expression(text, code, pairs, row_wise, logical, dotted, strings)
+
+
+def _is_logged(node: ast.expr) -> bool:
+    match node:
+        case ast.Call(func=function, args=[first, *_]):
+            name = ast.unparse(function).removeprefix("np.")
+            return name in LOGARITHMS or (name in ("I", "center", "scale") and _is_logged(first))
+        case ast.BinOp(left=left, op=ast.Add() | ast.Sub() | ast.Mult(), right=right):
+            return _is_logged(left) or _is_logged(right)
+        case ast.BinOp(left=inner, op=ast.Div()) | ast.UnaryOp(operand=inner):
+            return _is_logged(inner)
+    return False
 
 
 def _is_row_wise(node: ast.AST, called: list[ast.expr]) -> bool:

@@ -1,6 +1,6 @@
 """A private snapshot of a data frame, whose columns are read and checked only when used."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, get_args
@@ -74,6 +74,13 @@ class Table:
         """For messages: how many rows are marked, and which."""
         rows = np.flatnonzero(mask)
         return f"{len(rows)} of {len(self)} rows (at {examples(self.labels[rows[:5]])})"
+
+    def has_values(self, names: Iterable[Hashable]) -> np.ndarray:
+        """The rows in which none of these columns is missing."""
+        present = np.ones(len(self), bool)
+        for name in names:
+            present &= ~self.column(name).missing
+        return present
 
     def complete(self, name: Hashable, argument: str) -> Column:
         """A column in which every value is present and finite."""

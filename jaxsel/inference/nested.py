@@ -8,10 +8,15 @@ from jaxsel.inference.fits import Estimates, SingleFit
 from jaxsel.inference.mle.result import MLE
 from jaxsel.inference.reference import NORMAL, Reference
 from jaxsel.inference.small_sample import residual_reference
+from jaxsel.models.model import Traits
 
 # A larger model can fall this far below a smaller one when its maximum is at infinity.
 _SHORTFALL = 1e-3
+# A statistic below this is zero, but for the solver's tolerance.
+_NO_GAIN = 1e-7
 NOT_NESTED = "Neither fit is nested in the other. Compare them by .aic."
+# The first family is the second with one parameter at the edge of its range.
+_LIMITING_FAMILIES = {("poisson", "negative_binomial"), ("gaussian", "student_t")}
 
 
 def free_parameters(mle: MLE) -> int:
@@ -34,14 +39,57 @@ def _reference(mle: MLE) -> Reference:
     return sorted(references, key=lambda each: each.widening(0.95))[len(references) // 2]
 
 
+def check_kinds(smaller: Traits, larger: Traits) -> None:
+    if {smaller.discrete, larger.discrete} == {True, False}:
+        raise DataError(
+            "One fit's likelihood is a density and the other's a probability mass, so they are not "
+            "nested, and .aic cannot compare them either. Use one family for both."
+        )
+    if smaller.kind is None or larger.kind is None:
+        return
+    if smaller.kind.model != larger.kind.model:
+        raise DataError(
+            f"A {smaller.kind.model} model is not nested in a {larger.kind.model} model. Fit both "
+            "with the same call."
+        )
+    families = smaller.kind.family, larger.kind.family
+    if families[0] != families[1] and families not in _LIMITING_FAMILIES:
+        raise DataError(f"The families are {families[0]} and {families[1]}. {NOT_NESTED}")
+    if smaller.kind.links != larger.kind.links:
+        raise DataError(f"The fits have different links. {NOT_NESTED}")
+
+
+def _fixed_values(mle: MLE) -> dict[str, float]:
+    """Of the parameters that have the same meaning whatever the formulas."""
+    known = mle.model.parameters
+    held = known.fixed & ~known.with_role("sensitivity") & ~known.with_role("derived")
+    return dict(compress(zip(known.names, mle.parameters.values, strict=True), held))
+
+
+def _is_on_edge(smaller: MLE, larger: MLE) -> bool:
+    """Whether the smaller model holds a parameter of the larger at the edge of its range."""
+    inner, outer = smaller.model.traits.kind, larger.model.traits.kind
+    if inner is not None and outer is not None:
+        return inner.family != outer.family
+    known, held = larger.model.parameters, _fixed_values(smaller)
+    estimated = compress(zip(known.names, known.bounds, strict=True), ~known.fixed)
+    return any(held.get(name) in bounds for name, bounds in estimated)
+
+
 def likelihood_ratio(smaller: MLE, larger: MLE) -> tuple[float, int, float]:
     """The statistic, its degrees of freedom and the p-value."""
     df = free_parameters(larger) - free_parameters(smaller)
     statistic = 2 * (
         larger.loglik + larger.model.constant - smaller.loglik - smaller.model.constant
     )
-    kinds = {smaller.model.traits.kind, larger.model.traits.kind} - {None}
-    if not df or statistic < -_SHORTFALL or len(kinds) > 1:
+    held, names = _fixed_values(smaller), smaller.model.parameters.names
+    differs = any(held.get(k) != value for k, value in _fixed_values(larger).items() if k in names)
+    if not df or statistic < -_SHORTFALL or differs:
         raise DataError(NOT_NESTED)
-    statistic = max(statistic, 0.0)
-    return statistic, df, _reference(larger).lr_p_value(statistic, df)
+    statistic, reference = max(statistic, 0.0), _reference(larger)
+    p_value = reference.lr_p_value(statistic, df)
+    if _is_on_edge(smaller, larger):
+        # Half of the time the estimate is on that edge too, and its constraint costs nothing.
+        at_edge = reference.lr_p_value(statistic, df - 1) if df > 1 else statistic < _NO_GAIN
+        p_value = (p_value + at_edge) / 2
+    return statistic, df, p_value

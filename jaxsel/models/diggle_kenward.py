@@ -16,7 +16,7 @@ from scipy.linalg import block_diag
 from jaxsel.models.likelihood import Likelihood
 from jaxsel.models.means import Means
 from jaxsel.models.missingness import Response, Slopes, response_parameters, working_response
-from jaxsel.models.model import Model, Rows, Traits
+from jaxsel.models.model import Kind, Model, Rows, Traits
 from jaxsel.models.parameters import CORRELATION, POSITIVE, REAL, Parameter, Parameters
 from jaxsel.models.rowwise import OrthonormalDesign
 from jaxsel.models.sensitivity import Instruments, response_slopes
@@ -84,7 +84,10 @@ def _dropout(terms: _Terms, block: Block) -> _Dropout:
 
 @dataclass(frozen=True)
 class DiggleKenward(Likelihood):
+    """Without dropout the chance of staying is estimated as one at any δ, so it has no term."""
+
     has_gaps: bool
+    has_dropout: bool
 
     def _terms(self, coefficients: Array, block: Block) -> _Terms:
         visits = len(block["y"])
@@ -92,8 +95,8 @@ class DiggleKenward(Likelihood):
             len(block["design"]),
             visits,
             visits * (visits - 1) // 2,
-            len(block["response"]),
-            1,
+            len(block["response"]) if self.has_dropout else 0,
+            int(self.has_dropout),
         ]
         beta, log_sds, regressions, gamma, psi, delta = jnp.split(coefficients, np.cumsum(sizes))
         whitener = _whitener(log_sds, regressions)
@@ -107,15 +110,20 @@ class DiggleKenward(Likelihood):
 
             whitener = jax.vmap(without, out_axes=2)(block["patterns"])[..., block["pattern"]]
         means = jnp.tensordot(beta, block["design"], 1)
-        response = jnp.tensordot(gamma, block["response"], 1)
-        return _Terms(means, whitener, response, psi[0], jnp.tensordot(delta, block["members"], 1))
+        response = jnp.tensordot(gamma, block["response"], 1) if self.has_dropout else jnp.zeros(())
+        return _Terms(
+            means, whitener, response, psi.sum(), jnp.tensordot(delta, block["members"], 1)
+        )
 
     def unit_loglik(self, coefficients: Array, block: Block) -> Array:
         dropout, observed = _dropout(self._terms(coefficients, block), block), block["observed"]
         density = jnp.log(dropout.precision) - 0.5 * dropout.innovations**2 - LOG_ROOT_TWO_PI
+        outcomes = jnp.where(observed, density, 0.0).sum(0)
+        if not self.has_dropout:
+            return outcomes
         leaving = log_logistic_normal(dropout.centre, dropout.spread, block["refine"])
         return (
-            jnp.where(observed, density, 0.0).sum(0)
+            outcomes
             + jnp.where(observed[:-1] & observed[1:], log_expit(dropout.staying), 0.0).sum(0)
             + jnp.where(dropout.leaves.any(0), leaving, 0.0)
         )
@@ -124,6 +132,8 @@ class DiggleKenward(Likelihood):
         terms, gap = self._terms(coefficients, block), block["gap"]
         outcome_key, response_key = jax.random.split(key)
         y = terms.means + terms.colour(jax.random.normal(outcome_key, gap.shape))
+        if not self.has_dropout:
+            return {"y": jnp.where(gap, 0.0, y)}
         centred = y - block["centre"]
         chance = expit(terms.response + terms.psi * centred[:-1] + terms.delta * centred[1:])
         # Gaps are kept where they were, and nobody leaves where the likelihood has no term.
@@ -185,11 +195,14 @@ def diggle_kenward(
     name: str,
     visits: list[str],
     outcome: OrthonormalDesign,
-    staying: OrthonormalDesign,
+    staying: OrthonormalDesign | None,
     slopes: Slopes,
     has_instrument: bool,
 ) -> Model:
-    """`y` is (visits, subjects), and so is each design column. `staying` starts at visit two."""
+    """`y` is (visits, subjects), and so is each design column.
+
+    `staying` starts at visit two, and is None if nobody drops out.
+    """
     count, subjects = y.shape
     observed = ~np.isnan(y)
     y, gap = np.where(observed, y, 0.0), find_gaps(observed)
@@ -200,18 +213,25 @@ def diggle_kenward(
     origin = np.r_[beta, np.full(count, np.log(spread)), np.zeros(len(pairs))]
     units = np.r_[np.full(len(beta), spread), np.ones(count + len(pairs))]
 
-    # Everyone has the slope psi on the last outcome.
-    members = np.tile(np.concatenate([np.ones((1, subjects)), slopes.members]), count - 1)
-    centre, start = y[observed].mean(), working_response(observed[1:].ravel(), "logit")
-    at_risk = response_terms(observed).ravel()
-    response = Response.of(staying, at_risk, start, members, centre, 1 / spread)
+    centre = y[observed].mean()
+    if staying is None:
+        own = np.eye(len(slopes.names))
+        response = Response(np.zeros(0), SearchSpace.around(np.zeros(len(own)), own / spread), own)
+    else:
+        # Everyone has the slope psi on the last outcome.
+        members = np.tile(np.concatenate([np.ones((1, subjects)), slopes.members]), count - 1)
+        start = working_response(observed[1:].ravel(), "logit")
+        at_risk = response_terms(observed).ravel()
+        response = Response.of(staying, at_risk, start, members, centre, 1 / spread)
 
     listed = [Parameter(f"outcome:{term}") for term in outcome.names]
     listed += [Parameter(f"sigma[{visit}]", POSITIVE, "dispersion") for visit in visits]
     listed += [
         Parameter(f"corr[{visits[k]},{visits[j]}]", CORRELATION, "dispersion") for j, k in pairs
     ]
-    listed += [*response_parameters(staying), Parameter("psi"), *slopes.parameters]
+    if staying is not None:
+        listed += [*response_parameters(staying), Parameter("psi")]
+    listed += slopes.parameters
     instruments = Instruments(has_instrument)
     sensitivity = response_slopes(len(listed), slopes.names, 1 / spread, name, instruments)
     space = SearchSpace.around(origin, np.diag(units)).joined(response.space)
@@ -222,16 +242,17 @@ def diggle_kenward(
     patterns, pattern = _gap_patterns(gap)
     columns = {
         "design": outcome.columns.reshape(-1, count, subjects),
-        "response": response.columns.reshape(-1, count - 1, subjects),
         "members": slopes.members,
         "y": y,
         "observed": observed,
         "gap": gap,
         "pattern": pattern,
     }
+    if staying is not None:
+        columns["response"] = response.columns.reshape(-1, count - 1, subjects)
     shared = {"patterns": patterns, "centre": centre, "refine": np.int8(0)}
     return Model(
-        likelihood=DiggleKenward(bool(gap.any())),
+        likelihood=DiggleKenward(bool(gap.any()), staying is not None),
         data=pack(columns, np.ones(subjects), shared),
         space=space,
         parameters=replace(parameters, transform=_WithCovariance(len(beta), count)),
@@ -243,7 +264,8 @@ def diggle_kenward(
             preconditioned=True,
             has_scale=True,
             declares_dispersion=True,
-            kind="diggle_kenward",
+            kind=Kind("diggle_kenward", "gaussian", ("identity", "logit")),
+            discrete=False,
         ),
         rows=Rows(np.ones(subjects), np.arange(subjects)),
         means=Means((len(beta),), (outcome.to_natural,), REAL, None),

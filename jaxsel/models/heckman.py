@@ -21,6 +21,9 @@ from jaxsel.numerics.quadrature.bivariate import log_bivariate_ndtr
 from jaxsel.numerics.special import LOG_ROOT_TWO_PI, log_ndtr
 from jaxsel.numerics.types import Array
 
+# Propensities that agree to this many decimals differ only by rounding.
+_TIE_DIGITS = 9
+
 
 @dataclass(frozen=True)
 class Heckman(RowWise):
@@ -55,7 +58,7 @@ class Heckman(RowWise):
         else:
             both = log_bivariate_ndtr(eta, -response, -atanh_rho * jnp.ones_like(eta))
             mean = jnp.exp(both - log_ndtr(-response))
-        return jnp.where(block["observed"], jnp.nan, mean)
+        return jnp.where(block["observed"] | block.get("unknown", False), jnp.nan, mean)
 
 
 @dataclass(frozen=True)
@@ -70,18 +73,33 @@ class _WithLambda:
         return jnp.append(values, values[-1] * values[self.sigma_index])
 
 
+def _donors(known: np.ndarray, propensity: np.ndarray) -> np.ndarray:
+    """For each row, itself if it is `known`, or else a known row with the next propensity."""
+    # Ties are put in an arbitrary order, or all rows of one group would have the same donor.
+    order = np.lexsort((np.random.default_rng(0).random(len(known)), propensity.round(_TIE_DIGITS)))
+    places = np.flatnonzero(known[order])
+    following = np.searchsorted(places, np.argsort(order))
+    return order[places[np.minimum(following, len(places) - 1)]]
+
+
 def heckman(
     outcome: Outcome,
     design: OrthonormalDesign,
     rho: float | None,
     has_instrument: bool,
     has_sampling_weights: bool,
+    known: np.ndarray,
 ) -> Model:
-    """`design` is the response's."""
+    """`design` is the response's. `known` marks the rows that have the outcome's covariates.
+
+    The likelihood reads no other row's. But a simulation may observe such a row, so it is given
+    those of a row that is as likely to be observed: given that chance, the model makes the
+    covariates independent of being observed.
+    """
     weight, observed = outcome.weight, ~np.isnan(outcome.y)
     listed, to_natural = outcome.parameters("outcome:")
     listed += [*response_parameters(design), Parameter("rho", CORRELATION, "sensitivity")]
-    forms = instrument_forms(outcome.design, design, weight, len(to_natural), len(listed))
+    forms = instrument_forms(outcome.design, design, weight * known, len(to_natural), len(listed))
     sensitivity = response_correlation(
         len(listed), outcome.name, Instruments(has_instrument, forms)
     )
@@ -101,6 +119,10 @@ def heckman(
             transform=_WithLambda(Elementwise(parameters.bounds), len(outcome.design.names)),
         )
     columns = outcome.columns(design.columns, np.ones((1, len(weight)))) | {"observed": observed}
+    if not known.all():
+        donors = _donors(known, start[:-1] @ design.columns)
+        columns["design"][: len(outcome.design.names)] = outcome.design.columns[:, donors]
+        columns["unknown"] = ~known
     return Model(
         likelihood=Heckman((*outcome.widths, len(design.names), 0), outcome.family),
         data=pack(columns, weight),

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,14 @@ from jaxsel.models.parameters import Parameters
 from jaxsel.models.sensitivity import SensitivityParameter
 from jaxsel.models.space import SearchSpace
 from jaxsel.numerics.blocks import Data
+
+
+class Kind(NamedTuple):
+    """What a built-in model is, apart from its formulas. `links` has the outcome's first."""
+
+    model: str
+    family: str
+    links: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -29,7 +38,8 @@ class Traits:
             freedom that the coefficients take.
         declares_dispersion: Its parameters' roles name every dispersion, if it has any.
         least_squares: It is a normal linear model, of the outcome or of its logarithm.
-        kind: Models of different kinds are never nested. None if it is not known.
+        kind: It decides which models can be nested. None if it is not known.
+        discrete: Its outcomes have a probability mass, and not a density. None if it is not known.
     """
 
     n_coefficients: int
@@ -41,7 +51,8 @@ class Traits:
     has_scale: bool = False
     declares_dispersion: bool = False
     least_squares: bool = False
-    kind: str | None = None
+    kind: Kind | None = None
+    discrete: bool | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from scipy.special import gammaln
 from jaxsel.errors import DataError
 from jaxsel.models.families import Family
 from jaxsel.models.means import Means
-from jaxsel.models.model import Model, Rows, Traits
+from jaxsel.models.model import Kind, Model, Rows, Traits
 from jaxsel.models.parameters import POSITIVE, Parameter, Parameters
 from jaxsel.models.rowwise import OrthonormalDesign, RowWise
 from jaxsel.models.space import SearchSpace
@@ -88,7 +88,9 @@ class Outcome(NamedTuple):
             offset_cancels=family.mean_bounds == POSITIVE,
         )
 
-    def traits(self, kind: str, concave: bool, separable: bool) -> Traits:
+    def traits(
+        self, model: str, concave: bool, separable: bool, links: tuple[str, ...] = ()
+    ) -> Traits:
         return Traits(
             n_coefficients=len(self.design.names),
             concave=concave,
@@ -98,7 +100,8 @@ class Outcome(NamedTuple):
             cheap_hessian=True,
             has_scale=self.family.has_scale,
             declares_dispersion=True,
-            kind=kind,
+            kind=Kind(model, self.family.name, (self.family.link.name, *links)),
+            discrete=not self.family.is_continuous,
         )
 
 

@@ -120,7 +120,9 @@ def selection(
         ),
         space=space,
         parameters=Parameters.elementwise(listed, matrix, ~space.free),
-        traits=outcome.traits("selection", family.linear_mean and family.concave, separable=True),
+        traits=outcome.traits(
+            "selection", family.linear_mean and family.concave, separable=True, links=(link.name,)
+        ),
         rows=Rows(weight, order, has_sampling_weights),
         means=outcome.means(),
         sensitivity=sensitivity,

@@ -1,11 +1,13 @@
 """Figures along the departure from missing at random."""
 
+from collections.abc import Mapping
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from jaxsel.api.averages import Average
 from jaxsel.api.contrast import Contrast
 from jaxsel.api.fit import Fit
 from jaxsel.api.report import percent
@@ -97,6 +99,24 @@ def likelihood(fit: Fit, ax: "Axes | None" = None, *, values: Any = None) -> "Ax
     return finish(ax, label, "Log-likelihood")
 
 
+def _two_arms(contrast: Contrast, delta: Any) -> Any:
+    """Slopes for every arm: two vary, by default those compared, and the rest stay as fitted."""
+    state, labelled = contrast._state.fit, contrast._state.labelled
+    parameter, by = require_sensitivity(state.model), state.sample.by
+    arms = state.sample.groups(by)[1]
+    if len(arms) <= 2 or not (delta is None or isinstance(delta, Mapping)):
+        return delta
+    if delta is None:
+        if not isinstance(labelled, Average) or labelled.column != by or not labelled.compared:
+            raise DataError(
+                f"The map has two axes, but {by!r} has {len(arms)} levels: {arms}. Compare two of "
+                "them, or give delta a list of values for each of two."
+            )
+        delta = dict.fromkeys(labelled.compared, parameter.default_grid)
+    fitted = parameter.scale.inverse(state.mle.point[parameter.indices])
+    return {arm: [value] for arm, value in zip(arms, fitted, strict=True)} | dict(delta)
+
+
 def _grid(
     result: Contrast | pd.DataFrame, options: dict[str, Any], count: int
 ) -> tuple[pd.DataFrame, list[str]]:
@@ -104,6 +124,8 @@ def _grid(
     if isinstance(result, Contrast):
         if count == 1 and options.get("delta") is None and options.get("shift") is None:
             options["delta"] = require_sensitivity(result._state.fit.model).default_grid
+        if count == 2 and options.get("shift") is None:
+            options["delta"] = _two_arms(result, options.get("delta"))
         result = result.sensitivity(**options)
     elif not isinstance(result, pd.DataFrame) or "axes" not in result.attrs:
         raise DataError("This plot needs a Contrast, or the frame from its .sensitivity().")
@@ -113,7 +135,7 @@ def _grid(
     if len(varying) != count:
         advice = {
             1: "Give one list of values, or use js.plot.tipping for two arms.",
-            2: "Fit with by= naming the arm, and give a list of values for each of two levels.",
+            2: "Give a dict with a list of values for each of two levels of the fit's by= column.",
         }
         raise DataError(f"The grid varies in {len(varying)} ways, not {count}. {advice[count]}")
     return result.drop_duplicates(varying).sort_values(varying), varying
@@ -178,7 +200,8 @@ def tipping(
 ) -> "Axes":
     """A heat map of the estimate over two arms' departures, with the tipping curve.
 
-    The curve is interpolated on the grid. `Contrast.tipping_curve` solves for it.
+    The curve is interpolated on the grid. `Contrast.tipping_curve` solves for it. With more
+    than two arms, the two that are compared vary, and the others stay as in the fit.
 
     Args:
         result: A contrast of a fit with `by`, or the frame from its `sensitivity`.
@@ -223,7 +246,13 @@ def tipping(
         ax.fill(
             [], [], facecolor="none", edgecolor=GREY, hatch="\\" * 3, linewidth=0.5, label=label
         )
-    ax.plot(0, 0, "o", color="black", markerfacecolor="white", label="Missing at random")
+    held = {name: table[name].iloc[0] for name in facts["axes"] if name not in (x, y)}
+    origin = "Missing at random"
+    if held:
+        listed = ", ".join(f"{name.replace('delta', 'δ', 1)} = {v:.3g}" for name, v in held.items())
+        ax.plot([], [], " ", label=literal(f"With {listed}"))
+        origin += " in these arms"
+    ax.plot(0, 0, "o", color="black", markerfacecolor="white", label=origin)
     _mark_flags(ax, table, x, y)
     ax.set(xlim=places[0][[0, -1]], ylim=places[1][[0, -1]])
     across, up = (_departure_label(name, facts["outcome"]) for name in (x, y))

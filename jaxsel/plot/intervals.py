@@ -9,7 +9,7 @@ from jaxsel.api.contrast import Contrast
 from jaxsel.api.contrast_table import interval_of
 from jaxsel.api.interval import BootstrapInterval, Interval, PosteriorInterval, ProfileInterval
 from jaxsel.api.options import IntervalOptions, LimitMethod, split_options
-from jaxsel.api.report import percent
+from jaxsel.api.report import flag_text, percent
 from jaxsel.errors import DataError
 from jaxsel.inference.reference import NORMAL, Reference
 from jaxsel.inference.wald import wald_statistic
@@ -148,6 +148,8 @@ def forest(
 ) -> "Axes":
     """Several contrasts or methods, a line each. An arrow marks a limit beyond the axis.
 
+    An interval that carries a flag is dashed, with an open marker and a dagger after its name.
+
     Args:
         results: Intervals, or contrasts. A dict's keys name the lines.
         ax: Where to draw.
@@ -194,21 +196,51 @@ def forest(
     ax.autoscale_view()
     left, right = ax.set_xlim(ax.get_xlim())
     for line, (interval, parts) in enumerate(zip(intervals, pieces, strict=True)):
-        ax.hlines([line] * len(parts), *np.clip(parts, left, right).T, color=BLUE, linewidth=2)
-        ax.plot(interval.estimate, line, "s", color=BLUE)
-        for is_cut, edge, arrow in [
-            (interval.lower < left, left, "<"),
-            (interval.upper > right, right, ">"),
-        ]:
-            if is_cut:
-                ax.plot(edge, line, arrow, color=BLUE, clip_on=False)
-    ax.set_yticks(range(len(names)), [literal(name) for name in names])
+        _forest_line(ax, line, interval, np.clip(parts, left, right))
+    marked = zip(names, intervals, strict=True)
+    ax.set_yticks(
+        range(len(names)), [literal(name) + (" †" if each.flags else "") for name, each in marked]
+    )
+    if flags := set().union(*(each.flags for each in intervals)):
+        note = f"† Flagged: {flag_text(flags).replace('_', ' ')}"
+        ax.set_title(note, loc="left", fontsize="small", wrap=True)
     ax.set_ylim(len(names) - 0.4, -0.6)
     ax.tick_params(axis="y", length=0)
     levels = " or ".join(sorted({percent(each.level) for each in intervals}))
     quantity = intervals[0].label if is_one_contrast else "Estimate"
     ax.set_xlabel(literal(f"{quantity}, with {levels} interval"))
     return ax
+
+
+def _forest_line(ax: "Axes", line: int, interval: Interval, pieces: np.ndarray) -> None:
+    left, right = ax.get_xlim()
+    style, face = ("dashed", "white") if interval.flags else ("solid", BLUE)
+    drawn = pieces[~np.isnan(pieces).any(axis=1)]
+    ax.hlines([line] * len(drawn), *drawn.T, color=BLUE, linewidth=2, linestyles=style)
+    is_shown = left <= interval.estimate <= right
+    if is_shown:
+        ax.plot(interval.estimate, line, "s", color=BLUE, markerfacecolor=face)
+    for is_cut, edge, arrow in [
+        (interval.lower < left, left, "<"),
+        (interval.upper > right, right, ">"),
+    ]:
+        if is_cut:
+            ax.plot(edge, line, arrow, color=BLUE, markerfacecolor=face, clip_on=False)
+    absent = [] if len(drawn) else ["no interval"]
+    if not is_shown:
+        is_nan = np.isnan(interval.estimate)
+        absent.insert(0, "no estimate" if is_nan else f"estimate {interval.estimate:g}")
+    if absent:
+        ax.annotate(
+            ", ".join(absent),
+            (0.5, line),
+            (0, 4),
+            xycoords=ax.get_yaxis_transform(),
+            textcoords="offset points",
+            horizontalalignment="center",
+            color=GREY,
+            fontsize="small",
+        )
 
 
 def _line_names(intervals: list[Interval]) -> list[str]:

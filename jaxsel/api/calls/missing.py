@@ -11,14 +11,15 @@ from jaxsel.api.calls.reading import (
     WeightType,
     check_observed,
     check_response,
+    has_two_values,
     read_design,
     read_slopes,
     read_weighted,
 )
 from jaxsel.api.fit import Fit
-from jaxsel.errors import DataError, check_choice
-from jaxsel.frames import Formula, count_recorded, read_formula, read_outcome
-from jaxsel.frames.sample import Sample
+from jaxsel.errors import DataError, check_choice, warn
+from jaxsel.frames import Formula, Table, count_recorded, read_formula, read_outcome
+from jaxsel.frames.sample import Predictor, Sample
 from jaxsel.models.families import Family, FamilyName, get_family
 from jaxsel.models.heckman import heckman as heckman_model
 from jaxsel.models.links import LINKS, LinkName
@@ -42,11 +43,13 @@ def _read_parts(
     y: np.ndarray,
     family: Family,
     offset: str | None = None,
+    partly_known: tuple[str, ...] = (),
 ) -> _Parts:
     name, observed = str(outcome.left), ~np.isnan(y)
     check_observed(y, name, need_missing=True)
     family.check(y[observed], name)
-    design, orthonormal = read_design(outcome, rows, observed, "among the rows with an outcome")
+    known, context = rows.table.has_values(partly_known), "among the rows with an outcome"
+    design, orthonormal = read_design(outcome, rows, observed, context, known)
     response_design, response_orthonormal = read_design(response, rows)
     check_response(outcome, response_design)
     return _Parts(
@@ -58,10 +61,32 @@ def _read_parts(
             y,
             name,
             designs=(design,),
+            predictors={"outcome": Predictor(outcome, known), "response": Predictor(response)},
+            partly_known=partly_known,
             offset=None if offset is None else str(offset),
             variables=design.variables | response_design.variables,
         ),
     )
+
+
+def _warn_if_binary(outcome: Outcome, departure: np.ndarray | float | None) -> None:
+    """Away from missing at random, the fit rests on the shape of the outcome's distribution."""
+    is_at_random = departure is not None and not np.any(departure)
+    if outcome.family.is_continuous and not is_at_random and has_two_values(outcome.y):
+        warn(
+            f"The outcome {outcome.name!r} takes only two values, but the missing ones are taken "
+            f'to be {outcome.family.name}. Code it as 0 and 1, and pass family="binomial".'
+        )
+
+
+def _unknown_where_unseen(formula: Formula, table: Table, y: np.ndarray) -> tuple[str, ...]:
+    """The covariates that have missing values, all of them in rows without an outcome."""
+    used = {name for factor in formula.right.factors for name in factor.variables(table.columns)}
+    missing = {name: table.column(name).missing for name in sorted(used & set(table.columns))}
+    partly_known = tuple(name for name, rows in missing.items() if rows.any())
+    for name in partly_known:
+        table.take(~np.isnan(y)).complete(name, "outcome")
+    return partly_known
 
 
 def selection(
@@ -116,6 +141,7 @@ def selection(
         f"Selection model, {kind.name} outcome ({kind.link.name} link), {response_link} response"
     )
     parts = _read_parts(title, formula, observing, rows, y, kind, offset)
+    _warn_if_binary(parts.outcome, slopes.values)
     model = selection_model(
         parts.outcome,
         parts.response,
@@ -140,7 +166,7 @@ def heckman(
     """Heckman's model: probit selection whose error has correlation `rho` with the outcome's.
 
     Args:
-        outcome: The formula for the outcome.
+        outcome: The formula for the outcome. Its covariates may be missing where the outcome is.
         response: The selection formula: one-sided, or with the 0/1 column of observed rows on
             its left. An outcome recorded where that column is 0 is treated as not observed.
         data: As in `glm`.
@@ -187,8 +213,17 @@ def heckman(
             f"{rows.table.describe_rows(bad)}. Set the indicator to 0 there, or remove the rows."
         )
     title = f"Heckman model, {'probit' if family == 'binomial' else 'normal'} outcome"
-    parts = _read_parts(title, formula, selecting, rows, y, kind)
+    partly_known = _unknown_where_unseen(formula, rows.table, y)
+    known = rows.table.has_values(partly_known)
+    if partly_known:
+        note = (
+            f"Means leave out {(~known).sum():,} rows without an outcome, where "
+            f"{' or '.join(partly_known)} is unknown."
+        )
+        rows = rows._replace(notes=(*rows.notes, note))
+    parts = _read_parts(title, formula, selecting, rows, y, kind, partly_known=partly_known)
+    _warn_if_binary(parts.outcome, rho)
     model = heckman_model(
-        parts.outcome, parts.response, rho, parts.has_instrument, rows.has_sampling_weights
+        parts.outcome, parts.response, rho, parts.has_instrument, rows.has_sampling_weights, known
     )
     return Fit(model, parts.sample)

@@ -1,18 +1,22 @@
 """The calls that fit a user's own model."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from jaxsel.api.arguments import number
+from jaxsel.api.calls.arrays import explaining_text, frame_arrays, read_arrays
 from jaxsel.api.calls.reading import WeightType, check_observed, read_design, read_weighted
 from jaxsel.api.fit import Fit
 from jaxsel.errors import DataError
 from jaxsel.frames import Table, is_frame, read_formula, read_table
-from jaxsel.frames.sample import Sample
-from jaxsel.models.model import Rows
-from jaxsel.models.user.constraints import unconstrain
+from jaxsel.frames.sample import Predictor, Sample
+from jaxsel.inference.mle.result import maximum_likelihood
+from jaxsel.inference.mle.scaling import precondition
+from jaxsel.models.model import Model, Rows
+from jaxsel.models.user.constraints import Unconstrained, unconstrain
 from jaxsel.models.user.function import user_model
 from jaxsel.models.user.rowwise import custom as custom_model
 from jaxsel.numerics.batching import require_float64
@@ -20,6 +24,15 @@ from jaxsel.numerics.batching import require_float64
 
 def _table_of(data: Any) -> Table | None:
     return read_table(data) if is_frame(data) else None
+
+
+def _built(build: Callable[[Unconstrained], Model], space: Unconstrained) -> Model:
+    """A sphere's coordinates miss one point. A first fit puts that opposite the estimate."""
+    model = build(space)
+    if not space.has_spheres:
+        return model
+    values = maximum_likelihood(precondition(model)).parameters.values[-len(space.bounds) :]
+    return build(space.centred_on(values)) if np.isfinite(values).all() else model
 
 
 def _mappings(**given: Any) -> list[dict[str, Any]]:
@@ -77,9 +90,10 @@ def fit(
     no_simulator = (
         'This needs a simulator: pass simulate= to js.fit, or bootstrap with resample="subjects".'
     )
-    model = user_model(
-        loglik, space, data if table is None else table.arrays(), simulate, no_simulator
-    )
+    arrays = read_arrays(data, "data") if table is None else frame_arrays(table)
+    build = partial(user_model, loglik, data=arrays, simulate=simulate, no_simulator=no_simulator)
+    with explaining_text({"data": arrays}):
+        model = _built(build, space)
     return Fit(model, Sample(f"Maximum likelihood: {getattr(loglik, '__name__', 'loglik')}", table))
 
 
@@ -108,18 +122,20 @@ def from_numpyro(model: Callable[..., Any], *args: Any, **kwargs: Any) -> Fit:
     """
     from jaxsel.models.user.numpyro import numpyro_model
 
-    def plain(value: Any) -> Any:
+    def plain(argument: str, value: Any) -> Any:
         if (table := _table_of(value)) is not None:
-            return table.arrays()
-        return value.to_numpy() if hasattr(value, "to_numpy") else value
+            return frame_arrays(table)
+        value = read_arrays(value, argument)
+        return value.to_numpy() if hasattr(type(value), "to_numpy") else value
 
     require_float64()
     _check_function("model", model)
-    inputs = tuple(map(plain, args)), {name: plain(value) for name, value in kwargs.items()}
-    return Fit(
-        numpyro_model(model, inputs),
-        Sample(f"numpyro model: {getattr(model, '__name__', 'model')}"),
-    )
+    labels = [f"Argument {position + 1}" for position in range(len(args))]
+    by_position = {label: plain(label, value) for label, value in zip(labels, args, strict=True)}
+    by_name = {name: plain(name, value) for name, value in kwargs.items()}
+    with explaining_text(by_position | by_name):
+        built = _built(*numpyro_model(model, (tuple(by_position.values()), by_name)))
+    return Fit(built, Sample(f"numpyro model: {getattr(model, '__name__', 'model')}"))
 
 
 def custom(
@@ -179,28 +195,30 @@ def custom(
         raise DataError(f"{min(clash)!r} is in columns, and is also a predictor or a parameter.")
     y = rows.table.numbers(outcome, "outcome", allow_missing=True)
     check_observed(y, outcome, need_missing=False)
-    read = {
-        k: read_design(read_formula(f, f"predictors[{k!r}]", two_sided=False), rows)
-        for k, f in formulas.items()
+    parsed = {
+        k: read_formula(f, f"predictors[{k!r}]", two_sided=False) for k, f in formulas.items()
     }
+    read = {name: read_design(formula, rows) for name, formula in parsed.items()}
     levels = {
         name: number(shared.pop(name), f"init[{name!r}]") for name in formulas if name in shared
     }
-    built = custom_model(
+    build = partial(
+        custom_model,
         model,
         y,
         Rows(rows.weight, np.arange(len(y)), rows.has_sampling_weights),
         {name: orthonormal for name, (_, orthonormal) in read.items()},
         levels,
-        unconstrain(shared, *others),
-        {name: rows.table.numbers(name, "columns") for name in columns},
+        columns={name: rows.table.numbers(name, "columns") for name in columns},
     )
+    built = _built(build, unconstrain(shared, *others))
     designs = tuple(design for design, _ in read.values())
     sample = rows.sample(
         "\n".join([f"Custom model of {outcome}", *(f"{k}: {f}" for k, f in formulas.items())]),
         y,
         outcome,
         designs=designs,
+        predictors={name: Predictor(formula) for name, formula in parsed.items()},
         columns=columns,
         variables=frozenset(columns).union(*(design.variables for design in designs)),
         assumption="Missing outcomes are as the custom model describes them.",

@@ -64,10 +64,16 @@ def read_design(
     rows: Weighted,
     informative: np.ndarray | None = None,
     context: str = "in the data",
+    known: np.ndarray | None = None,
 ) -> tuple[Design, OrthonormalDesign]:
-    """The design on all rows, which must have full rank on the `informative` ones."""
+    """The design, of full rank on the `informative` rows, and zero on any that are not `known`."""
     frequencies = np.ones(len(rows.table)) if rows.has_sampling_weights else rows.weight
-    design, matrix = learn_design(formula, rows.table, frequencies)
+    if known is None or known.all():
+        design, matrix = learn_design(formula, rows.table, frequencies)
+    else:
+        design, part = learn_design(formula, rows.table.take(known), frequencies[known])
+        matrix = np.zeros((len(part), len(known)))
+        matrix[:, known] = part
     if not design.names:
         raise DataError(
             f"{formula.argument}={formula.text!r} has no terms. Use '1' for a constant."
@@ -85,6 +91,13 @@ def check_observed(y: np.ndarray, name: str, need_missing: bool) -> None:
             f"The outcome {name!r} is never missing, so there is no response to model. Use js.glm, "
             "or keep the rows without an outcome and mark it as NaN."
         )
+
+
+def has_two_values(y: np.ndarray) -> bool:
+    """Whether the observed outcomes are binary, however they are coded."""
+    observed = y[~np.isnan(y)]
+    is_end = (observed == observed.min()) | (observed == observed.max())
+    return len(observed) > 2 and bool(is_end.all() and np.ptp(observed) > 0)
 
 
 def check_response(outcome: Formula, response: Design) -> None:

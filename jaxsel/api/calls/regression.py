@@ -19,7 +19,7 @@ from jaxsel.api.contrast import Contrast
 from jaxsel.api.fit import Fit
 from jaxsel.errors import DataError
 from jaxsel.frames import read_formula, read_outcome
-from jaxsel.frames.sample import Sample
+from jaxsel.frames.sample import Predictor, Sample
 from jaxsel.inference.estimand import ContrastScale
 from jaxsel.models.families import FamilyName, get_family
 from jaxsel.models.links import LinkName
@@ -74,6 +74,7 @@ def _read_glm(
         y,
         name,
         designs=(design,),
+        predictors={"outcome": Predictor(parsed)},
         offset=None if offset is None else str(offset),
         variables=design.variables,
     )

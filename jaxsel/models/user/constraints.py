@@ -9,8 +9,11 @@ import numpy as np
 
 from jaxsel.errors import DataError, check_choice, suggestion
 from jaxsel.models.parameters import POSITIVE, REAL, UNIT, Bounds, Layout, flat_names, unflatten
+from jaxsel.models.user.tied import Stereographic, element_ranges, innermost, is_sphere
 from jaxsel.numerics.types import Array
 
+# A share of the way to the middle of a range: above rounding, and below any real excess.
+_INWARD = 1e-9
 _NUDGE = 2e-15
 # Multiples of this are all far apart, so no two coefficients get the same nudge.
 _GOLDEN_RATIO = 0.618034
@@ -34,6 +37,19 @@ class Unconstrained(NamedTuple):
         # A fixed value may lie on the edge of its range, where it has no coefficient.
         return jnp.where(np.isnan(self.fixed), values, fixed)
 
+    @property
+    def has_spheres(self) -> bool:
+        return any(isinstance(each, Stereographic) for each in self.transforms.values())
+
+    def centred_on(self, values: Array) -> "Unconstrained":
+        """With each sphere's coordinates zero at these values of the parameters."""
+        named = unflatten(self.layout, values)
+        transforms = {
+            name: Stereographic(named[name]) if isinstance(each, Stereographic) else each
+            for name, each in self.transforms.items()
+        }
+        return self._replace(transforms=transforms)
+
 
 def _numbers(value: Any, argument: str) -> Array:
     try:
@@ -55,8 +71,8 @@ def interval_constraint(low: float, high: float) -> Any:
     return constraints.less_than(high) if np.isinf(low) else constraints.interval(low, high)
 
 
-def _constraint(name: str, spec: Any) -> tuple[Any, Any, Any]:
-    """The numpyro constraint for `spec`, and its bounds."""
+def _constraint(name: str, spec: Any) -> Any:
+    """The numpyro constraint for `spec`."""
     from numpyro.distributions import constraints
 
     if isinstance(spec, str):
@@ -65,9 +81,7 @@ def _constraint(name: str, spec: Any) -> tuple[Any, Any, Any]:
     if isinstance(spec, constraints.Constraint):
         if spec.is_discrete:
             raise DataError(f"constraints[{name!r}] is discrete, but parameters are continuous.")
-        base = getattr(spec, "base_constraint", spec)
-        low, high = UNIT if spec == constraints.simplex else REAL
-        return spec, getattr(base, "lower_bound", low), getattr(base, "upper_bound", high)
+        return spec
     is_pair = isinstance(spec, tuple | list) and len(spec) == 2
     if not is_pair or not all(isinstance(end, Real | None) for end in spec):
         raise DataError(
@@ -77,7 +91,50 @@ def _constraint(name: str, spec: Any) -> tuple[Any, Any, Any]:
     low, high = (edge if end is None else float(end) for end, edge in zip(spec, REAL, strict=True))
     if not low < high:
         raise DataError(f"constraints[{name!r}] needs low < high, but is {spec!r}.")
-    return interval_constraint(low, high), low, high
+    return interval_constraint(low, high)
+
+
+def bijection(name: str, constraint: Any) -> Any:
+    from numpyro.distributions import biject_to
+
+    try:
+        return biject_to(constraint)
+    except NotImplementedError:
+        raise DataError(
+            f"The constraint of {name!r}, {constraint!r}, has no unconstrained coordinates. Write "
+            "the parameter as a function of others that do."
+        ) from None
+
+
+def _is_on_or_inside(constraint: Any, value: Array) -> bool:
+    """numpyro leaves out some edges, so this asks of a point just inside."""
+    inner = value if is_sphere(constraint) else constraint.feasible_like(value)
+    return bool(np.all(constraint(value + _INWARD * (inner - value))))
+
+
+def _check_shape(name: str, constraint: Any, shape: tuple[int, ...]) -> None:
+    is_matrix = innermost(constraint).event_dim == 2
+    if len(shape) < constraint.event_dim or (is_matrix and shape[-1] != shape[-2]):
+        wanted = "a square matrix" if is_matrix else "an array"
+        raise DataError(f"init[{name!r}] has shape {shape}, but {constraint!r} needs {wanted}.")
+
+
+def _coordinates(name: str, constraint: Any, value: Array, is_free: Array) -> tuple[Any, Array]:
+    """The map from coordinates to a constrained parameter, and where they start."""
+    if is_sphere(constraint):
+        if value.shape[-1] < 2 or not np.all(constraint(value)):
+            raise DataError(f"init[{name!r}] must have length 1, and two or more elements.")
+        centre = value / np.linalg.norm(value, axis=-1, keepdims=True)
+        return Stereographic(centre), np.zeros_like(value[..., 1:])
+    transform = bijection(name, constraint)
+    if not is_free.all():
+        # The start of a fixed element is never used, so it may be anywhere.
+        value = np.where(is_free, value, transform(np.zeros(value.shape)))
+    start, (low, high) = np.asarray(transform.inv(value)), element_ranges(constraint, value.shape)
+    inside = np.all((low < value) & (value < high) | (low == high)) and np.all(constraint(value))
+    if not inside or not np.isfinite(start).all():
+        raise DataError(f"init[{name!r}] must be strictly inside its constraint.")
+    return transform, start
 
 
 def _fixed_values(layout: Layout, fixed: Mapping[str, Any]) -> Array:
@@ -109,29 +166,28 @@ def unconstrain(
     transforms, starts, free = {}, {}, []
     bounds: list[Bounds] = []
     for name, held in unflatten(layout, fixed_values).items():
-        value, is_free, (low, high) = values[name], np.isnan(held), REAL
+        value, is_free = values[name], np.isnan(held)
+        low, high = np.full(value.shape, -np.inf), np.full(value.shape, np.inf)
         starts[name] = np.where(is_free, value, held)
         if name in constraints:
-            from numpyro.distributions import biject_to
-
-            constraint, low, high = _constraint(name, constraints[name])
-            if np.any(held < low) or np.any(held > high):
+            constraint = _constraint(name, constraints[name])
+            _check_shape(name, constraint, value.shape)
+            low, high = element_ranges(constraint, value.shape)
+            is_tied = innermost(constraint).event_dim > 0
+            breaks_tie = is_tied and not is_free.any() and not _is_on_or_inside(constraint, held)
+            if np.any(held < low) or np.any(held > high) or breaks_tie:
                 raise DataError(f"fixed[{name!r}] is outside its constraint.")
             if is_free.any():
                 if constraint.event_dim and not is_free.all():
                     raise DataError(
                         f"fixed must hold all of {name!r} or none: its elements are tied."
                     )
-                transforms[name] = biject_to(constraint)
-                if not is_free.all():
-                    # The start of a fixed element is never used, so it may be anywhere.
-                    value = np.where(is_free, value, transforms[name](np.zeros(value.shape)))
-                starts[name] = np.asarray(transforms[name].inv(value))
-                inside = np.all((low < value) & (value < high)) and np.all(constraint(value))
-                if not inside or not np.isfinite(starts[name]).all():
-                    raise DataError(f"init[{name!r}] must be strictly inside its constraint.")
-        lows, highs = (np.broadcast_to(end, value.shape).ravel().tolist() for end in (low, high))
-        bounds += zip(lows, highs, strict=True)
+                transforms[name], starts[name] = _coordinates(name, constraint, value, is_free)
+            # Such as the diagonal of a correlation matrix, which is not estimated.
+            is_decided = low == high
+            held[is_decided] = low[is_decided]
+            low, high = np.where(is_decided, -np.inf, low), np.where(is_decided, np.inf, high)
+        bounds += zip(low.ravel().tolist(), high.ravel().tolist(), strict=True)
         free.append(np.resize(is_free, starts[name].size))
     raw_layout = tuple((name, start.shape) for name, start in starts.items())
     start = np.concatenate([np.zeros(0), *(np.ravel(start) for start in starts.values())])

@@ -81,6 +81,14 @@ def warn_of_float32(*snapshots: Snapshot) -> None:
         )
 
 
+def is_discrete(distribution: Any) -> bool | None:
+    """Whether its likelihood is a probability mass, and not a density. None if it does not say."""
+    try:
+        return bool(distribution.support.is_discrete)
+    except (AttributeError, NotImplementedError):
+        return None
+
+
 def unscaled_space(start: Array, free: Array) -> SearchSpace:
     """The free coefficients as they are, until a fit has learnt their scale."""
     if not free.any():
@@ -94,7 +102,11 @@ def user_model(
     data: Any,
     simulate: Callable[..., Any] | None,
     no_simulator: str,
+    *,
+    counted: np.ndarray | None = None,
+    discrete: bool | None = None,
 ) -> Model:
+    """`counted` marks which of the values of `loglik` are units. By default all are."""
     structure: Any
     leaves, structure = jax.tree.flatten(with_lists_as_arrays(data))
     arrays = {i: _widened(array) for i, array in numeric_leaves(leaves).items()}
@@ -112,7 +124,8 @@ def user_model(
                 f"{getattr(values, 'shape', values)!r}. Sum over the axes within a unit, and check "
                 "that a column and a vector have not been broadcast to a matrix."
             )
-        return values.ravel().astype(float) if values.ndim else values.astype(float)
+        values = values.ravel().astype(float) if values.ndim else values.astype(float)
+        return values if counted is None else values[np.flatnonzero(counted)]
 
     def simulated(key: Array, *inputs: Any) -> dict[int, Array]:
         assert simulate is not None
@@ -150,6 +163,9 @@ def user_model(
     snapshot = Snapshot(units, *examples, what="loglik")
     warn_of_float32(snapshot)
     count = snapshot.output.shape[0] if snapshot.output.shape else None
+    rows = None if count is None else Rows(np.ones(count), np.arange(count))
+    if counted is not None:
+        rows = Rows(np.ones(len(counted)), np.flatnonzero(counted))
     role: Role = "other"
     shared = {"fixed": space.fixed, "arrays": examples[-1]}
     return Model(
@@ -164,6 +180,6 @@ def user_model(
             transform=Snapshot(space.parameters, space.start, space.fixed, what="constraints"),
             constants=space.fixed,
         ),
-        traits=Traits(n_coefficients=int(space.free.sum())),
-        rows=None if count is None else Rows(np.ones(count), np.arange(count)),
+        traits=Traits(n_coefficients=int(space.free.sum()), discrete=discrete),
+        rows=rows,
     )

@@ -9,12 +9,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers
-from numpyro.distributions import Unit, biject_to, constraints
+from numpyro.distributions import MaskedDistribution, Unit, constraints
 
 from jaxsel.errors import DataError
 from jaxsel.models.model import Model
-from jaxsel.models.user.constraints import unconstrain
-from jaxsel.models.user.function import numeric_leaves, user_model, with_lists_as_arrays
+from jaxsel.models.user.constraints import Unconstrained, bijection, unconstrain
+from jaxsel.models.user.function import (
+    is_discrete,
+    numeric_leaves,
+    user_model,
+    with_lists_as_arrays,
+)
+from jaxsel.models.user.tied import is_sphere
 from jaxsel.models.user.tracing import inputs_used, pure_jax
 from jaxsel.numerics.types import Array
 
@@ -25,8 +31,64 @@ def _is_observed(site: Site) -> bool:
     return site["type"] == "sample" and site["is_observed"]
 
 
+def _is_latent(site: Site) -> bool:
+    return site["type"] == "sample" and not site["is_observed"]
+
+
+def _masks(distribution: Any) -> list[Array]:
+    """Those of a distribution and of any that it wraps, each with the whole one's batch shape."""
+    masks, layer = [], distribution
+    while layer is not None:
+        if isinstance(layer, MaskedDistribution):
+            mask = jnp.broadcast_to(layer._mask, layer.batch_shape)
+            # `to_event` turns the last batch axes into those of one outcome.
+            joined = range(layer.event_dim - distribution.event_dim, 0)
+            masks.append(mask.any(tuple(joined)))
+        layer = getattr(layer, "base_dist", None)
+    return masks
+
+
+def _is_imputed(site: Site) -> bool:
+    """Whether it is the site that `obs_mask` adds for the outcomes that are missing."""
+    return _is_latent(site) and site["name"].endswith("_unobserved") and bool(_masks(site["fn"]))
+
+
 def _is_parameter(site: Site) -> bool:
-    return site["type"] == "param" or (site["type"] == "sample" and not site["is_observed"])
+    return site["type"] == "param" or (_is_latent(site) and not _is_imputed(site))
+
+
+def _log_probability(site: Site) -> Array:
+    values = site["fn"].log_prob(site["value"])
+    return values if site["scale"] is None else values * site["scale"]
+
+
+def _is_counted(site: Site) -> Array:
+    counted = jnp.ones(jnp.shape(_log_probability(site)))
+    for mask in (*_masks(site["fn"]), site["scale"] is None or site["scale"] != 0):
+        counted *= mask
+    return counted
+
+
+def _by_unit(sites: dict[str, Site], term: Callable[[Site], Array]) -> Array:
+    """The sum of `term` over each unit's observed elements."""
+    by_plate: dict[Any, Any] = defaultdict(float)
+    for name, site in sites.items():
+        if _is_observed(site):
+            values = term(site)
+            plates = sorted(site["cond_indep_stack"], key=lambda plate: plate.dim)
+            units = values.reshape(len(values) if values.ndim else 1, -1).sum(1)
+            by_plate[("plate", plates[0].name) if plates else name] += units
+    return jnp.concatenate(list(by_plate.values()))
+
+
+def _is_discrete(sites: dict[str, Site]) -> bool | None:
+    """Of the outcomes. None if they are of both kinds, or a factor leaves it unknown."""
+    kinds = {
+        None if isinstance(site["fn"], Unit) else is_discrete(site["fn"])
+        for site in sites.values()
+        if _is_observed(site)
+    }
+    return kinds.pop() if len(kinds) == 1 else None
 
 
 def _support(site: Site) -> Any:
@@ -37,18 +99,24 @@ def _support(site: Site) -> Any:
 
 def _start(site: Site) -> Array | None:
     """The middle of a parameter's support, which is all that its prior is asked for."""
-    if site["type"] != "sample" or site["is_observed"]:
+    if not _is_latent(site):
         return None
-    if site["fn"].support.is_discrete:
+    support, shape = site["fn"].support, site["fn"].shape(site["kwargs"]["sample_shape"])
+    if _is_imputed(site) or is_sphere(support):
+        return support.feasible_like(jnp.zeros(shape, int if support.is_discrete else float))
+    if support.is_discrete:
         raise DataError(
             f"The site {site['name']!r} is discrete and not observed. Sum it out in the model."
         )
-    transform = biject_to(site["fn"].support)
-    shape = site["fn"].shape(site["kwargs"]["sample_shape"])
+    transform = bijection(site["name"], support)
     return transform(jnp.zeros(transform.inverse_shape(shape)))
 
 
-def numpyro_model(model: Callable[..., Any], inputs: tuple[Any, Any]) -> Model:
+def numpyro_model(
+    model: Callable[..., Any], inputs: tuple[Any, Any]
+) -> tuple[Callable[[Unconstrained], Model], Unconstrained]:
+    """The model as a function of its parameters' coordinates, and those coordinates."""
+
     def run(values: dict[str, Array], inputs: Any, fill: Any = _start) -> dict[str, Site]:
         given = handlers.substitute(
             handlers.seed(model, 0),
@@ -85,16 +153,29 @@ def numpyro_model(model: Callable[..., Any], inputs: tuple[Any, Any]) -> Model:
             )
 
     def loglik(parameters: dict[str, Array], data: Any) -> Array:
-        by_plate: dict[Any, Any] = defaultdict(float)
-        for name, site in run({**parameters, **data["observed"]}, data["inputs"]).items():
-            if _is_observed(site):
-                values = site["fn"].log_prob(site["value"])
-                values = values if site["scale"] is None else values * site["scale"]
-                plates = sorted(site["cond_indep_stack"], key=lambda plate: plate.dim)
-                units = values.reshape(len(values) if values.ndim else 1, -1).sum(1)
-                by_plate[("plate", plates[0].name) if plates else name] += units
-        units = jnp.concatenate(list(by_plate.values()))
+        units = _by_unit(run({**parameters, **data["observed"]}, data["inputs"]), _log_probability)
         return units if len(units) > 1 else units[0]
+
+    def terms(term: Callable[[Site], Array], values: dict[str, Array]) -> Array:
+        return _by_unit(run(init | values, inputs), term)
+
+    # Missing outcomes that nothing depends on integrate to one, and so can be left out.
+    imputed = {name: site["value"] for name, site in sites.items() if _is_imputed(site)}
+    with pure_jax("model"):
+        needed = inputs_used(partial(terms, _log_probability), imputed) if imputed else ()
+    for name in needed:
+        raise DataError(
+            f"Other sites depend on the values of {name.removesuffix('_unobserved')!r} that its "
+            "obs_mask leaves missing. Maximum likelihood needs them integrated out: write that "
+            "likelihood for js.fit."
+        )
+
+    counted = np.asarray(_by_unit(sites, _is_counted)) > 0
+    if not counted.any():
+        raise DataError("Every observed site of the model is masked, so there is nothing to fit.")
+    # A mask that follows a parameter or a simulated outcome may let any unit in.
+    with pure_jax("model"):
+        keeps_all = counted.all() or inputs_used(partial(terms, _is_counted), init | observed)
 
     def simulate(key: Array, parameters: dict[str, Array], data: Any) -> Any:
         keys = dict(zip(observed, jax.random.split(key, len(observed)), strict=True))
@@ -129,12 +210,15 @@ def numpyro_model(model: Callable[..., Any], inputs: tuple[Any, Any]) -> Model:
         for name, site in sites.items()
         if _is_observed(site)
     )
-    return user_model(
+    build = partial(
+        user_model,
         loglik,
-        unconstrain(init, {name: _support(sites[name]) for name in init}, {}),
-        {"inputs": inputs, "observed": observed},
-        simulate if is_generative else None,
-        "The model cannot be simulated: it has a factor or a scale, or it reads an argument that "
-        "holds an outcome. Pass each outcome as its own argument, use only what numpyro.sample "
-        'returns for it, or bootstrap with resample="subjects".',
+        data={"inputs": inputs, "observed": observed},
+        simulate=simulate if is_generative else None,
+        no_simulator="The model cannot be simulated: it has a factor or a scale, or it reads an "
+        "argument that holds an outcome. Pass each outcome as its own argument, use only what "
+        'numpyro.sample returns for it, or bootstrap with resample="subjects".',
+        counted=None if keeps_all else counted,
+        discrete=_is_discrete(sites),
     )
+    return build, unconstrain(init, {name: _support(sites[name]) for name in init}, {})

@@ -15,7 +15,7 @@ from jaxsel.models.model import Model, Rows, Traits
 from jaxsel.models.parameters import REAL, UNIT, Named, Parameters, Role, unflatten
 from jaxsel.models.rowwise import OrthonormalDesign, RowWise
 from jaxsel.models.user.constraints import Unconstrained, off_ties
-from jaxsel.models.user.function import unscaled_space, warn_of_float32
+from jaxsel.models.user.function import is_discrete, unscaled_space, warn_of_float32
 from jaxsel.models.user.tracing import Snapshot
 from jaxsel.numerics.blocks import Block, Data, pack
 from jaxsel.numerics.derivatives import Derivatives
@@ -73,6 +73,7 @@ def custom(
 ) -> Model:
     """`levels` are where the predictors start; `space` holds the parameters that rows share."""
     count, column_names = len(designs), tuple(columns)
+    declared: list[bool | None] = []  # The distribution exists only while it is traced.
 
     def distribution(values: tuple[Array, ...], own: Array) -> Any:
         named = Named(zip([*predictor_names, *column_names], [*values[:count], *own], strict=True))
@@ -86,6 +87,7 @@ def custom(
             raise DataError(
                 "model must return a distribution, or the log-likelihood as a function of y."
             )
+        declared.append(is_discrete(getattr(result, "outcome", result)))
         value = getattr(result, "log_prob", result)(y)
         if jnp.ndim(value):
             raise DataError(
@@ -148,7 +150,7 @@ def custom(
             transform=Snapshot(natural, start, matrix, what="constraints"),
             constants=matrix,
         ),
-        traits=Traits(n_coefficients=int(free.sum()), cheap_hessian=True),
+        traits=Traits(n_coefficients=int(free.sum()), cheap_hessian=True, discrete=declared[0]),
         rows=rows,
         means=Means(widths, factors, mean_bounds, _CustomMean(mean)) if mean else None,
     )
