@@ -179,7 +179,7 @@ def parse_expression(text: str, is_column: bool) -> Expression:
 def _is_logged(node: ast.expr) -> bool:
     match node:
         case ast.Call(func=function, args=[first, *_]):
-            name = ast.unparse(function).removeprefix("np.")
+            name = ast.unparse(function).rpartition(".")[2]
             return name in LOGARITHMS or (name in ("I", "center", "scale") and _is_logged(first))
         case ast.BinOp(left=left, op=ast.Add() | ast.Sub() | ast.Mult(), right=right):
             return _is_logged(left) or _is_logged(right)

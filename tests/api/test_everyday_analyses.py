@@ -5,8 +5,8 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
-from pytest import approx
 from messages import attempt
+from pytest import approx
 
 import jaxsel as js
 

@@ -81,7 +81,8 @@ def read_arrays(data: Any, argument: str) -> Any:
             return np.where(leaf.mask, np.nan, values) if np.ma.is_masked(leaf) else values
         if values.dtype.kind not in "mMOUST" or hasattr(leaf, "columns"):
             return leaf
-        column = read_column(values.ravel().astype(values.dtype if _is_time(values) else object))
+        is_time = values.dtype.kind in "mM"
+        column = read_column(values.ravel() if is_time else values.ravel().astype(object))
         if column.is_numeric:
             return column.values.reshape(values.shape)
         what = argument + jax.tree_util.keystr(path)
@@ -94,10 +95,6 @@ def read_arrays(data: Any, argument: str) -> Any:
         return leaf
 
     return jax.tree.map_with_path(read, data)
-
-
-def _is_time(values: np.ndarray) -> bool:
-    return values.dtype.kind in "mM"
 
 
 def _is_not_numbers(leaf: Any) -> bool:
@@ -119,12 +116,14 @@ def explaining_text(named: dict[str, Any]) -> Iterator[None]:
             # A lone string is an option, and not data.
             if _is_not_numbers(leaf) and (not isinstance(leaf, str) or _is_in_list(path))
         ]
-        if isinstance(error, DataError) or not places:
+        # NumPy's text times a parameter fails as though the model were not pure JAX.
+        is_conversion = isinstance(error.__cause__, jax.errors.TracerArrayConversionError)
+        if not places or (isinstance(error, DataError) and not is_conversion):
             raise
         raise DataError(
             f"{places[0]} holds text, dates or durations, which JAX cannot compute with. If the "
             "model reads it, convert it to numbers or codes first. The model failed with: "
-            f"{str(error).partition(chr(10))[0]:.200}"
+            f"{str(error).partition(chr(10))[0]:.400}"
         ) from error
 
 

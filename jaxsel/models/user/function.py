@@ -12,12 +12,19 @@ import numpy as np
 from jaxsel.errors import DataError, warn
 from jaxsel.models.likelihood import Likelihood
 from jaxsel.models.model import Model, Rows, Traits
-from jaxsel.models.parameters import Parameters, Role, unflatten
+from jaxsel.models.parameters import Named, Parameters, Role, unflatten
 from jaxsel.models.space import SearchSpace
 from jaxsel.models.user.constraints import Unconstrained, off_ties
 from jaxsel.models.user.tracing import Snapshot
 from jaxsel.numerics.blocks import Block, Data
 from jaxsel.numerics.types import Array
+
+# Users hand their parameters on to functions under `jit` and `vmap`.
+jax.tree_util.register_pytree_node(
+    Named,
+    lambda named: (tuple(named.values()), tuple(named)),
+    lambda names, values: Named(zip(names, values, strict=True)),
+)
 
 
 @dataclass(frozen=True)
