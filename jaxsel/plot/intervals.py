@@ -1,7 +1,7 @@
 """Figures of one or several intervals."""
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import numpy as np
 
@@ -214,9 +214,12 @@ def forest(
 
 def _forest_line(ax: "Axes", line: int, interval: Interval, pieces: np.ndarray) -> None:
     left, right = ax.get_xlim()
-    style, face = ("dashed", "white") if interval.flags else ("solid", BLUE)
+    style: Literal["dashed", "solid"] = "dashed" if interval.flags else "solid"
+    face = "white" if interval.flags else BLUE
     drawn = pieces[~np.isnan(pieces).any(axis=1)]
-    ax.hlines([line] * len(drawn), *drawn.T, color=BLUE, linewidth=2, linestyles=style)
+    ax.hlines(
+        [line] * len(drawn), drawn[:, 0], drawn[:, 1], color=BLUE, linewidth=2, linestyles=style
+    )
     is_shown = left <= interval.estimate <= right
     if is_shown:
         ax.plot(interval.estimate, line, "s", color=BLUE, markerfacecolor=face)

@@ -163,7 +163,8 @@ def unconstrain(
         )
     layout = tuple((name, value.shape) for name, value in values.items())
     fixed_values = _fixed_values(layout, fixed)
-    transforms, starts, free = {}, {}, []
+    transforms, free = {}, []
+    starts: dict[str, Array] = {}
     bounds: list[Bounds] = []
     for name, held in unflatten(layout, fixed_values).items():
         value, is_free = values[name], np.isnan(held)

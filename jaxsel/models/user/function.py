@@ -22,7 +22,7 @@ from jaxsel.numerics.types import Array
 # Users hand their parameters on to functions under `jit` and `vmap`.
 jax.tree_util.register_pytree_node(
     Named,
-    lambda named: (tuple(named.values()), tuple(named)),
+    lambda named: (list(named.values()), tuple[Any, ...](named)),
     lambda names, values: Named(zip(names, values, strict=True)),
 )
 

@@ -37,7 +37,8 @@ def _is_latent(site: Site) -> bool:
 
 def _masks(distribution: Any) -> list[Array]:
     """Those of a distribution and of any that it wraps, each with the whole one's batch shape."""
-    masks, layer = [], distribution
+    masks: list[Array] = []
+    layer = distribution
     while layer is not None:
         if isinstance(layer, MaskedDistribution):
             mask = jnp.broadcast_to(layer._mask, layer.batch_shape)
