@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +14,8 @@ from jaxsel.models.space import SearchSpace
 from jaxsel.numerics.blocks import Data
 
 
-class Kind(NamedTuple):
+@dataclass(frozen=True)
+class Kind:
     """What a built-in model is, apart from its formulas. `links` has the outcome's first."""
 
     model: str

@@ -145,6 +145,7 @@ def test_a_mean_says_which_rows_it_averages_over(workers):
     assert "all 1,000 subjects" in words(fit.compare("tenure", 0, 1).summary())
     pd.testing.assert_series_equal(fit.predict(), full.predict().where(data["wage"].notna()))
     assert fit.diagnostics.flags == full.diagnostics.flags
+    assert fit.marginal_effect("tenure").estimate == approx(fit.params["outcome:tenure"])
     with pytest.raises(js.DataError, match="tenure.*missing"):
         js.heckman("wage ~ tenure", "~ z", data.assign(tenure=data["tenure"].mask(data["z"] > 2)))
 
@@ -157,6 +158,7 @@ def test_only_the_rows_of_a_mean_move_it_by_their_covariates(workers):
     assert fit.mean().influence().to_numpy() == approx(expected.to_numpy(), abs=1e-7)
 
 
+@pytest.mark.slow
 def test_simulated_studies_are_as_informative_as_the_real_one(workers):
     slope = workers[1].contrast("outcome:tenure")
     assert slope.bootstrap(300, seed=1).se == approx(slope.wald(df=np.inf).se, rel=0.12)
