@@ -79,6 +79,14 @@ def test_plain_text_may_be_compared_but_not_computed_with():
             rate({"wait": text})
 
 
+def test_codes_are_not_compared_with_text_in_silence():
+    frame = pd.DataFrame({"wait": DAYS, "arm": ["a", "b"] * 50})
+    with pytest.raises(js.DataError, match="'arm' arrives as codes.*code, 1"):
+        rate(frame, jax.jit(lambda p, d: waiting(p, d) * (d["arm"] != "b")))
+    fit = rate(frame, lambda p, d: waiting(p, d) * (d["arm"] != 1))
+    assert fit.params["rate"] == approx(1 / DAYS[::2].mean())
+
+
 def masked(y, seen):
     mean = numpyro.sample("mean", dist.Normal())
     with numpyro.plate("rows", len(y)):

@@ -1,8 +1,12 @@
 """The data that a user's own likelihood receives: arrays, with nothing that could be misread."""
 
-from collections.abc import Iterator
+import dis
+import inspect
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import date, timedelta
+from itertools import pairwise
+from types import CodeType
 from typing import Any, NoReturn, Self
 
 import jax
@@ -65,9 +69,32 @@ for _operator in (*_BINARY, *(f"r{name}" for name in _BINARY), *_OTHER):
     setattr(Unreadable, f"__{_operator}__", Unreadable._refuse)
 
 
-def frame_arrays(table: Table) -> dict[str, np.ndarray | Unreadable]:
-    unreadable = {name: Unreadable(message) for name, message in table.unreadable().items()}
-    return {**table.arrays(), **unreadable}
+def _compared_text(code: CodeType) -> Iterator[str]:
+    """The text that `code` compares something with, as in `x == "drug"`."""
+    for operand, operation in pairwise(dis.get_instructions(code)):
+        is_text = operand.opname == "LOAD_CONST" and isinstance(operand.argval, str)
+        if is_text and operation.opname == "COMPARE_OP":
+            yield operand.argval
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _compared_text(constant)
+
+
+def frame_arrays(table: Table, reader: Callable[..., Any]) -> dict[str, np.ndarray | Unreadable]:
+    """The columns that the function `reader` receives."""
+    arrays, messages = table.arrays(), table.unreadable()
+    # JAX answers a comparison of codes with text by a plain False, which leaves nothing to trace.
+    code = getattr(inspect.unwrap(getattr(reader, "func", reader)), "__code__", None)
+    compared = set(_compared_text(code)) if code else set()
+    for name in arrays if compared else ():
+        column = table.column(name)
+        if not column.is_numeric and (named := compared.intersection(column.used_levels)):
+            level = min(named)
+            messages[name] = (
+                f"Column {name!r} arrives as codes in level order, so it never equals {level!r}. "
+                f"Compare it with that level's code, {column.used_levels.index(level)}."
+            )
+    return {**arrays, **{name: Unreadable(message) for name, message in messages.items()}}
 
 
 def read_arrays(data: Any, argument: str) -> Any:

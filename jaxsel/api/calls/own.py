@@ -90,7 +90,7 @@ def fit(
     no_simulator = (
         'This needs a simulator: pass simulate= to js.fit, or bootstrap with resample="subjects".'
     )
-    arrays = read_arrays(data, "data") if table is None else frame_arrays(table)
+    arrays = read_arrays(data, "data") if table is None else frame_arrays(table, loglik)
     build = partial(user_model, loglik, data=arrays, simulate=simulate, no_simulator=no_simulator)
     with explaining_text({"data": arrays}):
         model = _built(build, space)
@@ -124,7 +124,7 @@ def from_numpyro(model: Callable[..., Any], *args: Any, **kwargs: Any) -> Fit:
 
     def plain(argument: str, value: Any) -> Any:
         if (table := _table_of(value)) is not None:
-            return frame_arrays(table)
+            return frame_arrays(table, model)
         value = read_arrays(value, argument)
         return value.to_numpy() if hasattr(type(value), "to_numpy") else value
 
