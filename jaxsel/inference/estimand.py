@@ -52,6 +52,7 @@ class Estimand:
         scale: From its natural values to the working scale that solvers see.
         is_ratio: Whether no effect is 1, and Wald limits are formed on the logarithm.
         of_parameters: The same number from the reported parameters, if it was defined so.
+        is_arbitrary: Whether it may have kinks, or bend where its derivatives give no sign of it.
     """
 
     function: ContrastFunction | None
@@ -60,6 +61,7 @@ class Estimand:
     scale: Scale = IDENTITY
     is_ratio: bool = False
     of_parameters: Callable[[Array], Array] | None = None
+    is_arbitrary: bool = False
 
     @property
     def is_linear(self) -> bool:
@@ -153,7 +155,8 @@ def function_of_parameters(model: Model, g: Callable[[Any], Array]) -> Estimand:
 
     snapshot = Snapshot(value, np.zeros(len(known.names)), what="The contrast g")
     function = _OfParameters(known.transform, snapshot)
-    return Estimand(function, (known.constants, np.int64(0)), of_parameters=snapshot)
+    constants = (known.constants, np.int64(0))
+    return Estimand(function, constants, of_parameters=snapshot, is_arbitrary=True)
 
 
 def require_means(model: Model) -> Means:

@@ -3,6 +3,7 @@
 from jaxsel.optimize.barrier import BarrierLimit
 from jaxsel.optimize.equality import EqualityConstrained
 from jaxsel.optimize.loops import Solution, solve_on_host, solve_traced
+from jaxsel.optimize.nonsmooth import minimize_nonsmooth
 from jaxsel.optimize.quadratic import Quadratic
 from jaxsel.optimize.trust_region import Iterate, Problem, Status
 from jaxsel.optimize.unconstrained import Maximize, WarmMaximize
@@ -17,6 +18,7 @@ __all__ = [
     "Solution",
     "Status",
     "WarmMaximize",
+    "minimize_nonsmooth",
     "solve_on_host",
     "solve_traced",
 ]

@@ -8,9 +8,10 @@ from jaxsel.numerics.types import Array, ArrayLike
 
 # A departure from the contrast's quadratic model is noise below this share of its usual range.
 _NOTICEABLE_CHANGE = 0.1
-# Along the way to its pole, 1/x has a relative curvature of 2. An exponential has 1.
+# Along the way to its pole, 1/x has a relative curvature of 2, and 1/x² of 1.5. An exponential
+# has 1.
 _POLE_CURVATURE = 2
-_CURVATURE_TOLERANCE = 0.3
+_CURVATURE_TOLERANCE = 0.6
 # Further away than this, other terms of the contrast hide the pole's shape.
 _NEAR_POLE = 0.02
 
@@ -33,3 +34,8 @@ def step_to_pole(contrast: Derivatives) -> np.ndarray:
     is_pole = np.abs(curvature - _POLE_CURVATURE) < _CURVATURE_TOLERANCE
     is_near = np.abs(step).max(1) < _NEAR_POLE
     return np.where((is_pole & is_near)[:, None], step, np.nan)
+
+
+def is_on_pole(contrast: Derivatives) -> np.ndarray:
+    """For each of a batch of points, whether a pole is so near that it sets the contrast's size."""
+    return np.asarray(~np.isfinite(contrast.value) | np.isfinite(step_to_pole(contrast)).all(1))

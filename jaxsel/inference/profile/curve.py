@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxsel.inference.mle.mode import Candidate
+from jaxsel.inference.profile.kinks import finished_fit
 from jaxsel.inference.profile.limits import Profile
 from jaxsel.numerics.batching import put, take
 from jaxsel.numerics.linalg import dot
@@ -24,6 +25,10 @@ _FAR_BELOW = 100
 # A solve with this much to gain along the constraint is caught where the contrast is 0/0.
 _GAIN_IF_CAUGHT = 1e-6
 _RELEASE_STEPS = 50
+# It goes on under the penalty for this share of the width. A softer one lets it slide back.
+_RELEASE_SCALE = 1e-3
+# Failed solves are ranked as if a miss of one width cost this much log-likelihood.
+_COST_OF_MISS = 10
 # A batch holds about this many entries of a Hessian for each start.
 _BATCH_CELLS = 20_000
 # A constant contrast equals a target within this share of it.
@@ -64,6 +69,20 @@ def _step_along_constraint(solution: Solution) -> tuple[Array, Array]:
         return step, dot(step, score) / 2
 
 
+def _past_kinks(profile: Profile, tried: Solution, targets: np.ndarray) -> Solution:
+    """For each target, finish the most promising solve that failed, if it beats all the others."""
+    misses = np.abs(tried.contrast.value.reshape(len(targets), -1) - targets[:, None]).ravel()
+    promise = tried.loglik.value - _COST_OF_MISS * misses / profile.width
+    failed = np.isin(tried.status, (Status.STALLED, Status.RUNNING)) & np.isnan(tried.optimum)
+    promise = np.where(failed, promise, -np.inf).reshape(len(targets), -1)
+    known = np.nan_to_num(tried.optimum, nan=-np.inf).reshape(len(targets), -1).max(1)
+    for k in np.flatnonzero(promise.max(1) > known + _GAIN_IF_CAUGHT):
+        best = k * promise.shape[1] + promise[k].argmax()
+        finished = finished_fit(profile.region, take(tried, best), targets[k], profile.width)
+        tried = put(tried, best, finished)
+    return tried
+
+
 def _from_many_starts(profile: Profile, targets: np.ndarray) -> tuple[ConstrainedFits, Candidate]:
     region, search, met = profile.region, profile.search, []
     starts = search.starts
@@ -79,6 +98,8 @@ def _from_many_starts(profile: Profile, targets: np.ndarray) -> tuple[Constraine
     diverging &= tried.loglik.value < region.loglik_threshold - _FAR_BELOW
     diverging &= np.abs(residuals) < _NEAR_TARGET * profile.width
     tried = tried._replace(optimum=np.where(diverging, -np.inf, tried.optimum))
+    if region.estimand.is_arbitrary:
+        tried = _past_kinks(profile, tried, targets)
     # A solve that failed says nothing; one that cannot attain its target says a little more.
     rank = np.nan_to_num(tried.optimum, nan=-np.inf).reshape(len(targets), -1)
     chosen = take(tried, np.arange(len(targets)) * len(starts) + rank.argmax(1))
@@ -86,7 +107,8 @@ def _from_many_starts(profile: Profile, targets: np.ndarray) -> tuple[Constraine
 
     step, gain = _step_along_constraint(chosen)
     if len(caught := np.flatnonzero(np.isfinite(found.loglik) & (gain > _GAIN_IF_CAUGHT))):
-        problem = EqualityConstrained.of(targets[caught], profile.width / 2, CONSTRAINED_TOLERANCE)
+        scale = _RELEASE_SCALE * profile.width
+        problem = EqualityConstrained.of(targets[caught], scale, CONSTRAINED_TOLERANCE)
         starts = (found.point + step)[caught]
         released = region.objective.solve(
             problem, starts, region.estimand, max_steps=_RELEASE_STEPS

@@ -69,7 +69,8 @@ def natural_value(end: End, estimand: Estimand, width: float) -> float:
         return np.nan
     value = float(estimand.scale.inverse(end.value))
     if end.verdict == "boundary" and not estimand.is_log:
-        for bound in estimand.bounds:
+        # Zero bounds a square or an absolute value, though no one has declared it.
+        for bound in (*estimand.bounds, 0.0):
             if np.isclose(value, bound, rtol=_ON_BOUND, atol=SAME_END * width):
                 return bound
     return value

@@ -8,16 +8,19 @@ import numpy as np
 
 from jaxsel.inference.mle.mode import Candidate
 from jaxsel.inference.profile.ends import End, Piece, end_values, verdict_of
+from jaxsel.inference.profile.kinks import finished_limit
 from jaxsel.inference.profile.local import SIGNS
 from jaxsel.inference.profile.region import Region
 from jaxsel.inference.profile.starts import Survey, constrained_starts
 from jaxsel.inference.profile.unbounded import across_poles, is_unbounded
-from jaxsel.numerics.batching import concatenate
+from jaxsel.numerics.batching import concatenate, put, take
 from jaxsel.numerics.types import Array
 from jaxsel.optimize import EqualityConstrained, Solution, Status
 
 # Many solves end at the same pole, so a few points past it are enough.
 _MOST_POLES = 4
+# Finishing a solve at a kink is slow, and a set seldom has more ends than this.
+_MOST_KINKS = 4
 # An end is covered by a segment that passes it by this share of the width. Ends within ten times
 # that are checked once.
 _COVERED = 1e-5
@@ -48,9 +51,9 @@ class Segments(NamedTuple):
                 pieces.append(Piece(near, far) if sign > 0 else Piece(far, near))
         return pieces
 
-    def open_ends(self, tolerance: float) -> np.ndarray:
-        """One index for each crossing that no other segment covers."""
-        ends = np.flatnonzero(self.solution.converged)
+    def open_ends(self, among: np.ndarray, tolerance: float) -> np.ndarray:
+        """One index for each of some ends that no other segment covers."""
+        ends = np.flatnonzero(among)
         beyond = (self.value + tolerance * self.sign)[ends, None]
         low, high = np.sort([self.origin, self.value], axis=0)
         ends = ends[~((low <= beyond) & (beyond <= high)).any(1)]
@@ -86,7 +89,7 @@ class GlobalSearch:
     @cached_property
     def extremes(self) -> Extremes:
         """Solve from the survey, then from past any pole, and check each end that is left open."""
-        inner, edge, source, inner_values, edge_values = self.survey
+        inner, edge, source, inner_values, edge_values, *_ = self.survey
         outward = np.where(edge_values < inner_values[source], -1.0, 1.0)
         signs = np.r_[np.repeat(SIGNS, len(inner)), outward]
         origins = np.r_[inner_values, inner_values, edge_values]
@@ -96,11 +99,11 @@ class GlobalSearch:
             found.append(
                 self._solve(np.tile(across, (2, 1)), np.repeat(SIGNS, len(across)), values)
             )
-        elif not source.any():
+        elif self.survey.is_connected:
             # With one mode and no pole, the set runs unbroken from the mode to each edge point.
             origins = np.r_[inner_values, inner_values, np.full(len(edge), inner_values[0])]
             found[0] = found[0]._replace(origin=origins)
-        return self._checked(concatenate(found))
+        return self._checked(self._past_kinks(concatenate(found)))
 
     def _solve(self, starts: Array, signs: np.ndarray, origins: np.ndarray) -> Segments:
         region = self.region
@@ -113,11 +116,23 @@ class GlobalSearch:
         reached = np.where(is_valid, solution.contrast.value, np.nan)
         return Segments(signs, origins, np.asarray(end_values(solution, signs, reached)), solution)
 
+    def _past_kinks(self, segments: Segments) -> Segments:
+        """Finish the solves that failed and would otherwise be ends of the set."""
+        if not self.region.estimand.is_arbitrary:
+            return segments
+        failed = np.isin(segments.solution.status, (Status.STALLED, Status.RUNNING))
+        for end in segments.open_ends(failed, _COVERED * self.width)[:_MOST_KINKS]:
+            one = take(segments, end)
+            solution = finished_limit(self.region, one.solution, one.sign, self.width)
+            finished = one._replace(value=solution.contrast.value, solution=solution)
+            segments = put(segments, end, finished)
+        return segments
+
     def _checked(self, segments: Segments) -> Extremes:
         """Hold the contrast at each end, from many starts. Go on from any that leaves slack."""
         region = self.region
         checks: list[Solution] = []
-        ends = segments.open_ends(_COVERED * self.width)
+        ends = segments.open_ends(segments.solution.converged, _COVERED * self.width)
         while len(ends) and len(checks) < _MOST_CHECKS:
             held = self.constrained(
                 self.starts, segments.value[ends], _CHECK_TOLERANCE, _CHECK_STEPS

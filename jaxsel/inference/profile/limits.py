@@ -1,8 +1,10 @@
 """The profile-likelihood confidence set: the image of the region under the contrast.
 
-1. If the region is an ellipsoid, one barrier solve finds each limit (`local`).
+1. If the region is an ellipsoid, over which the contrast does not bend (`probes`), one barrier
+   solve finds each limit (`local`).
 2. Otherwise each connected part of it holds a mode, and maps to an interval. So solves start from
    points around every mode (`starts`), and each gives a segment of the set (`extremes`).
+   One that stops early has met infinity (`unbounded`) or a kink (`kinks`), or has failed.
 3. The set is the union of the segments (`ends`).
 """
 

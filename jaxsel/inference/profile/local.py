@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
+from jaxsel.inference.profile.probes import probe
 from jaxsel.inference.profile.region import START_SLACK, Region, whitener
 from jaxsel.inference.profile.starts import toward_edge
 from jaxsel.numerics.linalg import dot
@@ -28,6 +29,8 @@ _ALONG_GRADIENT = 0.75
 _CLEARANCE = 0.5
 # A scanned point is on a long arm if a quadratic would fall this many times as far, and one more.
 _ARM_RATIO = 3
+# Nearer than this, probes would measure the rounding of the contrast.
+_LEAST_PROBED = 0.1
 # A solve that needs more steps than these is not local.
 _LIMIT_STEPS = 20
 _CONSTRAINED_STEPS = 30
@@ -72,7 +75,17 @@ class LocalSearch:
         if not self.is_regular:
             return np.zeros(np.shape(distance), bool)
         is_straight = distance * self._turn_rate < _MOST_TURN
-        return np.asarray(is_straight & (distance**2 / 2 + _CLEARANCE < self._unimodal_depth))
+        is_near = np.asarray(is_straight & (distance**2 / 2 + _CLEARANCE < self._unimodal_depth))
+        farthest = float(np.max(distance, where=is_near, initial=0.0))
+        if self.region.estimand.is_arbitrary and farthest > 0:
+            return np.asarray(is_near & (distance <= self._straight_distance(farthest)))
+        return is_near
+
+    def _straight_distance(self, farthest: float) -> float:
+        """How far, up to `farthest`, the contrast is seen not to bend."""
+        mle = self.region.mle
+        found = probe(self.region, mle.point, whitener(mle.curvature), max(farthest, _LEAST_PROBED))
+        return float(found.passed.min(where=found.turn > _MOST_TURN, initial=np.inf))
 
     def _predicted(self, roots: Array) -> Array:
         region = self.region

@@ -14,7 +14,7 @@ from jaxsel.optimize import BarrierLimit, Quadratic
 
 # A barrier solve must start inside the region. Starts near its edge keep this share in hand.
 START_SLACK = 0.04
-# A contrast that moves this many times the region's width counts as infinite.
+# A contrast that moves this many times the region's width, away from zero, counts as infinite.
 _UNBOUNDED_WIDTHS = 1e9
 
 
@@ -57,7 +57,7 @@ class Region:
 
     def limit_problem(self, signs: Array, origins: ArrayLike, width: float) -> BarrierLimit:
         """Move the contrast down or up from `origins`, as far as the region allows."""
-        far = signs * origins + _UNBOUNDED_WIDTHS * width
+        far = np.maximum(signs * origins, 0.0) + _UNBOUNDED_WIDTHS * width
         ceiling = LOG_CEILING if self.estimand.is_log else far
         return BarrierLimit(signs, self.loglik_threshold, self.half_cutoff, width, ceiling)
 

@@ -11,13 +11,16 @@ from jaxsel.optimize.poles import step_to_pole
 # A solve has run off if it stalled, or ran out of steps, this far from its start...
 _FAR_IF_STALLED = 50
 _FAR_IF_RUNNING = 1000
-# ...with this much log-likelihood to spare, and the contrast this many widths away.
+# ...with this much log-likelihood to spare, or reached a bound, with the contrast this many widths
+# away.
 _SPARE_SLACK = 1e-3
 _FAR_WIDTHS = 10
 # The contrast still grows if going as far again would add this share of what it has gained.
 _STILL_GROWING = 0.02
-# Only a pole takes a contrast this many widths away in a short step.
-_POLE_WIDTHS = 1e6
+# Derivatives overflow about half as far out as values do, so a value is tried this much farther.
+_TO_OVERFLOW = 3
+# Far out, a contrast whose gradient has this cosine with the way there runs off too.
+_LEAST_COSINE = 0.02
 # A barrier solve stops so near a pole that the far side is entered this many times as far.
 _DEEP_PAST_POLE = 1e4
 # To look for poles, the contrast is driven this many widths each way, by a short and rough solve.
@@ -28,23 +31,39 @@ _EXTREME_STEPS = 40
 _PAST_POLE = (3.0, 300.0)
 
 
+def _overflows(region: Region, solution: Solution, signs: Array, failed: Array) -> np.ndarray:
+    """Whether a solve was taking the contrast toward infinity when the likelihood overflowed."""
+    if not (region.se == np.inf and failed.any()):
+        return np.zeros_like(failed)
+    outward, gradient = solution.point - region.mle.mode.restart, solution.contrast.gradient
+    beyond = region.objective.loglik(solution.point + _TO_OVERFLOW * outward).value
+    lengths = np.linalg.norm(gradient, axis=1) * np.linalg.norm(outward, axis=1)
+    is_along = signs * dot(gradient, outward) > _LEAST_COSINE * lengths
+    return np.asarray(failed & is_along & ~np.isfinite(beyond))
+
+
 def is_unbounded(
     region: Region, solution: Solution, starts: Array, signs: Array, origins: Array, width: float
 ) -> Array:
     """For each barrier solve, whether the contrast has no limit, whatever its status says."""
-    status, step = solution.status, solution.point - starts
-    gained = np.abs(solution.contrast.value - origins)
+    status, step, contrast = solution.status, solution.point - starts, solution.contrast
+    gained, slack = (
+        np.abs(contrast.value - origins),
+        solution.loglik.value - region.loglik_threshold,
+    )
+    failed = np.isin(status, (Status.STALLED, Status.RUNNING))
+    has_slack = failed & (slack > _SPARE_SLACK)
     far = np.where(status == Status.STALLED, _FAR_IF_STALLED, _FAR_IF_RUNNING)
-    ran_off = np.isin(status, (Status.STALLED, Status.RUNNING)) & (np.abs(step).max(1) > far)
-    ran_off &= solution.loglik.value - region.loglik_threshold > _SPARE_SLACK
+    ran_off = (has_slack | solution.at_bound.any(1)) & (np.abs(step).max(1) > far)
     ran_off &= gained > _FAR_WIDTHS * width
     direction = np.where(ran_off[:, None], step, solution.point * solution.at_bound)
     with np.errstate(all="ignore"):
-        growth = signs * dot(solution.contrast.gradient, direction)
+        growth = signs * dot(contrast.gradient, direction)
+        overflows = _overflows(region, solution, signs, has_slack)
     grows = growth > _STILL_GROWING * np.maximum(gained, width)
-    is_near_pole = np.isfinite(step_to_pole(solution.contrast)).all(1)
-    at_pole = is_near_pole & (gained > _POLE_WIDTHS * width) & ~solution.converged
-    return (status == Status.UNBOUNDED) | grows | at_pole
+    is_pole_inside = slack + dot(solution.loglik.gradient, step_to_pole(contrast)) > 0
+    at_pole = failed & is_pole_inside & (signs * contrast.value > 0)
+    return (status == Status.UNBOUNDED) | grows | overflows | at_pole
 
 
 def across_poles(solution: Solution) -> np.ndarray:
