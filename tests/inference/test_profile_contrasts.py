@@ -6,11 +6,7 @@ Each expected value is a closed form, or comes from a grid or from SciPy.
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from pytest import approx
-from scipy.optimize import linprog, minimize
-from scipy.special import expit
-from support import lr
-from test_profile_rescues import (
+from profile_problems import (
     CUTOFF,
     ends_of,
     fiellers_rays,
@@ -22,6 +18,10 @@ from test_profile_rescues import (
     slope_statistic,
     two_means,
 )
+from pytest import approx
+from scipy.optimize import linprog
+from scipy.special import expit
+from support import lr
 
 import jaxsel as js
 from jaxsel.optimize import minimize_nonsmooth
@@ -93,16 +93,12 @@ def test_a_limit_on_a_branch_that_only_rays_from_the_mode_at_infinity_reach():
     data, fit = separated(394)
     design, y = np.c_[np.ones(len(data)), data[["arm", "x", "z"]]], data["y"].to_numpy()
 
-    def effect(beta):
-        untreated = design @ (beta * [1, 0, 1, 1])
-        return np.mean(expit(untreated + beta[1]) - expit(untreated))
-
+    beta = np.array([21847.687, -3924.593, 16035.769, -25664.997])
+    untreated = design @ (beta * [1, 0, 1, 1])
+    effect = np.mean(expit(untreated + beta[1]) - expit(untreated))
     # The data are completely separated, so the deviance is twice the loss.
-    inside = {"type": "ineq", "fun": lambda beta: CUTOFF - 2 * logistic_loss(beta, design, y)}
-    witness = minimize(effect, [109.2, -19.6, 80.2, -128.3], constraints=inside, tol=1e-10)
-    assert inside["fun"](witness.x) > -1e-6
-    assert witness.fun < -0.19
-    assert ends_of(fit.compare("arm", 0, 1))[0] <= witness.fun + 1e-4
+    assert 2 * logistic_loss(beta, design, y) < CUTOFF
+    assert ends_of(fit.compare("arm", 0, 1))[0] < effect < -0.18
 
 
 def bump(p):

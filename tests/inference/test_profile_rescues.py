@@ -9,10 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from profile_problems import (
+    CUTOFF,
+    ends_of,
+    fiellers_rays,
+    ratio,
+    reciprocal,
+    reciprocal_rays,
+    separated,
+    slope_statistic,
+    two_means,
+)
 from pytest import approx
-from scipy.optimize import minimize
-from scipy.special import expit, log_expit
-from scipy.stats import chi2
 from support import limits, lr
 
 import jaxsel as js
@@ -26,13 +34,6 @@ from jaxsel.numerics.blocks import pack
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxsel.FitWarning")
 
-CUTOFF = chi2.ppf(0.95, 1)
-
-
-def ends_of(contrast):
-    """The ends of every piece, in order."""
-    return np.ravel(contrast.profile(cutoff="chi2").pieces)
-
 
 def crossings(grid, loglik):
     """Where a profile log-likelihood on a grid passes the cutoff."""
@@ -40,30 +41,6 @@ def crossings(grid, loglik):
 
 
 # Two normal means with unit standard errors
-
-
-def two_means(a, b):
-    def loglik(p, means):
-        return -0.5 * ((p["a"] - means[0]) ** 2 + (p["b"] - means[1]) ** 2)
-
-    return js.fit(loglik, {"a": 1.0, "b": 1.0}, np.array([a, b], float))
-
-
-def ratio(p):
-    return p["b"] / p["a"]
-
-
-def reciprocal(p):
-    return 1 / p["a"]
-
-
-def fiellers_rays(a, b):
-    low, high = np.sort(np.roots([a * a - CUTOFF, -2 * a * b, b * b - CUTOFF]))
-    return [-np.inf, low, high, np.inf]
-
-
-def reciprocal_rays(a):
-    return [-np.inf, 1 / (a - np.sqrt(CUTOFF)), 1 / (a + np.sqrt(CUTOFF)), np.inf]
 
 
 def test_a_reciprocal_is_two_rays_although_the_likelihood_is_quadratic():
@@ -204,25 +181,6 @@ def test_limits_are_measured_from_a_higher_mode_that_the_fit_did_not_find():
 # Separation
 
 
-def separated(seed):
-    rng = np.random.default_rng(seed)
-    size = rng.choice([12, 20, 40])
-    index = np.arange(size)
-    data = pd.DataFrame({"arm": index % 2, "x": rng.normal(size=size), "z": 1 * (index % 3 == 0)})
-    data["y"] = 1 * (rng.random(size) < expit(np.c_[np.ones(size), data] @ rng.normal(0, 1.5, 4)))
-    return data, js.glm("y ~ arm + x + z", data, "binomial")
-
-
-def logistic_loss(beta, design, y):
-    return -log_expit((2 * y - 1) * (design @ beta)).sum()
-
-
-def slope_statistic(x, others, y, slope):
-    """For completely separated data, where the supremum of the log-likelihood is zero."""
-    design, start = np.c_[x, others], np.zeros(others.shape[1])
-    return 2 * minimize(lambda rest: logistic_loss(np.r_[slope, rest], design, y), start).fun
-
-
 def test_a_separated_slope_has_an_infinite_limit():
     # Needs a contrast that still grows at the bound on the parameters to count as unbounded.
     data, fit = separated(21)
@@ -288,7 +246,7 @@ def test_a_limit_on_a_long_arm_of_the_scan():
         return 3 * jnp.exp(-((delta - 12) ** 2) / 2)
 
     delta = np.linspace(11, 13, 20001)
-    upper = np.max(bump(delta) + np.sqrt(3.841459 - 2.4 - 0.004 * delta**2))
+    upper = float(np.max(bump(delta) + np.sqrt(3.841459 - 2.4 - 0.004 * delta**2)))
     contrast = js.Fit(model, Sample("Arm")).contrast(lambda p: p["b"] + bump(p["delta"]))
     assert contrast.profile(cutoff="chi2").upper == approx(upper, abs=1e-4)
 

@@ -1,4 +1,4 @@
-"""Finish a solve that stopped at a kink of the contrast, with its constraint as an exact penalty."""
+"""Finish a solve that stopped at a kink of the contrast, by an exact penalty method."""
 
 from collections.abc import Callable
 
