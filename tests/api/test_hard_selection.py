@@ -32,7 +32,7 @@ def test_missing_at_random_is_a_stationary_point():
     mean = fit.mean()
     assert mean.estimate == approx(20.091114, abs=1e-4)
     assert mean.wald().se == approx(0.2810306, rel=1e-3)
-    assert limits(mean.profile()) == approx((19.539621, 20.666988), abs=1e-4)
+    assert limits(mean.profile(cutoff="chi2")) == approx((19.539621, 20.666988), abs=1e-4)
     assert mean.lr(22.5) == approx(17.481186, abs=1e-3)
 
 
@@ -51,7 +51,7 @@ def test_the_nearest_maximum_is_not_the_highest():
     assert fit.params["delta"] == approx(2.717081, rel=1e-3)
     assert effect.estimate == approx(0.8254436, abs=1e-4)
     assert effect.wald().se == approx(0.2528397, rel=1e-3)
-    assert limits(effect.profile()) == approx((0.3372578, 1.334958), abs=1e-4)
+    assert limits(effect.profile(cutoff="chi2")) == approx((0.3372578, 1.334958), abs=1e-4)
 
 
 def test_two_maxima_inside_one_interval():
@@ -62,7 +62,7 @@ def test_two_maxima_inside_one_interval():
     assert effect.estimate == approx(1.281872, abs=1e-4)
     # The two pieces nearly touch: tests/inference/test_profile.py shows that the gap is real.
     expected = [(-0.0633493, 0.7897503), (0.8103378, 1.776813)]
-    assert np.array(effect.profile().pieces) == approx(np.array(expected), abs=1e-4)
+    assert np.array(effect.profile(cutoff="chi2").pieces) == approx(np.array(expected), abs=1e-4)
     assert effect.lr(0.37) == approx(0.6268825, abs=1e-3)
 
 
@@ -83,7 +83,7 @@ def test_two_maxima_of_opposite_sign(split):
 def test_disconnected_confidence_set(split):
     # The first crossing on each side of the estimate encloses only half of the set.
     _, effect = split
-    ci = effect.profile()
+    ci = effect.profile(cutoff="chi2")
     expected = [(-1.701306, -0.4747677), (-0.0608178, 1.1525)]
     assert np.array(ci.pieces) == approx(np.array(expected), abs=1e-4)
     assert limits(ci) == approx((expected[0][0], expected[1][1]), abs=1e-4)
@@ -109,7 +109,7 @@ def test_steep_selection_estimated():
     assert fit.se["delta"] == approx(1.084027, rel=1e-3)
     assert effect.estimate == approx(0.9219208, abs=1e-4)
     assert effect.wald().se == approx(0.1481191, rel=1e-3)
-    assert limits(effect.profile()) == approx((0.6336447, 1.215667), abs=1e-4)
+    assert limits(effect.profile(cutoff="chi2")) == approx((0.6336447, 1.215667), abs=1e-4)
 
 
 def test_steep_selection_fixed():
@@ -117,7 +117,7 @@ def test_steep_selection_fixed():
     fit, effect = fit_trial(case("steep"), delta=7.5)
     assert fit.loglik == approx(-1206.124723, abs=1e-4)
     assert effect.estimate == approx(0.9356613, abs=1e-4)
-    assert limits(effect.profile()) == approx((0.6459167, 1.23041), abs=1e-4)
+    assert limits(effect.profile(cutoff="chi2")) == approx((0.6459167, 1.23041), abs=1e-4)
 
 
 # Delta at infinity: y is seen exactly when it is above 10.
@@ -139,7 +139,7 @@ def test_delta_runs_to_infinity(threshold):
 
 def test_effect_when_delta_is_infinite(threshold):
     # The effect has an ordinary interval although a nuisance parameter has no estimate.
-    ci = threshold.compare("arm", "control", "treated").profile()
+    ci = threshold.compare("arm", "control", "treated").profile(cutoff="chi2")
     assert ci.estimate == approx(1.187998, abs=2e-3)
     assert limits(ci) == approx((0.3885025, 2.015502), abs=5e-3)
     assert tuple(ci.ends) == ("crossing", "crossing")
@@ -147,7 +147,7 @@ def test_effect_when_delta_is_infinite(threshold):
 
 def test_interval_for_an_infinite_delta(threshold):
     # The data bound the slope on one side only.
-    ci = threshold.contrast("delta").profile()
+    ci = threshold.contrast("delta").profile(cutoff="chi2")
     assert limits(ci) == approx((15.89, np.inf), rel=0.05)
     assert tuple(ci.ends) == ("crossing", "boundary")
 
@@ -174,7 +174,7 @@ def test_unidentified_risk():
     assert fit.loglik == approx(-81.63867, abs=1e-5)
     risk = fit.mean()
     assert lr(risk, [0.25, 0.35, 0.45]) == approx([0, 0, 0], abs=1e-4)
-    ci = risk.profile()
+    ci = risk.profile(cutoff="chi2")
     assert np.array(ci.pieces) == approx(np.array([(0.1430417, 0.583918)]), abs=2e-4)
     assert tuple(ci.ends) == ("crossing", "crossing")
 
@@ -186,7 +186,7 @@ def test_unidentified_difference_with_a_slope_for_each_arm():
     assert fit.loglik == approx(-162.324355, abs=1e-5)
     effect = fit.compare("arm", "control", "treated")
     assert lr(effect, [0.03, 0.19, 0.35]) == approx([0, 0, 0], abs=1e-4)
-    assert limits(effect.profile()) == approx((-0.166027, 0.5216266), abs=2e-4)
+    assert limits(effect.profile(cutoff="chi2")) == approx((-0.166027, 0.5216266), abs=2e-4)
 
 
 def test_unidentified_difference_with_one_slope():
@@ -196,7 +196,7 @@ def test_unidentified_difference_with_one_slope():
     assert fit.loglik == approx(-162.324355, abs=1e-5)
     effect = fit.compare("arm", "control", "treated")
     assert lr(effect, [0.154, 0.193, 0.233]) == approx([0, 0, 0], abs=1e-4)
-    assert limits(effect.profile()) == approx((-0.0166513, 0.4052685), abs=2e-4)
+    assert limits(effect.profile(cutoff="chi2")) == approx((-0.0166513, 0.4052685), abs=2e-4)
 
 
 # The units of the outcome
@@ -222,7 +222,7 @@ def test_units_of_the_outcome_do_not_matter(shift, unit):
     assert fit.se["delta"] * unit == approx(0.3638216, rel=1e-3)
     assert effect.estimate / unit == approx(0.3243433, abs=1e-4)
     assert effect.wald().se / unit == approx(0.1097195, rel=1e-3)
-    ci = effect.profile()
+    ci = effect.profile(cutoff="chi2")
     assert (ci.lower / unit, ci.upper / unit) == approx((0.1095314, 0.5411689), abs=1e-4)
 
 

@@ -57,7 +57,7 @@ def test_two_binomials(seed):
     expected = np.array([(g(second[0]) - g(first[1])).min(), (g(second[1]) - g(first[0])).max()])
 
     contrast = js.two_binomial(events, trials, scale)
-    interval = contrast.profile()
+    interval = contrast.profile(cutoff="chi2")
     assert len(interval.pieces) == 1
     assert interval.lower - 1e-9 <= interval.estimate <= interval.upper + 1e-9
     if scale == "difference":
@@ -91,7 +91,7 @@ def test_a_risk_difference_on_a_logistic_line(seed):
 
     table = pd.DataFrame({"x": x, "events": events, "n": trials})
     contrast = js.glm("events ~ x", table, "binomial", trials="n").compare_at({"x": a}, {"x": b})
-    interval = contrast.profile()
+    interval = contrast.profile(cutoff="chi2")
     assert np.array(interval.pieces) == approx(np.array([[values.min(), values.max()]]), abs=1e-3)
     check_ends(contrast, interval)
 
@@ -112,7 +112,7 @@ def test_fiellers_sets_in_any_units(seed):
 
     data = pd.DataFrame({"top": np.repeat([0, 1], size), "y": np.r_[below, above]})
     ratio = js.glm("y ~ top", data).compare("top", 0, 1, scale="ratio")
-    assert np.array(ratio.profile().pieces) == approx(np.array(expected), rel=1e-4)
+    assert np.array(ratio.profile(cutoff="chi2").pieces) == approx(np.array(expected), rel=1e-4)
     d = np.array([-1000, -5, -1, 0.5, 3, 1000])
     statistics = 2 * size * np.log1p((b - d * a) ** 2 / (1 + d * d) / spread)
     assert ratio.lr(d) == approx(statistics, abs=1e-4)
@@ -126,9 +126,11 @@ def test_an_unidentified_difference_reaches_the_worst_cases(seed):
     data = pd.DataFrame({"arm": np.repeat([0, 1], sizes), "y": y})
     fit = js.selection("y ~ arm", "~ arm", data, "binomial", by="arm")
     assert fit.diagnostics.flags == {"singular", "weakly_identified"}
-    lower = js.two_binomial(ones + missing * [1, 0], sizes).profile().lower
-    upper = js.two_binomial(ones + missing * [0, 1], sizes).profile().upper
-    assert np.ravel(fit.compare("arm", 0, 1).profile().pieces) == approx([lower, upper], abs=1e-4)
+    lower = js.two_binomial(ones + missing * [1, 0], sizes).profile(cutoff="chi2").lower
+    upper = js.two_binomial(ones + missing * [0, 1], sizes).profile(cutoff="chi2").upper
+    assert np.ravel(fit.compare("arm", 0, 1).profile(cutoff="chi2").pieces) == approx(
+        [lower, upper], abs=1e-4
+    )
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -141,7 +143,7 @@ def test_no_fixed_slope_beats_the_fit_in_small_trials(seed):
     effect, loglik = fit.compare("arm", 0, 1), fit.loglik
     slopes = np.outer([-1, 1], np.geomspace(0.1, 1000, 20)).ravel()
     assert effect.sensitivity(slopes)["loglik"].max() <= loglik + 1e-6
-    check_ends(effect, effect.profile())
+    check_ends(effect, effect.profile(cutoff="chi2"))
     assert fit.loglik == loglik
 
 
@@ -156,12 +158,12 @@ def separated_fit(seed):
 
 def test_the_statistic_finds_a_limit_that_lies_on_a_branch_at_infinity():
     effect = separated_fit(176).compare("arm", 0, 1)
-    check_ends(effect, effect.profile())
+    check_ends(effect, effect.profile(cutoff="chi2"))
 
 
 def test_a_separated_coefficient_is_unbounded_along_a_narrow_cone():
     slope = separated_fit(56).contrast("x")
-    interval = slope.profile()
+    interval = slope.profile(cutoff="chi2")
     assert (interval.estimate, interval.lower) == (-np.inf, -np.inf)
     check_ends(slope, interval)
 
@@ -173,14 +175,14 @@ def test_a_slope_that_runs_off_does_not_take_the_effect_with_it():
     y = 10 + arm + 2 * rng.normal(size=size)
     data = pd.DataFrame({"arm": arm, "w": w, "y": np.where(y + w > 10, y, np.nan)})
     effect = js.selection("y ~ arm", "~ arm + w", data).compare("arm", 0, 1)
-    interval = effect.profile()
+    interval = effect.profile(cutoff="chi2")
     assert interval.ends == ("crossing", "crossing")
     check_ends(effect, interval)
 
 
 def test_a_separated_groups_other_branch_lengthens_the_interval():
     effect = separated_fit(394).compare("arm", 0, 1)
-    check_ends(effect, effect.profile())
+    check_ends(effect, effect.profile(cutoff="chi2"))
 
 
 def test_a_narrow_gap_between_two_maxima_is_real():
@@ -210,12 +212,12 @@ def test_a_value_reached_only_as_the_likelihood_vanishes_is_unattainable():
 
 def test_a_contrast_can_be_pickled():
     contrast = pickle.loads(pickle.dumps(js.two_binomial((4, 12), (20, 20))))
-    assert limits(contrast.profile()) == approx((0.1050741, 0.6492062), abs=1e-5)
+    assert limits(contrast.profile(cutoff="chi2")) == approx((0.1050741, 0.6492062), abs=1e-5)
 
 
 def test_the_curve_passes_through_the_limits():
     contrast = js.two_binomial((4, 12), (20, 20))
-    curve, interval = contrast.curve(), contrast.profile()
+    curve, interval = contrast.curve(), contrast.profile(cutoff="chi2")
     inside = curve["value"].between(interval.lower, interval.upper)
     assert ((curve["lr"] < CUTOFF) == inside).all() and 0 < inside.sum() < len(curve)
     assert interval.p_value == approx(chi2.sf(6.9043697, 1))
