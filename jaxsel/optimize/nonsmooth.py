@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from scipy.optimize import nnls
 
-from jaxsel.numerics.types import Array
+from jaxsel.numerics.types import TINY, Array
 
 ValueAndGradient: TypeAlias = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
@@ -23,9 +23,11 @@ _LINE_TRIES = 50
 _STEPS_PER_COORDINATE = 100
 # The first step is no longer than this, so that it stays on the start's branch.
 _FIRST_STEP = 0.01
-# At a minimum, the gradients at points this near have a weighted mean this small.
-_NEARBY = 1e-6
-_STATIONARY = 1e-3
+# At a minimum, the gradients' directions at points this near have a weighted mean this small.
+_NEARBY = 1e-5
+_STATIONARY = 3e-3
+# Rounding spoils the curvature that has been learnt, so a descent that stops short begins afresh.
+_MOST_DESCENTS = 3
 
 
 class _Point(NamedTuple):
@@ -48,12 +50,26 @@ def _line_search(visit: Callable[[np.ndarray], _Point], here: _Point, step: Arra
     return None
 
 
+def _descend(visit: Callable[[np.ndarray], _Point], here: _Point) -> _Point:
+    identity = np.eye(len(here.at))
+    inverse = identity * _FIRST_STEP / (1 + np.linalg.norm(here.gradient))
+    for _ in range(_STEPS_PER_COORDINATE * len(here.at)):
+        if (reached := _line_search(visit, here, -inverse @ here.gradient)) is None:
+            break
+        step, change = reached.at - here.at, reached.gradient - here.gradient
+        projection = identity - np.outer(step, change) / (step @ change)
+        inverse = projection @ inverse @ projection.T + np.outer(step, step) / (step @ change)
+        here = reached
+    return here
+
+
 def _is_stationary(here: _Point, visited: list[_Point]) -> bool:
     """Whether zero is in the convex hull of the gradients nearby: Clarke's condition."""
     near = np.array([p.gradient for p in visited if np.abs(p.at - here.at).max() < _NEARBY])
     near = near[np.isfinite(near).all(1)]
     if not len(near):
         return False
+    near = near / (np.linalg.norm(near, axis=1, keepdims=True) + TINY)
     wanted = np.r_[np.zeros(len(here.at)), 1.0]
     try:
         return bool(nnls(np.r_[near.T, np.ones((1, len(near)))], wanted)[1] < _STATIONARY)
@@ -70,13 +86,9 @@ def minimize_nonsmooth(function: ValueAndGradient, start: Array) -> np.ndarray |
         return visited[-1]
 
     with np.errstate(all="ignore"):
-        here, identity = visit(np.asarray(start)), np.eye(len(start))
-        inverse = identity * _FIRST_STEP / (1 + np.linalg.norm(here.gradient))
-        for _ in range(_STEPS_PER_COORDINATE * len(start)):
-            if (reached := _line_search(visit, here, -inverse @ here.gradient)) is None:
-                break
-            step, change = reached.at - here.at, reached.gradient - here.gradient
-            projection = identity - np.outer(step, change) / (step @ change)
-            inverse = projection @ inverse @ projection.T + np.outer(step, step) / (step @ change)
-            here = reached
-    return here.at if _is_stationary(here, visited) else None
+        here = visit(np.asarray(start))
+        for _ in range(_MOST_DESCENTS):
+            here = _descend(visit, here)
+            if _is_stationary(here, visited):
+                return here.at
+    return None

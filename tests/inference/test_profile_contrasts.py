@@ -3,6 +3,7 @@
 Each expected value is a closed form, or comes from a grid or from SciPy.
 """
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -180,3 +181,18 @@ def test_the_edge_of_a_domain_is_not_taken_for_a_kink():
         return (x[0] if x[0] > 0 else np.nan), np.ones(1)
 
     assert minimize_nonsmooth(function, np.ones(1)) is None
+
+
+def test_a_sum_of_absolute_values_with_several_kinks_at_its_limit():
+    # The least sum over a ball shrinks every mean by the same amount, and the small ones to zero.
+    means = np.array([0.2, -0.4, 0.1, 3, -2.5, 0.6])
+    fit = js.fit(lambda p, m: -0.5 * jnp.sum((p["x"] - m) ** 2), {"x": np.zeros(6)}, means)
+    shrinkage = np.sqrt((CUTOFF - 0.57) / 2)
+    lower, _ = ends_of(fit.contrast(lambda p: jnp.abs(p["x"]).sum()))
+    assert lower == approx(5.5 - 2 * shrinkage, abs=1e-5)
+
+
+def test_a_jump_leaves_no_trace_in_the_gradient():
+    # Needs probes to compare values as well as gradients.
+    contrast = two_means(0, 0).contrast(lambda p: p["b"] + 3 * jax.nn.sigmoid(200 * (p["a"] - 1.1)))
+    assert ends_of(contrast)[-1] > 4.5

@@ -51,7 +51,7 @@ class Segments(NamedTuple):
                 pieces.append(Piece(near, far) if sign > 0 else Piece(far, near))
         return pieces
 
-    def open_ends(self, among: np.ndarray, tolerance: float) -> np.ndarray:
+    def open_ends(self, among: Array, tolerance: float) -> np.ndarray:
         """One index for each of some ends that no other segment covers."""
         ends = np.flatnonzero(among)
         beyond = (self.value + tolerance * self.sign)[ends, None]
@@ -123,7 +123,7 @@ class GlobalSearch:
         failed = np.isin(segments.solution.status, (Status.STALLED, Status.RUNNING))
         for end in segments.open_ends(failed, _COVERED * self.width)[:_MOST_KINKS]:
             one = take(segments, end)
-            solution = finished_limit(self.region, one.solution, one.sign, self.width)
+            solution = finished_limit(self.region, one.solution, float(one.sign), self.width)
             finished = one._replace(value=solution.contrast.value, solution=solution)
             segments = put(segments, end, finished)
         return segments

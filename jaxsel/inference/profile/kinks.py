@@ -69,7 +69,7 @@ def finished_limit(region: Region, stopped: Solution, sign: float, width: float)
         return stopped
     has_slack = found.loglik.value - region.loglik_threshold > _MET * region.half_cutoff
     status = Status.EDGE if has_slack else Status.CONVERGED
-    return _ending_at(stopped, found, status, found.contrast.value)
+    return _ending_at(stopped, found, status, float(found.contrast.value))
 
 
 def finished_fit(region: Region, stopped: Solution, target: float, width: float) -> Solution:
@@ -84,7 +84,7 @@ def finished_fit(region: Region, stopped: Solution, target: float, width: float)
         return terms(loglik, contrast)[1], np.zeros_like(loglik)
 
     if (found := _minimum(region, terms, stopped.point)) is not None:
-        return _ending_at(stopped, found, Status.CONVERGED, found.loglik.value)
+        return _ending_at(stopped, found, Status.CONVERGED, float(found.loglik.value))
     nearest = _minimum(region, miss, stopped.point)
     if nearest is not None and abs(nearest.contrast.value - target) > _MET * width:
         return _ending_at(stopped, nearest, Status.UNATTAINABLE, -np.inf)

@@ -52,4 +52,4 @@ def probe(region: Region, centre: Array, axes: Array, distance: float) -> Probes
         unexplained = values - first.value - dot(first.gradient + gradients, steps) / 2
         turn = np.maximum(tangent, np.abs(unexplained) / (se * distance))
     passed = np.repeat(radii[:-1], len(rays))
-    return Probes(steps, values, passed, np.where(np.isnan(turn), np.inf, turn))
+    return Probes(steps, np.asarray(values), passed, np.where(np.isnan(turn), np.inf, turn))
