@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -19,7 +20,13 @@ from jaxsel.api.contrast_table import (
 )
 from jaxsel.api.coverage import coverage_table
 from jaxsel.api.departures import SensitivityCalls
-from jaxsel.api.interval import BootstrapInterval, PosteriorInterval, ProfileInterval, WaldInterval
+from jaxsel.api.interval import (
+    BootstrapInterval,
+    Interval,
+    PosteriorInterval,
+    ProfileInterval,
+    WaldInterval,
+)
 from jaxsel.api.options import Covariates, IntervalOptions, profile_spec, read_null, wald_spec
 from jaxsel.api.profile import ConstrainedFit, constrained_fit, settled_curve
 from jaxsel.api.report import Report, digits
@@ -123,11 +130,13 @@ class Contrast(SensitivityCalls):
 
         Args:
             level: The confidence level.
-            cutoff: `"chi2"`; a number, which then sets the level; or `"bootstrap"`, which
-                calibrates it at each value of the contrast, under the constrained fit there.
-            seed: For the calibration.
-            replicates: For the calibration, at each value; 2,000 by default.
-            executor: Where to run the calibration.
+            cutoff: By default it allows for estimated dispersions, and with sparse counts it is
+                calibrated in each tail, with no simulation; `detail` says how. Or `"chi2"`; a
+                number, which then sets the level; or `"bootstrap"`, which simulates it at each
+                value of the contrast, under the constrained fit there.
+            seed: For `cutoff="bootstrap"`.
+            replicates: For `cutoff="bootstrap"`, at each value; 2,000 by default.
+            executor: Where to run them.
             null: The value that the p-value tests; no effect, by default.
 
         Returns:
@@ -145,6 +154,27 @@ class Contrast(SensitivityCalls):
             fit, base, cutoff=cutoff, seed=seed, replicates=replicates, executor=executor
         )
         return single_interval(ProfileInterval, self._state, spec)
+
+    def score(self, level: float = 0.95, *, null: float | None = None) -> Interval:
+        """The Miettinen–Nurminen score interval for a difference, ratio or odds ratio of two risks.
+
+        Args:
+            level: The confidence level.
+            null: The value that the p-value tests; no effect, by default.
+
+        Returns:
+            The interval, with the p-value of the same score test.
+
+        Raises:
+            DataError: Unless the contrast compares two risks with no covariate, as those of
+                `js.two_binomial` do; or with sampling weights.
+
+        Examples:
+            >>> interval = js.two_binomial((48, 56), (80, 70)).score()
+            >>> round(interval.lower, 4), round(interval.upper, 4)
+        """
+        spec = replace(self._base(level, null), method="score")
+        return single_interval(Interval, self._state, spec)
 
     def bootstrap(
         self,

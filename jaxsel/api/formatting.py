@@ -27,8 +27,19 @@ def _wald_fields(result: IntervalResult, spec: IntervalSpec, model: Model | None
 def _profile_fields(
     result: IntervalResult, spec: IntervalSpec, model: Model | None
 ) -> dict[str, Any]:
-    fields = {"pieces": result.pieces, "ends": result.verdicts, "cutoffs": result.cutoffs}
-    if result.calibration is None or spec.simulation is None:
+    fields: dict[str, Any] = {
+        "pieces": result.pieces,
+        "ends": result.verdicts,
+        "cutoffs": result.cutoffs,
+    }
+    details = [] if result.correction is None else ["calibrated", result.correction]
+    if result.reference.df < np.inf:
+        details.append(f"t on {result.reference.df:.4g} df")
+    fields["detail"] = ", ".join(details)
+    if result.calibration is None:
+        return fields
+    fields["calibration"] = pd.DataFrame(result.calibration._asdict())
+    if spec.simulation is None:
         return fields
     if failed := int(result.calibration.failed.sum()):
         warn(
@@ -38,9 +49,14 @@ def _profile_fields(
     return fields | {
         "detail": "calibrated",
         "monte_carlo_error": result.monte_carlo_error,
-        "calibration": pd.DataFrame(result.calibration._asdict()),
         "seed": spec.simulation.seed,
     }
+
+
+def _score_fields(
+    result: IntervalResult, spec: IntervalSpec, model: Model | None
+) -> dict[str, Any]:
+    return {"detail": "Miettinen–Nurminen"}
 
 
 def _bootstrap_fields(
@@ -62,7 +78,12 @@ def _bootstrap_fields(
     }
 
 
-_FIELDS = {"wald": _wald_fields, "profile": _profile_fields, "bootstrap": _bootstrap_fields}
+_FIELDS = {
+    "wald": _wald_fields,
+    "profile": _profile_fields,
+    "score": _score_fields,
+    "bootstrap": _bootstrap_fields,
+}
 
 
 def as_interval(

@@ -23,7 +23,7 @@ class Interval(Reported):
         lower: The lower limit.
         upper: The upper limit.
         level: The confidence level.
-        method: `"wald"`, `"profile"`, `"bootstrap"` or `"posterior"`.
+        method: `"wald"`, `"profile"`, `"score"`, `"bootstrap"` or `"posterior"`.
         se: The standard error of the contrast itself; NaN for a profile.
         label: The contrast, in a few words.
         detail: The variant of the method, in a few words.
@@ -34,7 +34,7 @@ class Interval(Reported):
     lower: float
     upper: float
     level: float
-    method: Literal["wald", "profile", "bootstrap", "posterior"]
+    method: Literal["wald", "profile", "score", "bootstrap", "posterior"]
     se: float = np.nan
     label: str = "contrast"
     detail: str = ""
@@ -146,10 +146,10 @@ class ProfileInterval(Interval):
         pieces: The set, as sorted `(low, high)` pairs.
         ends: A verdict for each end of the hull: `"crossing"`, `"boundary"` or `"failed"`.
         cutoffs: The cutoff of the likelihood-ratio statistic at each end of the hull.
-        monte_carlo_error: Of each limit, when the cutoff is calibrated.
+        monte_carlo_error: Of each limit, when the cutoff is calibrated by simulation.
         calibration: The cutoff, its Monte Carlo error and the failed replicates at each value
             where it was calibrated.
-        seed: The seed of the calibration.
+        seed: The seed of a calibration by simulation.
     """
 
     pieces: list[tuple[float, float]]
@@ -172,7 +172,7 @@ class ProfileInterval(Interval):
         for side, end in zip(("lower", "upper"), self.ends, strict=True):
             if end == "boundary":
                 lines.append(f"The {side} profile limit is the edge of what the contrast can be.")
-        if self.calibration is not None:
+        if self.seed is not None:
             cutoffs, errors = (
                 " and ".join(f"{v:.3g}" for v in pair)
                 for pair in (self.cutoffs, self.monte_carlo_error)

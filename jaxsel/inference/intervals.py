@@ -6,8 +6,11 @@ from dataclasses import replace
 from jaxsel.inference.fits import Estimates
 from jaxsel.inference.profile.interval import profile_intervals
 from jaxsel.inference.simulation.bootstrap import bootstrap_intervals
+from jaxsel.inference.sparse.interval import score_intervals
 from jaxsel.inference.spec import IntervalResult, IntervalSpec
 from jaxsel.inference.wald import wald_intervals
+
+_METHODS = {"wald": wald_intervals, "profile": profile_intervals, "score": score_intervals}
 
 
 def compute_intervals(
@@ -17,8 +20,7 @@ def compute_intervals(
     if spec.method == "bootstrap":
         table = bootstrap_intervals(contrasts, spec)
     else:
-        method = wald_intervals if spec.method == "wald" else profile_intervals
-        table = [method(estimates, spec) for estimates in contrasts]
+        table = [_METHODS[spec.method](estimates, spec) for estimates in contrasts]
     if not spec.check:
         return table
 

@@ -49,7 +49,7 @@ class IntervalSpec:
         check: Whether to look for trouble, which a search over many refits need not do.
     """
 
-    method: Method
+    method: Method | Literal["score"]
     level: float = 0.95
     null: float | None = None
     variance: Variance = "information"
@@ -89,6 +89,7 @@ class IntervalResult:
         fit_messages: By flag: the trouble that it inherits from the fit.
         test: Tests the null. A profile's test is a further solve, so it waits until it is wanted.
         better_point: A point above the fit's maximum, if a solve came across one.
+        correction: How a default profile was calibrated for sparse counts, if it was.
     """
 
     estimate: float
@@ -103,6 +104,7 @@ class IntervalResult:
     verdicts: tuple[Verdict, Verdict] = ("crossing", "crossing")
     cutoffs: tuple[float, float] = (np.nan, np.nan)
     calibration: Calibration | None = None
+    correction: Literal["exact", "modified root"] | None = None
     monte_carlo_error: tuple[float, float] = (0.0, 0.0)
     draws: np.ndarray | None = None
     parameter_draws: np.ndarray | None = None

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from jaxsel.errors import DataError
+from jaxsel.models.families import Family
 from jaxsel.models.likelihood import Likelihood
 from jaxsel.models.means import Means
 from jaxsel.models.parameters import Parameters
@@ -29,6 +30,9 @@ class Traits:
             freedom that the coefficients take.
         declares_dispersion: Its parameters' roles name every dispersion, if it has any.
         least_squares: It is a normal linear model, of the outcome or of its logarithm.
+        count_family: The family of an outcome that is binary or a count. Each unit then has one,
+            in the column `y`, with the leading rows of `design` and an `offset` for its predictor,
+            and `observed` if it can be missing.
         kind: Models of different kinds are never nested. None if it is not known.
     """
 
@@ -41,6 +45,7 @@ class Traits:
     has_scale: bool = False
     declares_dispersion: bool = False
     least_squares: bool = False
+    count_family: Family | None = None
     kind: str | None = None
 
 

@@ -98,6 +98,7 @@ class Outcome(NamedTuple):
             cheap_hessian=True,
             has_scale=self.family.has_scale,
             declares_dispersion=True,
+            count_family=None if self.family.is_continuous else self.family,
             kind=kind,
         )
 

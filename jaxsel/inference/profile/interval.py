@@ -10,6 +10,9 @@ from jaxsel.inference.profile.ends import natural_value
 from jaxsel.inference.profile.limits import ConfidenceSet, Profile
 from jaxsel.inference.reference import NORMAL, Reference
 from jaxsel.inference.simulation.calibration import Calibrator
+from jaxsel.inference.sparse.adjusted import AdjustedSet
+from jaxsel.inference.sparse.interval import calibration_at, exact_interval, sparse_counts
+from jaxsel.inference.sparse.table import Table
 from jaxsel.inference.spec import IntervalResult, IntervalSpec, NullTest
 from jaxsel.numerics.types import Array
 
@@ -44,17 +47,27 @@ def spanning_values(estimates: Estimates) -> tuple[np.ndarray, Array | None]:
     return values, profile.region.mle.better_point(best)
 
 
-def _test(profile: Profile, null: float, reference: Reference | Calibrator) -> NullTest:
+def _test(
+    profile: Profile,
+    null: float,
+    reference: Reference | Calibrator,
+    adjusted: AdjustedSet | None = None,
+) -> NullTest:
     curve = profile_curve(profile, np.array([null]))
     statistic = float(curve.statistic[0])
     if curve.better_point is not None:
         return NullTest(np.nan, curve.better_point)
     if isinstance(reference, Calibrator):
         return NullTest(reference.p_value(null, statistic))
+    if adjusted is not None:
+        statistic = adjusted.statistic(null, statistic)
     return NullTest(reference.lr_p_value(statistic))
 
 
 def _interval(estimates: Estimates, index: int, spec: IntervalSpec) -> IntervalResult:
+    sparse = sparse_counts(estimates, index) if spec.cutoff is None else None
+    if isinstance(sparse, Table):
+        return exact_interval(sparse, estimates, index, spec)
     estimand = estimates.estimand
     reference = estimates.references[index] if spec.cutoff is None else NORMAL
     null = estimand.null if spec.null is None else spec.null
@@ -63,7 +76,19 @@ def _interval(estimates: Estimates, index: int, spec: IntervalSpec) -> IntervalR
     found: ConfidenceSet = profile.confidence_set()
     details: dict = {"cutoffs": (cutoff, cutoff), "test": partial(_test, profile, null, reference)}
     messages, mle = {}, profile.region.mle
-    if spec.cutoff == "bootstrap" and mle.converged and mle.better_point(found.best) is None:
+    is_settled = mle.converged and mle.better_point(found.best) is None
+    if sparse is not None and is_settled:
+        adjusted = AdjustedSet(profile, sparse, found.pieces)
+        if any(adjusted.limits):
+            found = found._replace(pieces=adjusted.moved_pieces())
+            limits = estimand.scale.inverse(np.array([end.value for end in adjusted.hull]))
+            details = {
+                "cutoffs": adjusted.cutoffs,
+                "calibration": calibration_at(limits, adjusted.cutoffs),
+                "correction": "modified root",
+                "test": partial(_test, profile, null, reference, adjusted),
+            }
+    elif spec.cutoff == "bootstrap" and is_settled:
         assert spec.simulation is not None
         calibrator = Calibrator(profile, estimates.fits.simulator(index), spec.simulation)
         found, cutoffs, errors, calibration = calibrator.confidence_set(spec.level)
