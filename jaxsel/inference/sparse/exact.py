@@ -1,22 +1,26 @@
 """The signed root of the likelihood ratio, referred to its exact distribution in each tail.
 
 At a difference d, the tail is the probability under the constrained fit of a table whose root is
-at least the data's. It jumps as tables enter and leave, so a limit is the farthest value that is
-not rejected, and a p-value is the largest tail from the null outward.
+at least the data's, or under a fit on either side of that one if it is larger. It jumps as tables
+enter and leave, so a limit is the farthest value that is not rejected, and a p-value is the largest
+tail from the null outward.
 
 Only the lower side is written out. The upper one is that of the swapped table.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy.special import betainc, betaincinv, betaln, ndtri, xlog1py, xlogy
 
-from jaxsel.inference.sparse.risks import TwoRisks
-from jaxsel.numerics.types import Array
+from jaxsel.inference.sparse.risks import Pair, TwoRisks
+from jaxsel.numerics.types import TINY, Array
 
 # Roots this close are equal but for rounding.
 TIE = 1e-6
+# In standard errors. At the constrained fit alone a tail can err by 3.4%, as for a ratio of 10
+# subjects to 40; a longer step adds little but width.
+_NUISANCE_STEP = 0.4
 # Counts are enumerated to this many standard deviations past the data's root, and a few events
 # more for skewness. That leaves out less than a thousandth of the tail.
 _PAST_ROOT = 2.5
@@ -46,6 +50,17 @@ def _likely_counts(trials: float, risk: Array, root: Array) -> tuple[Array, Arra
     mean = trials * risk
     reach = (root + _PAST_ROOT) * np.sqrt(mean * (1 - risk)) + _PAST_EVENTS + root**2 / 3
     return np.maximum(np.floor(mean - reach), 0), np.minimum(np.ceil(mean + reach), trials)
+
+
+def _nearby(table: TwoRisks, risks: Pair, d: Array) -> Iterator[Pair]:
+    """The constrained fit, and those to a total of events that is a little lower and higher."""
+    yield risks
+    trials, fitted = np.array(table.trials)[:, None], np.array(risks)
+    variances = trials * fitted * (1 - fitted)
+    step = _NUISANCE_STEP * variances / np.sqrt(variances.sum(0) + TINY)
+    for sign in (-1, 1):
+        first, second = np.clip(trials * fitted + sign * step, 0, trials)
+        yield table._replace(events=(first, second)).risks(d)
 
 
 def upper_tail(table: TwoRisks, d: np.ndarray) -> np.ndarray:
@@ -81,12 +96,17 @@ def upper_tail(table: TwoRisks, d: np.ndarray) -> np.ndarray:
         trial, is_open = np.clip(trial, low[at] + 1, high[at] - 1), high[at] - low[at] > 1
         at, trial, step = at[is_open], trial[is_open], step + 1
 
-    n, risk = table.trials[listed], risks[listed][place]
+    n, m = table.trials[listed], table.trials[other]
     log_choose = -np.log1p(n) - betaln(n - counts + 1, counts + 1)
-    chances = np.exp(log_choose + xlogy(counts, risk) + xlog1py(n - counts, -risk))
-    n, risk = table.trials[other], risks[other][place]
-    beyond = _at_least(high, n, risk) if other else _at_least(n - high + 1, n, 1 - risk)
-    return np.where(observed < _LARGEST_ROOT, np.bincount(place, chances * beyond), 0.0)
+
+    def tail_under(risks: Pair) -> np.ndarray:
+        own, rest = risks[listed][place], risks[other][place]
+        chances = np.exp(log_choose + xlogy(counts, own) + xlog1py(n - counts, -own))
+        beyond = _at_least(high, m, rest) if other else _at_least(m - high + 1, m, 1 - rest)
+        return np.bincount(place, chances * beyond)
+
+    tails = np.max([tail_under(each) for each in _nearby(table, risks, d)], axis=0)
+    return np.where(observed < _LARGEST_ROOT, tails, 0.0)
 
 
 def span(table: TwoRisks, statistic: Callable[[Array], Array], least: float, most: float) -> Array:

@@ -21,8 +21,8 @@ from jaxsel.numerics.types import Array
 # A count's steps can cost χ² limits 5.84 / √events points of coverage. From here on that is less
 # than half a point.
 _EVENTS_FOR_TABLE = 150
-# Covariates smooth the steps away. From here on skewness adds less than 0.3 points to a tail...
-_EVENTS_FOR_MODEL = 10
+# Covariates smooth the steps away. From here on skewness adds about 0.3 points to a tail...
+_EVENTS_FOR_MODEL = 8
 # ...and estimating the other coefficients costs about half a point of coverage.
 _EVENTS_PER_COEFFICIENT = 14
 # Below any difference that a table can resolve, so that only the relative tolerance matters.
