@@ -258,6 +258,13 @@ def test_a_site_with_no_events_changes_nothing(few):
     assert limits(found) == approx(limits(alone), abs=1e-3)
 
 
+def test_an_empty_cell_matters_only_to_the_contrasts_that_it_touches():
+    table = pd.DataFrame({"arm": list("abc"), "y": [0, 900, 1000], "n": [20, 3000, 3000]})
+    fit = js.glm("y ~ arm", table, "binomial", trials="n")
+    assert fit.compare("arm", "a", "b").profile().detail == EXACT
+    assert fit.compare("arm", "b", "c").profile().detail == ""
+
+
 def test_selection_at_random_is_the_regression(few):
     gaps = few.assign(y=few["y"].where(np.arange(60) % 7 > 0))
     found = js.selection("y ~ x + arm", "~ 1", gaps, family="binomial", delta=0).contrast

@@ -28,6 +28,10 @@ _FAILED = (
     "The search for a profile limit failed, so it is NaN. The likelihood or the contrast may be "
     "undefined or not smooth there. Look at .curve(), or use the bootstrap."
 )
+_UNCALIBRATED = (
+    "The counts are sparse, but a profile limit could not be calibrated. It is the large-sample "
+    'one, which may be too short. Use cutoff="bootstrap".'
+)
 
 
 def curve_at(estimates: Estimates, values: np.ndarray) -> Curve:
@@ -79,6 +83,8 @@ def _interval(estimates: Estimates, index: int, spec: IntervalSpec) -> IntervalR
     is_settled = mle.converged and mle.better_point(found.best) is None
     if sparse is not None and is_settled:
         adjusted = AdjustedSet(profile, sparse, found.pieces)
+        if not adjusted.is_complete:
+            messages["uncalibrated"] = _UNCALIBRATED
         if any(adjusted.limits):
             found = found._replace(pieces=adjusted.moved_pieces())
             limits = estimand.scale.inverse(np.array([end.value for end in adjusted.hull]))

@@ -18,6 +18,8 @@ _TOLERANCE = 1e-5
 _MOST_TRIALS = 40
 # Until it has a bracket, a step is at most this many times as long as the last.
 _MOST_GROWTH = 3.0
+# Listing every outcome takes about ten copies of the design, which is then 2 GiB.
+_MOST_CELLS = 2**25
 _SIGNS = (-1.0, 1.0)
 
 
@@ -72,7 +74,8 @@ class AdjustedSet:
         return Piece(self.pieces[0].lower, self.pieces[-1].upper)
 
     def _side(self, end: End) -> _Side | None:
-        if end.verdict != "crossing":
+        cells = len(self.counts.weight) * self.counts.model.space.size
+        if end.verdict != "crossing" or cells > _MOST_CELLS:
             return None
         region, mle = self.profile.region, self.profile.region.mle
         ((loglik,), (point,), (restart,)), _ = constrained_fits(self.profile, np.array([end.value]))
@@ -102,6 +105,12 @@ class AdjustedSet:
                     End(value, "crossing"), 2 * float(region.mle.loglik - held.optimum)
                 )
         return limits
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether every end that has a cutoff was moved."""
+        pairs = zip(self._plain, self.limits, strict=True)
+        return all(limit or end.verdict != "crossing" for end, limit in pairs)
 
     @property
     def hull(self) -> Piece:

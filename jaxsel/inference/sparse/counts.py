@@ -11,6 +11,9 @@ from jaxsel.models.families import Family
 from jaxsel.models.model import Model
 from jaxsel.numerics.types import TINY, Array
 
+# A maximum at infinity leaves far less than this in the units that it predicts perfectly.
+_NO_VARIANCE = 1e-6
+
 
 @dataclass(frozen=True, eq=False)
 class Counts:
@@ -59,16 +62,22 @@ class Counts:
             events = min(events, float(self.weight.sum()) - events)
         return events / max(self.model.traits.n_coefficients, 1)
 
+    def _variances(self, coefficients: Array) -> np.ndarray:
+        means = self.means(coefficients)
+        return self.weight * (means * (1 - means) if self.is_binary else means)
+
     def effective_events(self, mle: MLE, cov_gradient: Array) -> float:
         """The mean of the Poisson count that is as skewed as the contrast's score can be.
 
         An event moves the contrast by a, and the events of a unit have variance v, so this is
         (Σ v a²)³ / (Σ v |a|³)². For a small group against a large one, it is the small one's count.
         """
-        if mle.mode.diverges:
-            return 0.0
-        means = self.means(mle.coefficients)
+        variances = self._variances(mle.coefficients)
         moves = np.abs(self.linear(self.model.space.basis @ cov_gradient))
         moves /= moves.max() + TINY
-        spread = self.weight * (means * (1 - means) if self.is_binary else means) * moves**2
-        return float(spread.sum() ** 3 / (spread @ moves) ** 2) if spread.any() else np.inf
+        if mle.mode.diverges:
+            # An empty cell shows no variance, though it could well have had an event.
+            is_empty = (self.weight > 0) & (variances < _NO_VARIANCE)
+            variances[np.argmax(moves * is_empty)] += is_empty.any()
+        spread = variances * moves**2
+        return float(spread.sum() ** 3 / (spread @ moves) ** 2) if spread.any() else 0.0

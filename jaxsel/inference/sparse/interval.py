@@ -9,6 +9,8 @@ from scipy.optimize import brentq
 from jaxsel.errors import DataError
 from jaxsel.inference.estimand import Estimand
 from jaxsel.inference.fits import Estimates
+from jaxsel.inference.mle.result import MLE
+from jaxsel.inference.objective import Objective
 from jaxsel.inference.profile.ends import End, natural_value
 from jaxsel.inference.reference import NORMAL
 from jaxsel.inference.sparse import exact
@@ -16,7 +18,9 @@ from jaxsel.inference.sparse.counts import Counts
 from jaxsel.inference.sparse.risks import TwoRisks, deviance
 from jaxsel.inference.sparse.table import Table, recognise
 from jaxsel.inference.spec import Calibration, IntervalResult, IntervalSpec, NullTest
+from jaxsel.numerics.batching import take
 from jaxsel.numerics.types import Array
+from jaxsel.optimize import Quadratic
 
 # A count's steps can cost χ² limits 5.84 / √events points of coverage. From here on that is less
 # than half a point.
@@ -29,6 +33,19 @@ _EVENTS_PER_COEFFICIENT = 14
 _SCORE_TOLERANCE = 1e-20
 
 
+def _effective_events(counts: Counts, estimates: Estimates, index: int, mle: MLE) -> float:
+    se, cov_gradient = take(estimates.delta_method, index)
+    if not 0 < se < np.inf:
+        return 0.0
+    if mle.mode.diverges:
+        # At infinity the information no longer shows what an event in an empty cell would do.
+        near = mle.mode.restart[None]
+        curvature = Quadratic.of(-Objective(mle.model).loglik(near).hessian[0], mle.mode.free)
+        gradient = estimates.estimand.derivatives(mle.model.space, near).gradient[0]
+        cov_gradient = curvature.solve(gradient)
+    return counts.effective_events(mle, cov_gradient)
+
+
 def sparse_counts(estimates: Estimates, index: int) -> Table | Counts | None:
     """A table to enumerate, counts that need the modified root, or None if χ² will do."""
     counts = Counts.of(estimates.fits.model)
@@ -39,7 +56,7 @@ def sparse_counts(estimates: Estimates, index: int) -> Table | Counts | None:
     if not mle.converged or mle.model.estimates_sensitivity:
         return None
     with np.errstate(all="ignore"):
-        events = counts.effective_events(mle, estimates.delta_method.cov_gradient[index])
+        events = _effective_events(counts, estimates, index, mle)
         if events < _EVENTS_FOR_TABLE and (table := recognise(counts, estimates.estimand)):
             return table
     is_sparse = counts.events_per_coefficient < _EVENTS_PER_COEFFICIENT
