@@ -33,11 +33,12 @@ _BELOW, _ABOVE = 0.5, 1.25
 # The tail does not rise again after the root has grown by this.
 _LAST_RISE = 0.5
 # The first grid steps by about 0.04 standard errors, and the later ones leave 2e-5.
-_GRIDS = (44, 14, 14, 14)
+_GRIDS = (44, 4, 4, 4, 4, 4)
 _LOCATING_GRID = 128
 # Each round of locating gains two digits.
 _MOST_ROUNDS = 10
-_NEWTON_STEPS = 4
+# Secants that have not found a threshold after this many steps give way to bisection.
+_SECANT_STEPS = 4
 
 
 def _at_least(count: Array, trials: float, risk: Array) -> Array:
@@ -90,7 +91,7 @@ def upper_tail(table: TwoRisks, d: np.ndarray) -> np.ndarray:
         # The root is nearly linear in a count, so secants are quick. Bisection is sure.
         secant = trial - found * (trial - last[0, at]) / (found - last[1, at])
         guess = trial - np.sign(found) if step == 0 else secant
-        is_usable = np.isfinite(guess) & (step <= _NEWTON_STEPS)
+        is_usable = np.isfinite(guess) & (step <= _SECANT_STEPS)
         last[:, at] = trial, found
         trial = np.round(np.where(is_usable, guess, (low[at] + high[at]) / 2))
         trial, is_open = np.clip(trial, low[at] + 1, high[at] - 1), high[at] - low[at] > 1
