@@ -48,7 +48,7 @@ class Counts:
         """Each unit's predictor, without its offset."""
         data, size = self.model.data, self.model.traits.n_coefficients
         blocks = np.asarray(data.columns["design"])[: int(data.n_blocks), :size]
-        return (coefficients[:size] @ blocks).ravel()
+        return np.ravel(np.asarray(coefficients)[:size] @ blocks)
 
     def means(self, coefficients: Array) -> np.ndarray:
         inverse = RISK_SCALES[self.family.link.name].inverse

@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from scipy.special import betainc, betaincinv, betaln, ndtri, xlog1py, xlogy
 
-from jaxsel.inference.sparse.risks import Pair, TwoRisks
-from jaxsel.numerics.types import TINY, Array
+from jaxsel.inference.sparse.risks import Pair, TwoRisks, Values
+from jaxsel.numerics.types import TINY
 
 # Roots this close are equal but for rounding.
 TIE = 1e-6
@@ -41,19 +41,19 @@ _MOST_ROUNDS = 10
 _SECANT_STEPS = 4
 
 
-def _at_least(count: Array, trials: float, risk: Array) -> Array:
+def _at_least(count: Values, trials: Values, risk: Values) -> np.ndarray:
     inside = np.clip(count, 1, trials)
     tail = betainc(inside, trials - inside + 1, risk)
     return np.where(count < 1, 1.0, np.where(count > trials, 0.0, tail))
 
 
-def _likely_counts(trials: float, risk: Array, root: Array) -> tuple[Array, Array]:
+def _likely_counts(trials: Values, risk: Values, root: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     mean = trials * risk
     reach = (root + _PAST_ROOT) * np.sqrt(mean * (1 - risk)) + _PAST_EVENTS + root**2 / 3
     return np.maximum(np.floor(mean - reach), 0), np.minimum(np.ceil(mean + reach), trials)
 
 
-def _nearby(table: TwoRisks, risks: Pair, d: Array) -> Iterator[Pair]:
+def _nearby(table: TwoRisks, risks: Pair, d: np.ndarray) -> Iterator[Pair]:
     """The constrained fit, and those to a total of events that is a little lower and higher."""
     yield risks
     trials, fitted = np.array(table.trials)[:, None], np.array(risks)
@@ -78,7 +78,7 @@ def upper_tail(table: TwoRisks, d: np.ndarray) -> np.ndarray:
     counts = ranges[listed][0][place] + np.arange(len(place)) - (lengths.cumsum() - lengths)[place]
 
     # The threshold is the least count of the other group at which `excess` is positive.
-    def excess(at: Array, trial: Array) -> Array:
+    def excess(at: np.ndarray, trial: np.ndarray) -> np.ndarray:
         events = (counts[at], trial) if other else (trial, counts[at])
         return sign * (table._replace(events=events).root(d[place[at]]) - observed[place[at]] + TIE)
 
@@ -101,7 +101,7 @@ def upper_tail(table: TwoRisks, d: np.ndarray) -> np.ndarray:
     log_choose = -np.log1p(n) - betaln(n - counts + 1, counts + 1)
 
     def tail_under(risks: Pair) -> np.ndarray:
-        own, rest = risks[listed][place], risks[other][place]
+        own, rest = np.array(risks)[[listed, other]][:, place]
         chances = np.exp(log_choose + xlogy(counts, own) + xlog1py(n - counts, -own))
         beyond = _at_least(high, m, rest) if other else _at_least(m - high + 1, m, 1 - rest)
         return np.bincount(place, chances * beyond)
@@ -110,14 +110,16 @@ def upper_tail(table: TwoRisks, d: np.ndarray) -> np.ndarray:
     return np.where(observed < _LARGEST_ROOT, tails, 0.0)
 
 
-def span(table: TwoRisks, statistic: Callable[[Array], Array], least: float, most: float) -> Array:
+def span(
+    table: TwoRisks, statistic: Callable[[np.ndarray], np.ndarray], least: float, most: float
+) -> np.ndarray:
     """Differences just outside those at which a falling `statistic` is from `most` to `least`."""
     reach = table.scale.reach
     ends = np.array([-reach, reach])
     for _ in range(_MOST_ROUNDS):
-        grid = np.linspace(*ends, _LOCATING_GRID)
+        grid = np.linspace(ends[0], ends[1], _LOCATING_GRID)
         values = statistic(grid[1:-1])
-        first, last = np.sum(~(values <= most)), 1 + np.sum(~(values < least))
+        first, last = int(np.sum(~(values <= most))), 1 + int(np.sum(~(values < least)))
         ends = grid[[first, last]]
         if last - first > _LOCATING_GRID // 4:
             break
@@ -135,7 +137,7 @@ def lower_limit(table: TwoRisks, tail: float) -> float:
     quantile = -ndtri(tail)
     for widening in range(1, _MOST_ROUNDS):
         ends = span(table, table.root, quantile - widening * _BELOW, quantile + widening * _ABOVE)
-        grid = _grid(*ends, _GRIDS[0])
+        grid = _grid(ends[0], ends[1], _GRIDS[0])
         accepted = upper_tail(table, grid) > tail
         if accepted.any() and (not accepted[0] or ends[0] == -table.scale.reach):
             break
@@ -143,7 +145,7 @@ def lower_limit(table: TwoRisks, tail: float) -> float:
         first = int(np.r_[accepted, True].argmax())
         ends = np.r_[ends[0], grid, ends[1]][first : first + 2]
         if size:
-            grid = _grid(*ends, size)
+            grid = _grid(ends[0], ends[1], size)
             accepted = upper_tail(table, grid) > tail
     return float(ends[0])
 
@@ -166,4 +168,6 @@ def one_risk_limits(events: float, trials: float, tail: float) -> np.ndarray:
 
 def one_risk_tail(events: float, trials: float, risk: float) -> float:
     """The smaller of the two."""
-    return float(min(_at_least(events, trials, risk), _at_least(trials - events, trials, 1 - risk)))
+    return float(
+        np.minimum(_at_least(events, trials, risk), _at_least(trials - events, trials, 1 - risk))
+    )

@@ -203,7 +203,7 @@ class ModifiedRoot:
 
     def at(self, target: float, start: Array) -> Roots:
         held = constrained(self.mle, self.estimand, target, start, self.se)
-        size = np.sqrt(np.maximum(2 * (self.mle.loglik - held.optimum), 0.0))
+        size = float(np.sqrt(np.maximum(2 * (self.mle.loglik - held.optimum), 0.0)))
         if not np.isfinite(size):
             return Roots(np.nan, np.nan, np.nan, start)
         sign, normal = np.sign(self.estimate - target), held.contrast.gradient * held.free

@@ -5,16 +5,18 @@ Everything is NumPy, and broadcasts over tables and values of the difference.
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.special import expit, log_ndtr, logit, ndtr, ndtri, xlog1py, xlogy
 
 from jaxsel.models.scales import LOG_CEILING
 from jaxsel.numerics.special import LOG_ROOT_TWO_PI
-from jaxsel.numerics.types import TINY, Array
+from jaxsel.numerics.types import TINY
 
-Pair: TypeAlias = tuple[Array, Array]
+Values: TypeAlias = np.ndarray | float
+Pair: TypeAlias = tuple[Values, Values]
+Map: TypeAlias = Callable[[Any], Any]
 
 # On the probit and complementary log-log scales, a risk is 0 or 1 to rounding beyond this.
 _LINK_REACH = 30.0
@@ -31,13 +33,13 @@ class RiskScale(NamedTuple):
         fit: The two risks, from the events, the trials and the difference.
     """
 
-    forward: Callable[[Array], Array]
-    inverse: Callable[[Array], Array]
+    forward: Map
+    inverse: Map
     reach: float
-    fit: Callable[[Pair, Pair, Array], Pair]
+    fit: Callable[[Pair, Pair, Values], Pair]
 
 
-def _fit_difference(events: Pair, trials: Pair, d: Array) -> Pair:
+def _fit_difference(events: Pair, trials: Pair, d: Values) -> Pair:
     """The middle root of Miettinen and Nurminen's cubic."""
     (y0, y1), (n0, n1) = events, trials
     total = n0 + n1
@@ -61,7 +63,7 @@ def _fit_difference(events: Pair, trials: Pair, d: Array) -> Pair:
     return p0, np.minimum(p0 + d, 1)
 
 
-def _fit_ratio(events: Pair, trials: Pair, d: Array) -> Pair:
+def _fit_ratio(events: Pair, trials: Pair, d: Values) -> Pair:
     (y0, y1), (n0, n1), ratio = events, trials, np.exp(d)
     first, second = n0 + y1, ratio * (n1 + y0)
     root = np.sqrt((first - second) ** 2 + 4 * ratio * (n0 - y0) * (n1 - y1))
@@ -69,10 +71,10 @@ def _fit_ratio(events: Pair, trials: Pair, d: Array) -> Pair:
     return np.minimum(p0, 1), np.minimum(ratio * p0, 1)
 
 
-def _fit_odds_ratio(events: Pair, trials: Pair, d: Array) -> Pair:
+def _fit_odds_ratio(events: Pair, trials: Pair, d: Values) -> Pair:
     m = events[0] + events[1]
 
-    def risk(own: Array, other: Array, ratio: Array) -> Array:
+    def risk(own: Values, other: Values, ratio: Values) -> Values:
         linear = own + m + ratio * (other - m)
         cross = own * other + m * (own + other - m)
         root = np.sqrt((own - m) ** 2 + (ratio * (other - m)) ** 2 + 2 * ratio * cross)
@@ -82,28 +84,28 @@ def _fit_odds_ratio(events: Pair, trials: Pair, d: Array) -> Pair:
     return risk(*trials, np.exp(d)), risk(*trials[::-1], np.exp(-d))
 
 
-def _probit_derivatives(y: Array, n: Array, eta: Array) -> Pair:
+def _probit_derivatives(y: Values, n: Values, eta: Values) -> Pair:
     """A binomial's score and information in its predictor."""
     event, none = (np.exp(-(eta**2) / 2 - LOG_ROOT_TWO_PI - log_ndtr(x)) for x in (eta, -eta))
     return y * event - (n - y) * none, y * event * (event + eta) + (n - y) * none * (none - eta)
 
 
-def _cloglog_derivatives(y: Array, n: Array, eta: Array) -> Pair:
+def _cloglog_derivatives(y: Values, n: Values, eta: Values) -> Pair:
     rate = np.exp(eta)
     event = rate / np.expm1(rate)
     return y * event - (n - y) * rate, y * event * (event + rate - 1) + (n - y) * rate
 
 
-def _cloglog(risk: Array) -> Array:
+def _cloglog(risk: Values) -> Values:
     return np.log(-np.log1p(-risk))
 
 
-def _inverse_cloglog(eta: Array) -> Array:
+def _inverse_cloglog(eta: Values) -> Values:
     return -np.expm1(-np.exp(eta))
 
 
 def _fit_link(
-    link: Pair, derivatives: Callable[..., Pair], events: Pair, trials: Pair, d: Array
+    link: tuple[Map, Map], derivatives: Callable[..., Pair], events: Pair, trials: Pair, d: Values
 ) -> Pair:
     """Newton's method in the first predictor, within a bracket."""
     (y0, y1), (n0, n1), (forward, inverse) = events, trials, link
@@ -111,9 +113,10 @@ def _fit_link(
     # The pooled risk is the answer where it is 0 or 1, and otherwise a start.
     is_done = (pooled == 0) | (pooled == 1)
     eta = forward(np.where(is_done, 0.5, pooled)) - d * n1 / (n0 + n1)
-    low, high = -2 * _LINK_REACH, 2 * _LINK_REACH
+    low, high = np.array(-2 * _LINK_REACH), np.array(2 * _LINK_REACH)
     for _ in range(_MOST_STEPS):
-        score, information = np.add(derivatives(y0, n0, eta), derivatives(y1, n1, eta + d))
+        first, second = derivatives(y0, n0, eta), derivatives(y1, n1, eta + d)
+        score, information = first[0] + second[0], first[1] + second[1]
         step = np.where(is_done | (score == 0), 0.0, score / information)
         low, high = np.where(score > 0, eta, low), np.where(score < 0, eta, high)
         eta = np.where((low <= eta + step) & (eta + step <= high), eta + step, (low + high) / 2)
@@ -122,7 +125,7 @@ def _fit_link(
     return np.where(is_done, pooled, inverse(eta)), np.where(is_done, pooled, inverse(eta + d))
 
 
-def _link_scale(link: Pair, derivatives: Callable[..., Pair]) -> RiskScale:
+def _link_scale(link: tuple[Map, Map], derivatives: Callable[..., Pair]) -> RiskScale:
     return RiskScale(*link, _LINK_REACH, partial(_fit_link, link, derivatives))
 
 
@@ -136,7 +139,7 @@ RISK_SCALES = {
 }
 
 
-def deviance(y: Array, n: Array, risk: Array) -> Array:
+def deviance(y: Values, n: Values, risk: Values) -> Values:
     """Of one binomial count."""
     share = y / n
     fitted = xlogy(y, risk) + xlog1py(n - y, -risk)
@@ -153,29 +156,29 @@ class TwoRisks(NamedTuple):
     @property
     def estimate(self) -> float:
         """NaN for a ratio of nothing to nothing."""
-        first, second = self.scale.forward(np.divide(self.events, self.trials))
+        first, second = self.scale.forward(np.array(self.events) / np.array(self.trials))
         return float(second - first)
 
     def swapped(self) -> "TwoRisks":
         """The table whose difference is the negative of this one's."""
         return TwoRisks(self.events[::-1], self.trials[::-1], self.scale)
 
-    def risks(self, d: Array) -> Pair:
+    def risks(self, d: Values) -> Pair:
         return self.scale.fit(self.events, self.trials, d)
 
-    def _signed(self, term: Callable[..., Array], d: Array) -> Array:
+    def _signed(self, term: Callable[..., Values], d: Values) -> np.ndarray:
         (y0, y1), (n0, n1), (p0, p1) = self.events, self.trials, self.risks(d)
         square = np.maximum(term(y0, n0, p0) + term(y1, n1, p1), 0.0)
-        return np.copysign(np.sqrt(square), (y1 / n1 - p1) - (y0 / n0 - p0))
+        return np.asarray(np.copysign(np.sqrt(square), (y1 / n1 - p1) - (y0 / n0 - p0)))
 
-    def root(self, d: Array) -> Array:
+    def root(self, d: Values) -> np.ndarray:
         """The signed root of the likelihood-ratio statistic: positive below the estimate."""
         return self._signed(deviance, d)
 
-    def score(self, d: Array) -> Array:
+    def score(self, d: Values) -> np.ndarray:
         """Miettinen and Nurminen's statistic: the root of Pearson's, with N - 1 for N."""
 
-        def pearson(y: Array, n: Array, risk: Array) -> Array:
+        def pearson(y: Values, n: Values, risk: Values) -> Values:
             return (y - n * risk) ** 2 / (n * risk * (1 - risk) + TINY)
 
         return self._signed(pearson, d) * np.sqrt(1 - 1 / sum(self.trials))

@@ -90,7 +90,7 @@ def _rounded(value: float, size: float) -> float:
     return float(np.round(value) if abs(value - np.round(value)) < _SAME * size else value)
 
 
-def _forms(differences: np.ndarray, values: np.ndarray) -> Iterator[Form]:
+def _forms(differences: Array, values: Array) -> Iterator[Form]:
     """Those that give `values`."""
     spread = np.ptp(values)
     for power in (0, 1, -1):
