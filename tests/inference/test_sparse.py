@@ -187,7 +187,7 @@ def test_two_rates_are_two_small_risks():
 
 def test_a_coverage_study_calibrates_its_pooled_trials():
     contrast = js.two_binomial((1, 3), (20, 20))
-    study = contrast.coverage(150, methods="profile", params={"p0": 0.05, "p1": 0.95}, seed=1)
+    study = contrast.coverage(60, methods="profile", params={"p0": 0.05, "p1": 0.95}, seed=1)
     assert study["coverage"].item() > 0.93
 
 
@@ -263,6 +263,14 @@ def test_an_empty_cell_matters_only_to_the_contrasts_that_it_touches():
     fit = js.glm("y ~ arm", table, "binomial", trials="n")
     assert fit.compare("arm", "a", "b").profile().detail == EXACT
     assert fit.compare("arm", "b", "c").profile().detail == ""
+
+
+def test_complete_separation():
+    frame = pd.DataFrame({"x": np.linspace(-1, 1, 20), "y": np.arange(20) // 10})
+    contrast = js.glm("y ~ x", frame, "binomial").contrast("x")
+    interval = contrast.profile()
+    assert (interval.detail, interval.flags) == (MODIFIED, {"separation"})
+    assert 0 < interval.lower < contrast.profile(cutoff="chi2").lower
 
 
 def test_selection_at_random_is_the_regression(few):

@@ -13,10 +13,10 @@ from jaxsel.inference.sparse.counts import Counts
 from jaxsel.inference.sparse.modified_root import ModifiedRoot, constrained, continuity_corrected
 from jaxsel.numerics.types import Array
 
-# In standard errors.
+# Of the root.
 _TOLERANCE = 1e-5
 _MOST_TRIALS = 40
-# Until it has a bracket, a step is at most this many times as long as the last.
+# The longest step allowed, at first a standard error, grows by this factor with each trial.
 _MOST_GROWTH = 3.0
 # Listing every outcome takes about ten copies of the design, which is then 2 GiB.
 _MOST_CELLS = 2**25
@@ -45,8 +45,6 @@ def _crossing(side: _Side, sign: float, target: float, quantile: float) -> tuple
             return sign * place, start
         # A value that cannot be attained is outside.
         inside, outside = (place, outside) if excess < 0 else (inside, place)
-        if outside - inside < _TOLERANCE * side.root.se:
-            break
         slope = -roots.slope if last is None else (excess - last[1]) / (place - last[0])
         longest *= _MOST_GROWTH
         step = np.clip(-excess / slope, -longest, longest)
