@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxsel.errors import DataError
+from jaxsel.models.families import Family
 from jaxsel.models.likelihood import Likelihood
 from jaxsel.models.means import Means
 from jaxsel.models.parameters import Parameters
@@ -39,6 +40,9 @@ class Traits:
         least_squares: It is a normal linear model, of the outcome or of its logarithm.
         kind: It decides which models can be nested. None if it is not known.
         discrete: Its outcomes have a probability mass, and not a density. None if it is not known.
+        count_family: The family of an outcome that is binary or a count. Each unit then has one,
+            in the column `y`, with the leading rows of `design` and an `offset` for its predictor,
+            and `observed` if it can be missing.
     """
 
     n_coefficients: int
@@ -52,6 +56,7 @@ class Traits:
     least_squares: bool = False
     kind: Kind | None = None
     discrete: bool | None = None
+    count_family: Family | None = None
 
 
 @dataclass(frozen=True, eq=False)

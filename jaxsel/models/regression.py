@@ -102,6 +102,7 @@ class Outcome(NamedTuple):
             declares_dispersion=True,
             kind=Kind(model, self.family.name, (self.family.link.name, *links)),
             discrete=not self.family.is_continuous,
+            count_family=None if self.family.is_continuous else self.family,
         )
 
 
