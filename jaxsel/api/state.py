@@ -12,7 +12,7 @@ from jaxsel.frames.sample import Sample
 from jaxsel.inference.estimand import Estimand, Standardisation
 from jaxsel.inference.fits import Estimates, SingleFit
 from jaxsel.inference.intervals import compute_intervals
-from jaxsel.inference.mle.result import MLE, maximum_likelihood
+from jaxsel.inference.mle.result import MLE, global_maximum
 from jaxsel.inference.mle.scaling import precondition
 from jaxsel.inference.spec import IntervalResult, IntervalSpec, NullTest
 from jaxsel.models.model import Model
@@ -40,11 +40,11 @@ class FitState:
     """What a fit and all its contrasts share."""
 
     def __init__(self, model: Model, sample: Sample) -> None:
-        self.model, self.sample = precondition(model), sample
-        self._adopt(maximum_likelihood(self.model), set())
+        self.sample = sample
+        self._adopt(global_maximum(precondition(model)), set())
 
     def _adopt(self, mle: MLE, already_told: set[str]) -> None:
-        self.fit = SingleFit.of(mle)
+        self.model, self.fit = mle.model, SingleFit.of(mle)
         for flag, message in self.fit.diagnostics().messages.items():
             if flag not in already_told:
                 warn(message)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from jaxsel.inference import advice
 from jaxsel.inference.mle.result import MLE
 from jaxsel.inference.mle.smoothness import is_smooth
 from jaxsel.inference.objective import Objective
@@ -126,39 +127,47 @@ def _trouble_at_mode(mle: MLE, weak: str) -> dict[str, str]:
             "estimate nor its standard errors should be used. Smooth any kink or jump (abs, "
             "maximum, where) whose place depends on a parameter, or fix that parameter."
         }
+    remedy = advice.for_parameters_in_doubt(mle.model)
     if mle.mode.diverges:
         running = ", ".join(_names_along(mle, mle.mode.divergent_direction[:, None]))
         if _is_separation(mle):
             return {
                 "separation": "Some rows are predicted perfectly (separation), so there is no "
-                f"finite estimate of {running}. Report profile intervals, and not Wald intervals."
+                f"finite estimate of {running}. {remedy}"
             }
+        if mle.model.estimates_sensitivity:
+            remedy = f"Wald intervals do not hold there. {advice.for_weak_selection(mle.model)}"
         return {
             "boundary": f"The maximum is at infinity or at the edge of the range of {running}. "
-            "Report profile intervals, and not Wald intervals"
-            + (
-                ", or fix the selection parameter and use .sensitivity()."
-                if mle.model.estimates_sensitivity
-                else "."
-            )
+            + remedy
         }
     if mle.flat_directions.any():
         return {
             "singular": f"The data cannot tell apart different values of {weak}: the information "
-            "is singular, and the estimate is one of many. Report profile intervals, or fix one."
+            f"is singular, and the estimate is one of many. {remedy}"
         }
     return {}
 
 
+def _rivalry(mle: MLE) -> str:
+    rival = mle.rivals[0]
+    gap = mle.loglik - float(rival.loglik)
+    height = f"{gap:.3g} units below this one"
+    if gap < mle.margin:
+        height = "as high as this one (as when labels can be swapped)"
+    names = ", ".join(_names_along(mle, (rival.point - mle.point)[:, None]))
+    return (
+        f"The likelihood has another maximum, {height}, with other values of {names}: see "
+        f".maxima(). {advice.for_several_maxima(mle.model)}"
+    )
+
+
 def _weakness(mle: MLE, found: Diagnostics) -> str:
     parameter = mle.model.sensitivity
-    advice = (
-        "Wald intervals will be too short. Report the profile interval, or fix the selection "
-        "parameter and use .sensitivity()."
-    )
+    remedy = f"Wald intervals will be too short. {advice.for_weak_selection(mle.model)}"
     shape = (
         "so only the assumed shape of the outcome's distribution says how missingness depends on "
-        f"the outcome. {advice}"
+        f"the outcome. {remedy}"
     )
     if mle.model.estimates_sensitivity and parameter and not parameter.instruments.exist:
         return f"No covariate is in the response formula alone, {shape}"
@@ -167,10 +176,11 @@ def _weakness(mle: MLE, found: Diagnostics) -> str:
     if found.instrument_strength < WEAK_INSTRUMENT:
         return f"The covariates in the response formula alone barely predict the response, {shape}"
     if found.departure_error > WEAK_DEPARTURE:
-        return f"The data say little about how missingness depends on the outcome. {advice}"
+        return f"The data say little about how missingness depends on the outcome. {remedy}"
     if found.condition > ILL_CONDITIONED:
         names = ", ".join(found.weak_parameters)
-        return f"The data say very little about a combination of {names}. Report profile intervals."
+        remedy = advice.for_parameters_in_doubt(mle.model)
+        return f"The data say very little about a combination of {names}. {remedy}"
     return ""
 
 
@@ -194,11 +204,8 @@ def diagnose(mle: MLE) -> Diagnostics:
     messages = _trouble_at_mode(mle, ", ".join(found.weak_parameters))
     if weakness := _weakness(mle, found):
         messages["weakly_identified"] = weakness
-    if others and mle.converged:
-        messages["multiple_maxima"] = (
-            f"The likelihood has another maximum, {found.rival_gap:.3g} units below this one: see "
-            ".maxima(). Profile intervals take all maxima into account, and Wald intervals do not."
-        )
+    if mle.converged and mle.rivals:
+        messages["multiple_maxima"] = _rivalry(mle)
     if not found.quadrature_change <= QUADRATURE_CHANGE:
         messages["quadrature"] = (
             "A finer rule for the integral over missing outcomes moves the results by "

@@ -29,6 +29,8 @@ _LEVELLING_RATE = 1.5
 _DIVERGENT_COSINE = 0.02
 # A contrast with more than this share of its squared gradient in flat directions is undetermined.
 _FLAT_SHARE = 1e-7
+# A logarithm that has a limit moves by far less than this over a unit step along flat directions.
+_LEAST_LOG_SLOPE = 1e-2
 
 
 class DeltaMethod(NamedTuple):
@@ -108,6 +110,19 @@ class Mode(NamedTuple):
         is_along = np.abs(slope) > _DIVERGENT_COSINE * length * np.linalg.norm(direction, axis=-1)
         runs_off = is_along & ~self._levels_off(contrast)
         return np.where(runs_off, np.copysign(np.inf, slope), contrast.value)
+
+    def leaves_open(self, contrast: Derivatives, curvature: Quadratic, flat: Array) -> Array:
+        """Whether a logarithm or a linear contrast depends on the way that infinity is approached.
+
+        The log of a ratio of no events to no events does. The climb leaves it near zero by chance.
+        """
+        along_flat = np.linalg.norm(curvature.components(contrast.gradient) * flat, axis=-1)
+        length = np.linalg.norm(contrast.gradient * self.free, axis=-1)
+        is_linear = ~contrast.hessian.any((-2, -1))
+        leans = (along_flat > _DIVERGENT_COSINE * length) & (
+            is_linear | (along_flat > _LEAST_LOG_SLOPE)
+        )
+        return self.diverges & leans & np.isfinite(self.limit_of(contrast))
 
     def delta_method(self, contrast: Derivatives, curvature: Quadratic, flat: Array) -> DeltaMethod:
         loadings = curvature.components(contrast.gradient)

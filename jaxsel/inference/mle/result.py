@@ -1,26 +1,33 @@
 """The maximum-likelihood estimate of one data set, as a value."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from jaxsel.inference.mle.mode import Candidate, Mode
 from jaxsel.inference.mle.scan import BOUNDARY_DEPTH, Scan
-from jaxsel.inference.mle.search import distinct, merit, search
+from jaxsel.inference.mle.search import distinct, is_same, merit, search
+from jaxsel.inference.mle.spikes import are_spikes
+from jaxsel.inference.mle.starts import further_starts
 from jaxsel.inference.objective import Objective
 from jaxsel.models.likelihood import compiled_scores
 from jaxsel.models.model import Model
 from jaxsel.models.parameters import ParameterValues
 from jaxsel.numerics.batching import concatenate, take
 from jaxsel.numerics.types import Array
-from jaxsel.optimize import Quadratic
+from jaxsel.optimize import Quadratic, Solution, Status
 
 # A point is higher than the mode if it gains more than quadrature and rounding could explain. A
 # mode at infinity stops short of its supremum, so it needs more.
 _HIGHER = 1e-5
 _RELATIVELY_HIGHER = 1e-11
 _HIGHER_THAN_DIVERGENT = 1e-2
+# A mode at infinity is drawn back until the log-likelihood has fallen about as far as at a 95%
+# limit. That place is sought by bisection, within this many lengths of its divergent direction.
+_DRAWN_BACK_DROP = (1.4, 2.6)
+_DRAWN_BACK_REACH = 4.0
+_BISECTIONS = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,22 +96,94 @@ class MLE:
         threshold = self.loglik - BOUNDARY_DEPTH
         return tuple(mode for mode in self.modes[1:] if mode.loglik > threshold or is_finite(mode))
 
-    def better_point(self, candidate: Candidate) -> Array | None:
-        """The candidate's point, if it shows that this is not the maximum."""
-        margin = _HIGHER + _RELATIVELY_HIGHER * abs(self.loglik)
+    @cached_property
+    def rivals(self) -> tuple[Mode, ...]:
+        """The secondary modes that matter: close ones, and that in which a plain climb ends."""
+        threshold = self.loglik - BOUNDARY_DEPTH
+        return tuple(
+            mode
+            for mode in self.secondary_modes
+            if mode.loglik > threshold or is_same(mode, self._plain_climb)
+        )
+
+    @cached_property
+    def _plain_climb(self) -> Mode:
+        return take(Mode.of(Objective(self.model).maximize(self.model.space.starts[:1])), 0)
+
+    @cached_property
+    def drawn_back(self) -> Mode | None:
+        """For a mode at infinity, a finite point on the way there that the data still allow."""
+        mode, (least, most), (near, far) = self.mode, _DRAWN_BACK_DROP, (0.0, _DRAWN_BACK_REACH)
+        for _ in range(_BISECTIONS):
+            length = (near + far) / 2
+            point = mode.point - length * mode.divergent_direction
+            found = Objective(self.model).maximize(point[None], max_steps=0)
+            drop = self.loglik - found.loglik.value[0]
+            if least < drop < most:
+                return take(Mode.of(found), 0)
+            near, far = (length, far) if drop <= least else (near, length)
+        return None
+
+    @property
+    def margin(self) -> float:
+        """Heights that differ by less than this are equal."""
         if self.mode.diverges:
-            margin = _HIGHER_THAN_DIVERGENT
-        is_higher = self.converged and candidate.best_loglik >= self.loglik + margin
-        return candidate.best_point if is_higher else None
+            return _HIGHER_THAN_DIVERGENT
+        return _HIGHER + _RELATIVELY_HIGHER * abs(self.loglik)
+
+    def without_spikes(self, found: Solution) -> Solution:
+        """A batch of solves on this likelihood, in which any that ended on a spike has failed."""
+        spikes = are_spikes(Objective(self.model), found, self.mode)
+        return found._replace(
+            status=np.where(spikes, Status.NOT_FINITE, found.status),
+            optimum=np.where(spikes, np.nan, found.optimum),
+            best_loglik=np.where(spikes, -np.inf, found.best_loglik),
+        )
+
+    def better_point(self, candidate: Candidate) -> Array | None:
+        """The candidate's point, if it shows that this is not the maximum. A spike does not."""
+        if not (self.converged and candidate.best_loglik >= self.loglik + self.margin):
+            return None
+        objective = Objective(self.model)
+        above = objective.maximize(candidate.best_point[None])
+        return None if are_spikes(objective, above, self.mode)[0] else candidate.best_point
 
     def corrected(self, start: Array) -> "MLE":
-        """With the mode above `start`, a point that some later solve found to be higher."""
+        """With the mode above `start`, a `better_point`. Refits will start there too."""
         found = Mode.of(Objective(self.model).maximize(start[None]))
         modes = concatenate([*(take(mode, None) for mode in self.modes), found])
         order = np.argsort(-merit(modes.point, modes.loglik, modes.status), kind="stable")
-        return MLE(self.model, distinct(take(modes, order)), self.scan)
+        return MLE(with_starts(self.model, found.restart), distinct(take(modes, order)), self.scan)
+
+
+def with_starts(model: Model, further: Array) -> Model:
+    starts = np.concatenate([model.space.starts, further])
+    return replace(model, space=model.space._replace(starts=starts))
 
 
 def maximum_likelihood(model: Model) -> MLE:
+    """From the model's own starts."""
     found = search(Objective(model))
     return MLE(model, distinct(Mode.of(found.solutions)), found.scan)
+
+
+def _starts_with_selection_held(mle: MLE) -> Array:
+    """At missing at random, where the scan sets out, and at the estimate if that is finite."""
+    model, scan = mle.model, mle.scan
+    assert scan is not None and model.sensitivity is not None
+    indices, starts = model.sensitivity.indices, []
+    at_random = scan.points[0, 0, len(scan.positions) // 2]
+    for point in [at_random, mle.point] if mle.is_regular else [at_random]:
+        held = replace(model, space=model.space.holding(indices, point[indices]))
+        first = take(Mode.of(Objective(held).maximize(point[None])), 0)
+        starts.append(further_starts(held, first))
+    return np.concatenate(starts)
+
+
+def global_maximum(model: Model) -> MLE:
+    """After a search for other modes. The result's model has a start for each, for its refits."""
+    mle = maximum_likelihood(model)
+    if model.traits.concave:
+        return mle
+    further = _starts_with_selection_held(mle) if mle.scan else further_starts(model, mle.mode)
+    return maximum_likelihood(with_starts(model, further)) if len(further) else mle

@@ -1,4 +1,4 @@
-"""Learn the scale of a model's parameters, and choose starts around its first mode."""
+"""Learn the scale of a model's parameters, on the way up to its first mode."""
 
 from dataclasses import replace
 from functools import partial
@@ -8,8 +8,6 @@ import jax
 import numpy as np
 
 from jaxsel.errors import DataError
-from jaxsel.inference.mle.mode import Mode
-from jaxsel.inference.mle.search import distinct
 from jaxsel.inference.objective import Objective
 from jaxsel.models.likelihood import Likelihood
 from jaxsel.models.model import Model
@@ -31,16 +29,7 @@ _ROUNDS = 20
 _ROUND_STEPS = 12
 _ROUND_TOLERANCE = 0.1
 
-# Further starts lie in opposite pairs at these distances. Larger models get fewer pairs.
-_START_DISTANCES = np.array([1.5, 3.0, 0.7, 6.0, 2.0, 12.0])
-_SEVERAL_PARAMETERS = 30
 MANY_PARAMETERS = 100
-# Each is followed only far enough to see whether it returns to within a unit of log-likelihood of
-# the first mode. Those that do not then get more steps.
-_SCREEN_TOLERANCE = 0.3
-_SCREEN_STEPS = 25
-_SETTLE_STEPS = 50
-
 # From about this many multiplications a step, the Hessians that L-BFGS saves repay compiling it.
 COSTLY_HESSIAN = 1e9
 # An eigendecomposition takes about this many multiplications for each cube of its size.
@@ -94,44 +83,17 @@ def _lbfgs(likelihood: Likelihood, space: SearchSpace, data: Data, start: Array)
     return jax.lax.while_loop(is_gaining, advance, (start, solver.init(start), np.inf))[0]
 
 
-def _suits_lbfgs(model: Model) -> bool:
+def suits_lbfgs(model: Model) -> bool:
     size = model.space.size
     cells = sum(leaf.size for leaf in jax.tree.leaves(model.data))
     is_costly = size >= MANY_PARAMETERS and size * (cells + _EIGH_COST * size**2) >= COSTLY_HESSIAN
     return is_costly and not model.traits.cheap_hessian
 
 
-def _approach(model: Model, start: Array) -> Array:
+def approach(model: Model, start: Array) -> Array:
     """A point near the mode above `start`, reached without a Hessian."""
     point = np.asarray(_lbfgs(model.likelihood, model.space, model.data, start))
     return point if np.isfinite(point).all() else start
-
-
-def _spread_starts(size: int) -> np.ndarray:
-    pairs = len(_START_DISTANCES) if size < _SEVERAL_PARAMETERS else 2
-    if size >= MANY_PARAMETERS:
-        pairs = 1
-    directions = np.random.default_rng(0).normal(size=(pairs, size))
-    lengths = np.linalg.norm(directions, axis=1, keepdims=True)
-    points = _START_DISTANCES[:pairs, None] * directions / lengths
-    return np.concatenate([points, -points])
-
-
-def _starts(model: Model) -> np.ndarray:
-    """The origin, and a point near each other mode that the spread starts lead to."""
-    objective, origin = Objective(model), model.space.starts[0]
-    spread = _spread_starts(model.space.size)
-    if _suits_lbfgs(model):
-        ends: Array = np.array([_approach(model, start) for start in spread])
-    else:
-        screened = objective.maximize(spread, tolerance=_SCREEN_TOLERANCE, max_steps=_SCREEN_STEPS)
-        ends = screened.next_point
-    starts = np.array([origin, *(end for end in ends if end @ end * _units(model) / 2 > 1)])
-    if len(starts) == 1:
-        return starts
-    # Solves that never settle are left out: far away, a likelihood is often just rounding error.
-    _, *others = distinct(Mode.of(objective.maximize(starts, max_steps=_SETTLE_STEPS)))
-    return np.array([origin, *(mode.restart for mode in others)])
 
 
 def _check_start(loglik: Derivatives) -> None:
@@ -155,7 +117,7 @@ def precondition(model: Model) -> Model:
     loglik = take(Objective(model).loglik(origin[None]), 0)
     _check_start(loglik)
     model = _recentred(model, origin, loglik)
-    start = _approach(model, origin) if _suits_lbfgs(model) else origin
+    start = approach(model, origin) if suits_lbfgs(model) else origin
     for _ in range(_ROUNDS):
         found = Objective(model).maximize(
             start[None], tolerance=_ROUND_TOLERANCE, max_steps=_ROUND_STEPS
@@ -167,5 +129,4 @@ def precondition(model: Model) -> Model:
         if (found.point == start).all():
             break
         start = origin
-    space = model.space._replace(starts=_starts(model))
-    return replace(model, space=space, traits=replace(model.traits, preconditioned=True))
+    return replace(model, traits=replace(model.traits, preconditioned=True))

@@ -1,7 +1,7 @@
 """Look for every mode along an estimated sensitivity parameter.
 
-With it held fixed the likelihood has one mode, so all modes lie on its profile. The scan follows
-that outward from zero, for a whole batch of data sets at once.
+With it held fixed the likelihood has a mode for each of the model's starts, and usually there is
+one. The scan follows each outward from zero, for a whole batch of data sets at once.
 """
 
 from typing import NamedTuple
@@ -72,6 +72,13 @@ def _ring(solution: Solution, rays: np.ndarray) -> _Ring:
 
 
 def scan(objective: Objective, count: int) -> Scan:
+    """Each start has lines of its own."""
+    scans = [_scan_from(start, objective, count) for start in objective.model.space.starts]
+    parts = zip(*(each[1:] for each in scans), strict=True)
+    return Scan(scans[0].positions, *(np.concatenate(part, axis=1) for part in parts))
+
+
+def _scan_from(start: Array, objective: Objective, count: int) -> Scan:
     space, parameter = objective.model.space, objective.model.sensitivity
     assert parameter is not None
     radii, lines = np.array(parameter.grids.scan), _lines(len(parameter.indices))
@@ -82,7 +89,8 @@ def scan(objective: Objective, count: int) -> Scan:
     rays = np.concatenate([np.tile(sign * directions, (count, 1)) for sign in (1, -1)])
     dataset = np.tile(np.repeat(np.arange(count), len(lines)), 2)
 
-    starts = space.starts[[0] * count]
+    starts = np.tile(start, (count, 1))
+    starts[:, parameter.indices] = 0.0
     at_zero = objective.maximize(starts, np.arange(count), tolerance=_TOLERANCE, free=free)
     solution = take(at_zero, dataset)
     rings = [_ring(solution, rays)]

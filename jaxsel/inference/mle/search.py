@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxsel.inference.mle.mode import Mode
 from jaxsel.inference.mle.scan import Scan, promising_starts, scan
+from jaxsel.inference.mle.spikes import are_spikes
 from jaxsel.inference.objective import Objective
 from jaxsel.numerics.batching import concatenate, take
 from jaxsel.numerics.types import Array
@@ -57,6 +58,15 @@ def _leave_inflections(
     return take(concatenate([solutions, tried]), choice)
 
 
+def _needless_spikes(objective: Objective, found: Solution, dataset_index: Array) -> np.ndarray:
+    """The solves that ended on a spike, in data sets where another did not."""
+    firsts = np.unique(dataset_index, return_index=True)[1]
+    spikes = are_spikes(
+        objective, found, take(Mode.of(found), firsts[dataset_index]), dataset_index
+    )
+    return spikes & np.isin(dataset_index, dataset_index[~spikes])
+
+
 def merit(point: Array, loglik: Array, status: Array) -> np.ndarray:
     """What ranks modes."""
     distance = np.log1p(np.linalg.norm(point, axis=-1))
@@ -67,23 +77,27 @@ def merit(point: Array, loglik: Array, status: Array) -> np.ndarray:
 def search(objective: Objective, count: int = 1, tolerance: float = TIGHT_TOLERANCE) -> Search:
     """Climb from every promising start, in each of `count` data sets."""
     model, scanned = objective.model, None
+    # A scan stands in for the climb from the first start.
+    own = model.space.starts[int(model.estimates_sensitivity) :]
+    starts, dataset_index = np.tile(own, (count, 1)), np.repeat(np.arange(count), len(own))
     if model.estimates_sensitivity:
         scanned = scan(objective, count)
         with np.errstate(invalid="ignore"):
-            starts, dataset_index = promising_starts(scanned)
-    else:
-        starts = np.tile(model.space.starts, (count, 1))
-        dataset_index = np.repeat(np.arange(count), len(model.space.starts))
+            promising, their_index = promising_starts(scanned)
+        starts, dataset_index = np.r_[promising, starts], np.r_[their_index, dataset_index]
     found = objective.maximize(starts, dataset_index, tolerance=tolerance)
     if model.estimates_sensitivity or not model.traits.concave:
         found = _leave_inflections(objective, found, dataset_index, tolerance)
     if len(starts) == 1:
         return Search(found, dataset_index, scanned)
+    if len(starts) > count and not model.traits.concave:
+        kept = ~_needless_spikes(objective, found, dataset_index)
+        found, dataset_index = take(found, kept), dataset_index[kept]
     order = np.lexsort((-merit(found.point, found.loglik.value, found.status), dataset_index))
     return Search(take(found, order), dataset_index[order], scanned)
 
 
-def _is_same(one: Mode, other: Mode) -> bool:
+def is_same(one: Mode, other: Mode) -> bool:
     if np.abs(one.loglik - other.loglik) > _SAME_LOGLIK:
         return False
     if any(mode.flat_directions(mode.curvature()).any() for mode in (one, other)):
@@ -97,6 +111,6 @@ def distinct(modes: Mode) -> tuple[Mode, ...]:
     kept = [take(modes, 0)]
     for index in 1 + np.flatnonzero(modes.converged[1:]):
         mode = take(modes, index)
-        if not any(_is_same(other, mode) for other in kept):
+        if not any(is_same(other, mode) for other in kept):
             kept.append(mode)
     return tuple(kept)

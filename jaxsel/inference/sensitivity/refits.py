@@ -10,12 +10,13 @@ from jaxsel.inference.diagnostics import Diagnostics, diagnose
 from jaxsel.inference.estimand import Estimand
 from jaxsel.inference.fits import Fits
 from jaxsel.inference.mle.mode import Mode
-from jaxsel.inference.mle.result import MLE
+from jaxsel.inference.mle.result import MLE, global_maximum, maximum_likelihood, with_starts
 from jaxsel.inference.mle.scan import tangents
+from jaxsel.inference.mle.starts import further_starts
 from jaxsel.inference.objective import Objective
 from jaxsel.models.model import Model
 from jaxsel.models.sensitivity import SensitivityParameter
-from jaxsel.numerics.batching import put, take
+from jaxsel.numerics.batching import concatenate, put, take
 from jaxsel.numerics.types import Array
 
 # The tangent at missing at random predicts a refit only this far out.
@@ -32,16 +33,30 @@ def require_sensitivity(model: Model) -> SensitivityParameter:
     return model.sensitivity
 
 
+def _held(model: Model, values: Array | float) -> Model:
+    return replace(model, space=model.space.holding(require_sensitivity(model).indices, values))
+
+
+def _steepest(grid: Array) -> set[int]:
+    totals = grid.sum(1)
+    return {int(totals.argmin()), int(totals.argmax())}
+
+
 @dataclass(frozen=True, eq=False)
 class GridFits(Fits):
+    """`searched` has each fit in full, if the likelihood has shown more than one mode."""
+
+    searched: tuple[MLE, ...] = ()
+
     @property
     def _indices(self) -> np.ndarray:
         return require_sensitivity(self.model).indices
 
     def mle(self, index: int) -> MLE:
+        if self.searched:
+            return self.searched[index]
         mode = take(self.modes, index)
-        space = self.model.space.holding(self._indices, mode.point[self._indices])
-        return MLE(replace(self.model, space=space), (mode,))
+        return MLE(_held(self.model, mode.point[self._indices]), (mode,))
 
     def diagnostics(self, index: int) -> Diagnostics | None:
         return diagnose(self.mle(index)) if self._suspects[index] else None
@@ -51,9 +66,10 @@ class GridFits(Fits):
         """A full diagnosis is slow, so only these get one."""
         suspects = ~self.modes.converged | self.flat_directions.any(1)
         # The integral is hardest at the steepest slopes: if it holds there, it holds between.
-        totals = self.modes.point[:, self._indices].sum(1)
-        steepest = {int(totals.argmin()), int(totals.argmax())}
-        if any(suspects[index] or diagnose(self.mle(index)).flags for index in steepest):
+        steepest = _steepest(self.modes.point[:, self._indices])
+        if self.searched or any(
+            suspects[index] or diagnose(self.mle(index)).flags for index in steepest
+        ):
             return np.ones(len(self), bool)
         return suspects
 
@@ -65,12 +81,15 @@ class FixedRefits:
 
     @classmethod
     def of(cls, model: Model) -> "FixedRefits":
-        parameter = require_sensitivity(model)
-        return cls(replace(model, space=model.space.holding(parameter.indices, 0.0)), parameter)
+        return cls(_held(model, 0.0), require_sensitivity(model))
 
     @cached_property
+    def _fit_at_random(self) -> MLE:
+        return global_maximum(self.model)
+
+    @property
     def at_random(self) -> Mode:
-        return take(Mode.of(Objective(self.model).maximize(self.model.space.starts[:1])), 0)
+        return self._fit_at_random.mode
 
     @cached_property
     def tangents(self) -> Array:
@@ -88,7 +107,21 @@ class FixedRefits:
             starts = np.tile(self.model.space.starts[0], (len(failed), 1))
             starts[:, indices] = grid[failed]
             modes = put(modes, failed, Mode.of(objective.maximize(starts)))
-        return GridFits(self.model, modes)
+        fits = GridFits(self.model, modes)
+        return fits if self.model.traits.concave else self._searched(fits, grid)
+
+    def _searched(self, fits: GridFits, grid: Array) -> GridFits:
+        """Refit from every mode seen in the user's fit, at random, or at the steepest slopes."""
+        model = self._fit_at_random.model
+        for mle in map(fits.mle, _steepest(grid)):
+            model = with_starts(model, further_starts(mle.model, mle.mode))
+        if len(model.space.starts) == 1:
+            return fits
+        searched = tuple(
+            maximum_likelihood(_held(with_starts(model, start[None]), values))
+            for start, values in zip(fits.modes.warm_start, grid, strict=True)
+        )
+        return GridFits(self.model, concatenate([take(m.mode, None) for m in searched]), searched)
 
     def local_slopes(self, estimand: Estimand) -> np.ndarray:
         """The natural contrast's derivative in each natural parameter, at missing at random."""

@@ -1,0 +1,76 @@
+"""Parts of a data set. Each keeps the shapes of the whole, so nothing is compiled for it."""
+
+from dataclasses import replace
+
+import jax
+import numpy as np
+
+from jaxsel.models.model import Model
+from jaxsel.numerics.blocks import Data
+from jaxsel.numerics.types import TINY, Array
+
+# Modes are screened on this many units, or this many for each parameter if that is more.
+SCREEN_UNITS = 1024
+_UNITS_PER_PARAMETER = 20
+# A random subset has this many units more than there are parameters. The smaller it is, the more
+# likely it is to hold no outlier.
+_SPARE_UNITS = 2
+# All other units together keep this weight, so that a subset's maximum is finite.
+_OTHERS_WEIGHT = 0.1
+
+
+def subsample(model: Model) -> Model:
+    """The model on a random sample of its units, or itself if that would save nothing."""
+    data = model.data
+    width = data.weight.shape[-1]
+    blocks = -(-max(SCREEN_UNITS, _UNITS_PER_PARAMETER * model.space.size) // width)
+    units = np.flatnonzero(np.asarray(data.weight))
+    if len(units) <= blocks * width or not data.columns:
+        return model
+    # Sorted, because a model may have ordered its units by their cost.
+    chosen = np.sort(np.random.default_rng(0).choice(units, blocks * width, replace=False))
+    block, place = np.divmod(chosen.reshape(blocks, width), width)
+
+    def gathered(column: Array) -> np.ndarray:
+        packed = np.zeros(column.shape, column.dtype)
+        packed[:blocks] = np.moveaxis(np.moveaxis(np.asarray(column), -1, 1)[block, place], 1, -1)
+        return packed
+
+    columns: dict[str, Array] = {name: gathered(each) for name, each in data.columns.items()}
+    sample = Data(columns, gathered(data.weight), data.shared, np.array(blocks))
+    return replace(model, data=jax.device_put(sample))
+
+
+def _central_half(data: Data, units: np.ndarray) -> np.ndarray:
+    """The units nearest to the middle of all that is known of them: those of least leverage."""
+    by_unit = [data.unblocked(column) for column in data.columns.values()] or [
+        np.asarray(leaf).T
+        for leaf in jax.tree.leaves(data.shared)
+        if np.shape(leaf)[:1] == (data.weight.size,)
+    ]
+    distances = np.zeros(len(units))
+    for column in by_unit:
+        values = np.nan_to_num(column.reshape(-1, column.shape[-1])[:, units].astype(float))
+        with np.errstate(all="ignore"):
+            gaps = values - np.median(values, axis=1, keepdims=True)
+            distances += (gaps**2 / (np.mean(gaps**2, axis=1, keepdims=True) + TINY)).sum(0)
+    return units[np.argsort(distances, kind="stable")[: len(units) // 2]]
+
+
+def subsets(model: Model, count: int) -> list[Data]:
+    """The data weighted toward their central half, and toward each of `count` random subsets."""
+    data, size = model.data, int(model.space.free.sum()) + _SPARE_UNITS
+    weight = np.asarray(data.weight)
+    units = np.flatnonzero(weight)
+    if len(units) <= size:
+        return []
+    rng = np.random.default_rng(0)
+    drawn = [rng.choice(units, size, replace=False) for _ in range(count)]
+    relative = weight.flat[units] / weight.flat[units].mean()
+
+    def weighted_toward(members: np.ndarray) -> Data:
+        new = np.zeros(weight.shape)
+        new.flat[units] = relative * (np.isin(units, members) + _OTHERS_WEIGHT / len(units))
+        return data._replace(weight=jax.device_put(new))
+
+    return [weighted_toward(members) for members in (_central_half(data, units), *drawn)]
