@@ -1,4 +1,4 @@
-"""What to report in place of an interval that is in doubt. It is never something that is refused."""
+"""What to report in place of an interval in doubt. It is never something that is refused."""
 
 from jaxsel.models.model import Model
 

@@ -12,7 +12,7 @@ _MOVED = 0.5
 _LONGER = 0.1
 # A contrast within this many standard errors of its estimate is the same at another maximum.
 _SAME = 0.1
-# A contrast leans on the directions with least information if they give it this share of its variance.
+# A contrast leans on the weakest directions if they give it this share of its variance.
 _WEAK_SHARE = 0.01
 
 _ARBITRARY = (
@@ -22,7 +22,7 @@ _ARBITRARY = (
 
 
 def _has_no_error(estimates: Estimates, index: int) -> bool:
-    return not np.isfinite(estimates.values[index] + estimates.delta_method.se[index])
+    return not np.isfinite([estimates.values[index], estimates.delta_method.se[index]]).all()
 
 
 def _feels_infinity(estimates: Estimates, index: int) -> bool:

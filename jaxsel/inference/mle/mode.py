@@ -131,6 +131,7 @@ class Mode(NamedTuple):
             se = np.sqrt(dot(solved, loadings))
         if flat.any():
             has_limit = self.diverges & self._levels_off(contrast)
+            has_limit = has_limit & ~self.leaves_open(contrast, curvature, flat)
             se = np.where(is_undetermined(loadings, flat) & ~has_limit, np.inf, se)
         return DeltaMethod(se, matvec(curvature.eigenvectors, solved))
 

@@ -28,6 +28,8 @@ _HIGHER_THAN_DIVERGENT = 1e-2
 _DRAWN_BACK_DROP = (1.4, 2.6)
 _DRAWN_BACK_REACH = 4.0
 _BISECTIONS = 20
+# A spike this far below the mode changes no limit, and leaves a p-value under 1e-9.
+_HARMLESS_DEPTH = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,9 +133,12 @@ class MLE:
             return _HIGHER_THAN_DIVERGENT
         return _HIGHER + _RELATIVELY_HIGHER * abs(self.loglik)
 
-    def without_spikes(self, found: Solution) -> Solution:
+    def without_spikes(self, found: Solution, among: Array | bool = True) -> Solution:
         """A batch of solves on this likelihood, in which any that ended on a spike has failed."""
-        spikes = are_spikes(Objective(self.model), found, self.mode)
+        spikes = np.array(among & (found.loglik.value > self.loglik - _HARMLESS_DEPTH))
+        if not spikes.any():
+            return found
+        spikes[spikes.copy()] = are_spikes(Objective(self.model), take(found, spikes), self.mode)
         return found._replace(
             status=np.where(spikes, Status.NOT_FINITE, found.status),
             optimum=np.where(spikes, np.nan, found.optimum),

@@ -5,25 +5,36 @@ regression through a few. Such a spike, or a spurious maximum beside one, estima
 """
 
 from dataclasses import replace
+from functools import partial
 
 import jax
 import numpy as np
 
 from jaxsel.inference.mle.mode import Mode
 from jaxsel.inference.objective import Objective
-from jaxsel.models.likelihood import compiled_scores
+from jaxsel.models.likelihood import Likelihood, compiled_scores
 from jaxsel.models.model import Model
+from jaxsel.numerics.blocks import Data, map_blocks
 from jaxsel.numerics.types import Array
 from jaxsel.optimize import Solution
 
-# A spike has at least this many times the largest curvature of an ordinary mode, and loses as much
-# without a few units: no more than there are parameters, or than this share of the sample.
-_SHARP = 10
+# A spike has at least this many times the largest curvature of an ordinary mode.
+_SHARP = 4
+# This share of it comes from a few units: no more than there are parameters, or than this share of
+# the sample. Twice as many can lie close together by chance, but then lift the total only a little.
+_CARRIED_SHARE = 0.75
 _FEW_SHARE = 0.25
-# Those units gain at least this much log-likelihood, which ones that only mark a threshold do not.
-_LEAST_GAIN = 2.0
+_CHANCE_GAIN = 8
+# One of those has a log density this far above nearly all units at the ordinary mode, which a unit
+# that is merely influential does not.
+_CLEAR_GAIN = 0.3
+_NEARLY_ALL = 0.9
+# Fewer than this share of all units gain as much. More do where a robust fit sheds its outliers.
+_WIDESPREAD = 0.4
 # With tied values a spike has any number of units. Its scale then shrinks a millionfold and more.
 _COLLAPSED = 1e12
+# Each unit's curvature is a difference of its scores over this many standard errors.
+_PROBE = 0.1
 
 
 def _sharpness(hessians: Array, free: Array) -> np.ndarray:
@@ -32,26 +43,42 @@ def _sharpness(hessians: Array, free: Array) -> np.ndarray:
         return np.linalg.norm(hessians * free[..., None] * free[..., None, :], axis=(-2, -1))
 
 
-def _rests_on_few_units(model: Model, point: Array, hessian: Array, ordinary: Array) -> bool:
-    space, data = model.space, model.data
-    few = min(int(space.free.sum()), int(_FEW_SHARE * (model.nobs or 0)))
-    if not few or not np.isfinite(hessian).all():
-        return False
+@partial(jax.jit, static_argnums=0)
+def _unit_logliks(likelihood: Likelihood, coefficients: Array, data: Data) -> Array:
+    return map_blocks(partial(likelihood.unit_loglik, coefficients), data)
+
+
+def _carriers(model: Model, point: Array, hessian: Array, units: np.ndarray) -> np.ndarray:
+    """Which of `units` supply most of the curvature in the sharpest direction."""
+    space = model.space
     eigenvalues, eigenvectors = np.linalg.eigh(-hessian * np.outer(space.free, space.free))
-    sharpest = np.abs(eigenvalues).argmax()
-    step = eigenvectors[:, sharpest] / np.sqrt(np.abs(eigenvalues[sharpest]))
+    step = _PROBE * eigenvectors[:, -1] / np.sqrt(np.abs(eigenvalues).max())
     before, after = (
-        compiled_scores(model.likelihood, space.coefficients(each), data) @ space.basis @ step
-        for each in (point, point + step / _SHARP)
+        compiled_scores(model.likelihood, space.coefficients(each), model.data)[units]
+        for each in (point, point + step)
     )
-    weight = np.array(data.weight)
-    curvatures = np.where(weight.ravel() > 0, np.abs(after - before), 0.0)
-    weight.flat[np.argsort(-curvatures)[:few]] = 0
-    points = np.array([point, ordinary])
-    rest = Objective(replace(model, data=data._replace(weight=weight))).loglik(points)
-    at_point, at_ordinary = Objective(model).loglik(points).value - rest.value
-    is_blunted = _SHARP * _sharpness(rest.hessian[0], space.free) < _sharpness(hessian, space.free)
-    return bool(is_blunted and at_point - at_ordinary > _LEAST_GAIN)
+    curvatures = np.maximum((before - after) @ space.basis @ step, 0.0)
+    order = np.argsort(-curvatures)
+    count = 1 + np.searchsorted(curvatures[order].cumsum(), _CARRIED_SHARE * curvatures.sum())
+    return order[:count]
+
+
+def _rests_on_few_units(model: Model, point: Array, hessian: Array, ordinary: Array) -> bool:
+    if model.rows is None or not np.isfinite(hessian).all():
+        return False
+    space, weight = model.space, np.ravel(model.data.weight)
+    units = np.flatnonzero(weight)
+    here, usual = (
+        np.asarray(_unit_logliks(model.likelihood, space.coefficients(each), model.data))[units]
+        for each in (point, ordinary)
+    )
+    stands_out = here > np.quantile(usual, _NEARLY_ALL) + _CLEAR_GAIN
+    gaining = np.average(here > usual + _CLEAR_GAIN, weights=weight[units])
+    if not stands_out.any() or gaining >= _WIDESPREAD:
+        return False
+    few = space.free.sum() * (2 if weight[units] @ (here - usual) < _CHANCE_GAIN else 1)
+    carriers = _carriers(model, point, hessian, units)
+    return bool(len(carriers) <= min(few, _FEW_SHARE * len(units)) and stands_out[carriers].any())
 
 
 def are_spikes(
