@@ -108,8 +108,12 @@ class Estimates:
 
     @cached_property
     def values(self) -> np.ndarray:
-        """Infinite where the contrast runs off with the parameters."""
-        return self.fits.modes.limit_of(self.contrast)
+        """Infinite where the contrast runs off with the parameters; NaN where it has no limit."""
+        fits, values = self.fits, self.fits.modes.limit_of(self.contrast)
+        if not (self.estimand.is_log or self.estimand.is_linear) or not fits.modes.diverges.any():
+            return values
+        is_open = fits.modes.leaves_open(self.contrast, fits.curvature, fits.flat_directions)
+        return np.where(is_open, np.nan, values)
 
     @cached_property
     def delta_method(self) -> DeltaMethod:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from jaxsel.inference.fits import Estimates
 from jaxsel.inference.profile.interval import profile_intervals
+from jaxsel.inference.relevance import messages_for
 from jaxsel.inference.simulation.bootstrap import bootstrap_intervals
 from jaxsel.inference.spec import IntervalResult, IntervalSpec
 from jaxsel.inference.wald import wald_intervals
@@ -25,8 +26,8 @@ def compute_intervals(
     def with_fit_messages(
         estimates: Estimates, index: int, result: IntervalResult
     ) -> IntervalResult:
-        found = estimates.fits.diagnostics(index)
-        return replace(result, fit_messages=found.messages) if found and found.messages else result
+        messages = messages_for(estimates, index)
+        return replace(result, fit_messages=messages) if messages else result
 
     return [
         [with_fit_messages(estimates, *each) for each in enumerate(results)]

@@ -4,9 +4,11 @@ from functools import partial
 
 import numpy as np
 
+from jaxsel.inference.advice import instead_of_wald
 from jaxsel.inference.estimand import Estimand
 from jaxsel.inference.fits import Estimates
 from jaxsel.inference.mle.mode import Candidate
+from jaxsel.inference.null import default_null
 from jaxsel.inference.objective import Objective
 from jaxsel.inference.reference import NORMAL, Reference
 from jaxsel.inference.spec import IntervalResult, IntervalSpec, NullTest
@@ -22,9 +24,8 @@ NOT_QUADRATIC = 0.15
 _TOLERANCE = 0.02
 _MAX_STEPS = 15
 
-_ADVICE = "Report the profile interval or the bootstrap."
-_OUTSIDE_RANGE = f"A Wald limit is outside what the contrast can be. {_ADVICE}"
-_NOT_QUADRATIC = f"The likelihood is far from the parabola that a Wald interval assumes. {_ADVICE}"
+_OUTSIDE_RANGE = "A Wald limit is outside what the contrast can be."
+_NOT_QUADRATIC = "The likelihood is far from the parabola that a Wald interval assumes."
 
 
 def has_wald_interval(estimates: Estimates) -> bool:
@@ -86,7 +87,7 @@ def _asymmetry(estimates: Estimates, level: float) -> tuple[np.ndarray, dict[int
 
 def wald_intervals(estimates: Estimates, spec: IntervalSpec) -> list[IntervalResult]:
     fits, estimand = estimates.fits, estimates.estimand
-    null = estimand.null if spec.null is None else spec.null
+    null = default_null(estimates) if spec.null is None else spec.null
     reference, se = wald_reference(fits.model, spec), estimates.delta_method.se
     if spec.variance == "robust":
         robust = [sandwich_error(estimates, index, spec) for index in range(len(fits))]
@@ -105,9 +106,9 @@ def wald_intervals(estimates: Estimates, spec: IntervalSpec) -> list[IntervalRes
     for index, (estimate, error, (lower, upper), share) in enumerate(zip(*columns, strict=True)):
         messages = {}
         if lower < estimand.bounds[0] or upper > estimand.bounds[1]:
-            messages["outside_range"] = _OUTSIDE_RANGE
+            messages["outside_range"] = f"{_OUTSIDE_RANGE} {instead_of_wald(fits.model)}"
         if share > NOT_QUADRATIC:
-            messages["not_quadratic"] = _NOT_QUADRATIC
+            messages["not_quadratic"] = f"{_NOT_QUADRATIC} {instead_of_wald(fits.model)}"
         results.append(
             IntervalResult(
                 estimate=estimate,

@@ -81,7 +81,8 @@ class GlobalSearch:
         residuals = each - np.tile(region.contrast_at(starts).value, len(targets))
         problem = EqualityConstrained.of(each, self.width / 2, tolerance, residuals)
         tiled = np.tile(starts, (len(targets), 1))
-        return region.objective.solve(problem, tiled, region.estimand, max_steps=max_steps)
+        found = region.objective.solve(problem, tiled, region.estimand, max_steps=max_steps)
+        return region.mle.without_spikes(found)
 
     @cached_property
     def extremes(self) -> Extremes:
@@ -106,6 +107,7 @@ class GlobalSearch:
         region = self.region
         problem = region.limit_problem(signs, origins, self.width)
         solution = region.objective.solve(problem, starts, region.estimand)
+        solution = region.mle.without_spikes(solution, among=~solution.converged)
         is_valid = solution.status != Status.NOT_FINITE
         unbounded = is_valid & is_unbounded(region, solution, starts, signs, origins, self.width)
         solution = solution._replace(status=np.where(unbounded, Status.UNBOUNDED, solution.status))

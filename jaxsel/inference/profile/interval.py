@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from jaxsel.inference.fits import Estimates
+from jaxsel.inference.null import default_null
 from jaxsel.inference.profile.curve import Curve, profile_curve
 from jaxsel.inference.profile.ends import natural_value
 from jaxsel.inference.profile.limits import ConfidenceSet, Profile
@@ -45,6 +46,8 @@ def spanning_values(estimates: Estimates) -> tuple[np.ndarray, Array | None]:
 
 
 def _test(profile: Profile, null: float, reference: Reference | Calibrator) -> NullTest:
+    if np.isnan(null):
+        return NullTest(np.nan)
     curve = profile_curve(profile, np.array([null]))
     statistic = float(curve.statistic[0])
     if curve.better_point is not None:
@@ -57,7 +60,7 @@ def _test(profile: Profile, null: float, reference: Reference | Calibrator) -> N
 def _interval(estimates: Estimates, index: int, spec: IntervalSpec) -> IntervalResult:
     estimand = estimates.estimand
     reference = estimates.references[index] if spec.cutoff is None else NORMAL
-    null = estimand.null if spec.null is None else spec.null
+    null = default_null(estimates) if spec.null is None else spec.null
     cutoff = spec.cutoff if isinstance(spec.cutoff, float) else reference.cutoff(spec.level)
     profile = estimates.profile(index, cutoff)
     found: ConfidenceSet = profile.confidence_set()

@@ -1,13 +1,16 @@
 """A contrast's interval over a grid of departures, and the departure at which it tips."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import scipy
 
+from jaxsel.errors import DataError
 from jaxsel.inference.fits import Estimates
 from jaxsel.inference.intervals import compute_intervals
+from jaxsel.inference.null import default_null
 from jaxsel.inference.sensitivity.refits import FixedRefits, GridFits
 from jaxsel.inference.sensitivity.shifts import Shifts
 from jaxsel.inference.spec import IntervalSpec
@@ -49,9 +52,15 @@ class SensitivityAnalysis:
     estimates: Estimates
     spec: IntervalSpec
 
-    @property
+    @cached_property
     def null(self) -> float:
-        return self.estimates.estimand.null if self.spec.null is None else self.spec.null
+        null = default_null(self.estimates) if self.spec.null is None else self.spec.null
+        if np.isnan(null):
+            raise DataError(
+                "This contrast cannot be 0, so it has no default null. Give the value that a "
+                "limit should meet in null=."
+            )
+        return null
 
     def _at(self, fits: GridFits) -> Estimates:
         return replace(self.estimates, fits=fits)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxsel.inference.advice import instead_of_bootstrap
 from jaxsel.inference.estimand import Estimand
 from jaxsel.inference.fits import Estimates
 from jaxsel.inference.mle.mode import Mode
@@ -84,8 +85,7 @@ def _at_fit(contrasts: Sequence[Estimates], index: int, spec: IntervalSpec) -> l
         if failed := int(np.isnan(draws).sum()):
             messages["failed"] = (
                 f"{failed:,} of {len(draws):,} refits failed. They are NaN in .draws, and the "
-                "limits rest on the others. If they are more than a few, report the profile "
-                "interval."
+                f"limits rest on the others. {instead_of_bootstrap(fits.model)}"
             )
         return IntervalResult(
             estimate=estimates.natural(index),

@@ -14,6 +14,7 @@ from jaxsel.inference.estimand import Estimand, Standardisation
 from jaxsel.inference.fits import Estimates, SingleFit
 from jaxsel.inference.intervals import compute_intervals
 from jaxsel.inference.mle.result import MLE, maximum_likelihood
+from jaxsel.inference.null import default_null
 from jaxsel.inference.simulation.replicates import ReplicateJob, Replicates, has_one_start
 from jaxsel.inference.spec import IntervalSpec
 from jaxsel.models.model import Model
@@ -143,8 +144,9 @@ class Trials(ReplicateJob):
                 own = replace(spec.simulation, stream=(_STREAM, index), run=run_in_place)
                 spec = replace(spec, simulation=own)
             [[result]] = compute_intervals([estimates], spec)
-            null = self.estimand.null if spec.null is None else spec.null
-            found = [result.lower, result.upper, result.contains(self.truth), result.contains(null)]
+            found = [result.lower, result.upper, result.contains(self.truth)]
+            assert spec.null is not None
+            found.append(result.contains(spec.null))
             row.append(bool(result.all_messages))
             row += [np.nan] * len(found) if np.isnan(result.pieces).any() else found
         return row
@@ -157,14 +159,14 @@ def _measure(values: np.ndarray) -> Measure:
         return Measure(values.mean(), values.std(ddof=1) / len(values) ** 0.5)
 
 
-def _performance(errors: np.ndarray, outcomes: Outcomes) -> Performance:
+def _performance(errors: np.ndarray, outcomes: Outcomes, null: float | None) -> Performance:
     failed = np.isnan(outcomes.covers)
     measures = {
         # An interval that could not be computed does not cover.
         "coverage": np.nan_to_num(outcomes.covers),
         "width": (outcomes.upper - outcomes.lower)[~failed],
         "bias": errors[~np.isnan(errors)],
-        "power": (outcomes.holds_null == 0).astype(float),
+        "power": np.where(np.isnan(np.float64(null)), np.nan, outcomes.holds_null == 0),
         "failures": failed.astype(float),
     }
     return Performance(len(failed), {name: _measure(each) for name, each in measures.items()})
@@ -193,14 +195,18 @@ def coverage_study(
     if any(spec.random_covariates for spec in specs) and estimates.standardisation is not None:
         own_rows = partial(_itself, estimates.standardisation)
     # Only Wald intervals are reported by whether they carry a flag.
-    specs = tuple(replace(spec, check=spec.method == "wald") for spec in specs)
+    null = default_null(estimates)
+    specs = tuple(
+        replace(spec, check=spec.method == "wald", null=null if spec.null is None else spec.null)
+        for spec in specs
+    )
     table = run(Trials(replicates, estimand, own_rows, specs, truth), trials)
 
     errors, found = table[:, 0] - truth, []
     for spec, columns in zip(specs, np.split(table[:, 1:], len(specs), axis=1), strict=True):
-        found.append((str(spec.method), _performance(errors, Outcomes(*columns.T))))
+        found.append((str(spec.method), _performance(errors, Outcomes(*columns.T), spec.null)))
         if spec.check:
             quiet = Outcomes(*columns.T).flagged == 0
-            unflagged = _performance(errors[quiet], Outcomes(*columns[quiet].T))
+            unflagged = _performance(errors[quiet], Outcomes(*columns[quiet].T), spec.null)
             found.append((f"{spec.method}, unflagged", unflagged))
     return truth, found
