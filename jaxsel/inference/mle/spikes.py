@@ -102,7 +102,7 @@ def are_spikes(
     return spikes
 
 
-def _with_dataset(objective: Objective, index: int) -> Model:
+def _with_dataset(objective: Objective, index: Array) -> Model:
     if objective.datasets is None:
         return objective.model
     place = index if objective.chosen is None else objective.chosen[index]
