@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jaxsel.inference.advice import instead_of_bootstrap
 from jaxsel.inference.covariates import Reweighting
 from jaxsel.inference.fits import Estimates
 from jaxsel.inference.reference import NORMAL, Reference
@@ -82,8 +83,8 @@ def _result(
     if failed := int(np.isnan(draws).sum()):
         messages["failed"] = (
             f"{failed:,} of {len(draws):,} refits failed, or had no row to estimate the contrast "
-            "from. They are NaN in .draws, and the limits rest on the others. If they are more "
-            "than a few, report another interval."
+            "from. They are NaN in .draws, and the limits rest on the others. "
+            + instead_of_bootstrap(estimates.fits.model)
         )
     return IntervalResult(
         estimate=estimates.natural(index),
