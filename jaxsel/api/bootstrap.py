@@ -9,18 +9,21 @@ from typing import Any, Literal, TypeAlias, get_args
 import numpy as np
 
 from jaxsel.api.arguments import confidence, count, seed_or_fresh
+from jaxsel.api.digests import data_digests
 from jaxsel.api.formatting import as_interval
 from jaxsel.api.interval import BootstrapInterval
 from jaxsel.api.options import read_clusters
 from jaxsel.api.state import ContrastState
 from jaxsel.errors import DataError, check_choice
 from jaxsel.inference.intervals import compute_intervals
-from jaxsel.inference.simulation.identity import describe_run
+from jaxsel.inference.simulation.identity import BootstrapIdentity, options_to_resume
 from jaxsel.inference.spec import BootstrapKind, IntervalSpec, Simulation
 from jaxsel.runtime.checkpoint import Checkpoint
 from jaxsel.runtime.execution import run
+from jaxsel.runtime.resume import resume
 
 Resample: TypeAlias = Literal["subjects", "clusters"]
+Covariates: TypeAlias = Literal["fixed", "sampled"]
 
 
 def bootstrap(
@@ -30,36 +33,45 @@ def bootstrap(
     *,
     seed: int | None = None,
     executor: Executor | None = None,
-    kind: BootstrapKind = "percentile",
+    kind: BootstrapKind | None = None,
     resample: Resample | None = None,
     cluster: Any = None,
+    covariates: Covariates | None = None,
     parameters: bool = False,
     checkpoint: str | os.PathLike[str] | None = None,
 ) -> list[BootstrapInterval]:
     replicates, level = count(replicates, "replicates", 2), confidence(level)
-    check_choice("kind", kind, get_args(BootstrapKind))
+    check_choice("kind", kind, [None, *get_args(BootstrapKind)])
+    check_choice("covariates", covariates, [None, *get_args(Covariates)])
     check_choice("resample", resample, [None, *get_args(Resample)])
     if resample is not None and (resample == "clusters") != (cluster is not None):
         raise DataError('resample="clusters" goes with cluster=, the column to resample by.')
-    estimates = [contrast.estimates for contrast in contrasts]
+    resamples = resample is not None or cluster is not None
+    if covariates == "sampled" and not resamples:
+        raise DataError(
+            'covariates="sampled" needs resample="subjects" or cluster=: data sets that are '
+            "simulated from the fit all have its covariates."
+        )
+    fit, estimates = contrasts[0].fit, [contrast.estimates for contrast in contrasts]
     with ExitStack() as stack:
         store = None if checkpoint is None else stack.enter_context(closing(Checkpoint(checkpoint)))
-        if seed is None and store and store.run:
-            seed = store.run["seed"]
+        stored_seed, was_fixed = options_to_resume(store)
 
         def run_job(job: Any, count: int) -> np.ndarray:
-            if store:
-                labels = [contrast.labelled.label for contrast in contrasts]
-                store.begin(describe_run(estimates, labels, spec, job))
-            return run(job, count, executor, store)
+            if store is None:
+                return run(job, count, executor)
+            identity = BootstrapIdentity(estimates, spec, data_digests(fit.sample, fit.model))
+            return resume(store, identity, job, identity.columns(job), count, executor)
 
+        seed = seed_or_fresh(stored_seed if seed is None else seed)
         spec = IntervalSpec(
             "bootstrap",
             level,
-            clusters=read_clusters(contrasts[0].fit, cluster),
-            simulation=Simulation(replicates, seed_or_fresh(seed), run=run_job),
-            kind=kind,
-            resample=resample is not None or cluster is not None,
+            clusters=read_clusters(fit, cluster),
+            simulation=Simulation(replicates, seed, run=run_job),
+            kind=kind or "expanded",
+            resample=resamples,
+            fixed_covariates=was_fixed if covariates is None else covariates == "fixed",
             keep_parameters=bool(parameters),
         )
         results = compute_intervals(estimates, spec)

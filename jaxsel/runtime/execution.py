@@ -1,16 +1,16 @@
 """Run a job over numbered replicates, on all cores or an executor."""
 
 import os
-from collections.abc import Generator
+import sys
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from jaxsel.numerics.batching import on_accelerator
-from jaxsel.runtime.checkpoint import Checkpoint
 from jaxsel.runtime.job import Job, in_batches
 from jaxsel.runtime.transport import Submit, remote
 
@@ -68,17 +68,31 @@ def run_in_place(job: Job, count: int) -> np.ndarray:
     return in_batches(job, np.arange(count))
 
 
-def run(
-    job: Job, count: int, executor: Executor | None = None, checkpoint: Checkpoint | None = None
-) -> np.ndarray:
-    """A row of results for each index from 0 to count - 1."""
+@contextmanager
+def _progress(label: str, done: int, total: int) -> Iterator[Callable[[int], object]]:
+    """A function that counts replicates, on a bar if a terminal or a notebook is there to see."""
+    stream = sys.stderr
+    is_notebook = type(stream).__module__.startswith(("ipykernel", "marimo"))
+    if not (is_notebook or (hasattr(stream, "isatty") and stream.isatty())):
+        yield lambda _: None
+        return
     from tqdm import tqdm
 
-    results, done = np.full((count, job.width), np.nan), np.zeros(count, bool)
-    for indices, values in checkpoint.stored(job.width) if checkpoint else ():
-        wanted = indices < count
-        results[indices[wanted]], done[indices[wanted]] = values[wanted], True
-    todo = np.flatnonzero(~done)
+    delay = _SECONDS_BEFORE_PROGRESS
+    with tqdm(total=total, initial=done, desc=label, delay=delay, leave=False) as bar:
+        yield bar.update
+
+
+def run_missing(
+    job: Job,
+    results: np.ndarray,
+    todo: np.ndarray,
+    executor: Executor | None = None,
+    save: Callable[[np.ndarray, np.ndarray], None] | None = None,
+) -> np.ndarray:
+    """Fill in the rows `todo` of `results`. `save` gets each task's indices and rows."""
+    if not len(todo):
+        return results
     batches = np.clip(len(todo) // (_LEAST_TASKS * job.batch_size), 1, _MOST_BATCHES_IN_TASK)
     size = job.batch_size * int(batches)
     tasks = [todo[start : start + size] for start in range(0, len(todo), size)]
@@ -91,18 +105,15 @@ def run(
             )
         else:
             finished = _completed(remote(job, executor), tasks, _FIRST_REMOTE_TASKS)
-        bar = stack.enter_context(
-            tqdm(
-                total=count,
-                initial=count - len(todo),
-                desc=job.label,
-                delay=_SECONDS_BEFORE_PROGRESS,
-                leave=False,
-            )
-        )
+        advance = stack.enter_context(_progress(job.label, len(results) - len(todo), len(results)))
         for indices, values in stack.enter_context(closing(finished)):
             results[indices] = values
-            if checkpoint:
-                checkpoint.add(indices, values)
-            bar.update(len(indices))
+            if save:
+                save(indices, values)
+            advance(len(indices))
     return results
+
+
+def run(job: Job, count: int, executor: Executor | None = None) -> np.ndarray:
+    """A row of results for each index from 0 to count - 1."""
+    return run_missing(job, np.full((count, job.width), np.nan), np.arange(count), executor)

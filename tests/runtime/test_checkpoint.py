@@ -17,6 +17,7 @@ from support import normal_mean
 import jaxsel as js
 from jaxsel.inference.simulation.bootstrap import Draws
 from jaxsel.runtime.checkpoint import Checkpoint
+from jaxsel.runtime.resume import RECOMPUTED
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxsel.FitWarning")
 
@@ -43,7 +44,7 @@ def refitted(monkeypatch):
 
 def stored(path):
     with closing(Checkpoint(path)) as checkpoint:
-        return {int(index) for indices, _ in checkpoint.stored(1) for index in indices}
+        return {int(index) for batch in checkpoint.stored("") for index in batch.indices}
 
 
 def assert_resumes(path, refitted, count):
@@ -82,10 +83,11 @@ def test_a_run_resumes_after_a_kill_in_the_middle_of_a_write(path, refitted):
 import sys, time, jaxsel as js
 from jaxsel.runtime.checkpoint import Checkpoint
 add = Checkpoint.add
-def stall(self, indices, results):
-    add(self, indices, results)
+def stall(self, job, batch):
+    add(self, job, batch)
+    self._file.execute("BEGIN")
     # Too large for SQLite's cache, so that it reaches the file before it is committed.
-    self._file.execute("INSERT INTO batches VALUES (zeroblob(8000000), x'00')")
+    self._file.execute("INSERT INTO batches (indices) VALUES (zeroblob(8000000))")
     print("writing", flush=True)
     time.sleep(60)
 Checkpoint.add = stall
@@ -100,7 +102,8 @@ js.two_binomial((4, 12), (20, 20)).bootstrap(3000, seed=7, checkpoint=sys.argv[1
 
 def test_the_stored_sample_opens_whole(path, refitted):
     interval = risks().bootstrap(200, checkpoint=shutil.copy(SAMPLE, path))
-    assert not refitted
+    assert len(refitted) <= RECOMPUTED
+    assert path.read_bytes() == SAMPLE.read_bytes()
     assert (interval.seed, interval.failed) == (7, 0)
     # An extension must continue the same stream of data sets.
     assert_allclose(interval.draws, risks().bootstrap(200, seed=7).draws, atol=1e-3)
@@ -167,7 +170,7 @@ def test_other_clusters_are_refused(path):
 
 @pytest.mark.parametrize(
     "damage",
-    [b"arm,y\n0,1\n", b"1", SAMPLE.read_bytes()[:5000], "application_id = 0", "user_version = 2"],
+    [b"arm,y\n0,1\n", b"1", SAMPLE.read_bytes()[:5000], "application_id = 0", "user_version = 3"],
     ids=["text", "one byte", "truncated", "another program's", "a newer format"],
 )
 def test_a_foreign_file_is_left_alone(path, damage):

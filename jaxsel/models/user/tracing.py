@@ -1,7 +1,6 @@
 """All handling of jaxprs: freezing a user's function, and asking what it depends on."""
 
 import copy
-import hashlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,14 +9,21 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Primitive, jaxpr_as_fun, primitives
 
 from jaxsel.errors import DataError
+from jaxsel.numerics.fingerprint import Fingerprint, digest
 from jaxsel.numerics.types import Array
 
 # JAX caches traces by function and by this value, so a new one makes it read every variable again.
 _OCCASION = jax.make_user_context()
 _OCCASIONS = itertools.count()
+# The operations whose derivatives are JAX's own. Others carry rules that a program does not show.
+_PLAIN_OPERATIONS = {
+    each.name
+    for each in vars(primitives).values()
+    if isinstance(each, Primitive) and "custom" not in each.name and "callback" not in each.name
+}
 
 
 @contextmanager
@@ -54,6 +60,16 @@ def _frozen(node: Any, held: list[Array]) -> Any:
     return ClosedJaxpr(body, constants) if isinstance(node, ClosedJaxpr) else body
 
 
+def _operations(node: Any) -> Iterator[str]:
+    if isinstance(node, tuple | list):
+        for each in node:
+            yield from _operations(each)
+    elif isinstance(node, ClosedJaxpr | Jaxpr):
+        for equation in node.eqns:
+            yield equation.primitive.name
+            yield from _operations(list(equation.params.values()))
+
+
 def _contents(array: Array) -> bytes:
     is_key = jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
     return np.asarray(jax.random.key_data(array) if is_key else array).tobytes()
@@ -78,26 +94,30 @@ class Snapshot:
         self.output = traced.out_info
         text = traced.lower(lowering_platforms=("cpu",)).as_text()
         self.uses_float32 = "f32>" in text
-        # Newer versions of JAX leave large arrays out of the text.
-        self._key = hashlib.sha256(b"".join([text.encode(), *map(_contents, held)])).digest()
+        # The text leaves out `stop_gradient` and, in newer versions of JAX, large arrays.
+        operations = list(_operations(self._program))
+        self.fingerprint = Fingerprint(
+            digest(text, " ".join(operations), *map(_contents, held)),
+            is_complete=_PLAIN_OPERATIONS.issuperset(operations),
+        )
 
     def __call__(self, *arguments: Any) -> Any:
         results = jaxpr_as_fun(self._program)(*jax.tree.leaves(arguments))
         return jax.tree.unflatten(jax.tree.structure(self.output), results)
 
     def __hash__(self) -> int:
-        return hash(self._key)
+        return hash(self.fingerprint)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Snapshot) and self._key == other._key
+        return isinstance(other, Snapshot) and self.fingerprint == other.fingerprint
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self._function, self._examples, self._what, self._key)
+        return _restore, (self._function, self._examples, self._what, self.fingerprint)
 
 
-def _restore(function: Callable[..., Any], examples: Any, what: str, key: bytes) -> Snapshot:
+def _restore(function: Callable[..., Any], examples: Any, what: str, key: Fingerprint) -> Snapshot:
     snapshot = Snapshot(function, *examples, what=what)
-    if snapshot._key != key:
+    if snapshot.fingerprint != key:
         raise DataError(
             f"{what} is not the same on a worker as when it was first used. Either a variable that "
             "it reads has changed since (fit again), or the worker has another version of JAX."

@@ -1,0 +1,34 @@
+"""Digests of the user's own numbers, which no machine or release rounds differently."""
+
+import re
+
+from jaxsel.frames.column import Column
+from jaxsel.frames.sample import Sample
+from jaxsel.models.model import Model
+from jaxsel.numerics.fingerprint import digest, digest_of_numbers
+
+
+def _of_column(column: Column) -> str:
+    if column.is_numeric:
+        return digest_of_numbers(column.values)
+    codes, levels = column.factorize()
+    return digest(digest_of_numbers(codes), *map(str, levels))
+
+
+def data_digests(sample: Sample, model: Model) -> dict[str, str]:
+    """By name: each column that the model reads, or each array that its function is given."""
+    if not sample.designs:
+        arrays = model.data.shared["arrays"]
+        return {f"array {place}": digest_of_numbers(each) for place, each in arrays.items()}
+    table = sample.frame
+    read = {*sample.variables, *sample.weight_columns, *sample.columns, sample.offset, sample.by}
+
+    def is_outcome(name: str) -> bool:
+        """The outcome may be an expression, such as log(y)."""
+        return bool(re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.(])", sample.outcome_name))
+
+    return {
+        f"column {name!r}": _of_column(table.column(name))
+        for name in table.columns
+        if name in read or is_outcome(name)
+    }
