@@ -40,6 +40,8 @@ def run_in_child(name: str, folder: Path) -> list[Row] | None:
     environment = {key: value for key, value in os.environ.items() if key not in UNSET}
     environment |= dict.fromkeys(ONE_THREAD, "1")
     environment |= {"JAX_PLATFORMS": "cpu", "BENCHMARK_SCRATCH": str(folder)}
+    # First calls compile, and the user's own cache is left alone.
+    environment["JAXSEL_CACHE_DIR"] = "off"
     command = [sys.executable, "-m", "benchmarks", "--child", name]
     # Only the table goes to standard output.
     if subprocess.run(command, env=environment, stdout=sys.stderr).returncode:

@@ -1,11 +1,22 @@
 """Fixtures that several test files share."""
 
+import os
+import tempfile
+
 import pytest
 
 # So that a failed check in `support` shows its values. This must come before its first import.
 pytest.register_assert_rewrite("support")
 
 from support import make_trial, make_visits  # noqa: E402
+
+
+def pytest_configure(config):
+    """Compiled code stays out of the user's own cache. Set the variable for runs to share one."""
+    if not os.environ.get("JAXSEL_CACHE_DIR"):
+        folder = tempfile.TemporaryDirectory(prefix="jaxsel-tests-", ignore_cleanup_errors=True)
+        config.add_cleanup(folder.cleanup)
+        os.environ["JAXSEL_CACHE_DIR"] = folder.name
 
 
 @pytest.fixture

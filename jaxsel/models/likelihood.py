@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxsel.errors import DataError
 from jaxsel.numerics.blocks import Block, Data, map_blocks, pack, sum_blocks, weighted
+from jaxsel.numerics.compiled import compiled
 from jaxsel.numerics.derivatives import Derivatives, derivatives_of
 from jaxsel.numerics.types import Array
 
@@ -99,7 +100,7 @@ class Likelihood(ABC):
         return weighted(self.unit_loglik(coefficients, block), block["weight"])
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@compiled(2)
 def _call(method: Any, likelihood: Likelihood, coefficients: Array, data: Data) -> Array:
     return method(likelihood, coefficients, data)
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import jax
@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsel.errors import DataError, suggestion
+from jaxsel.numerics.compiled import compiled
 from jaxsel.numerics.special import expit
 from jaxsel.numerics.types import Array
 
@@ -73,12 +74,12 @@ class Elementwise:
         return values
 
 
-@partial(jax.jit, static_argnums=0)
+@compiled(1)
 def _with_jacobian(transform: Callable[..., Array], coefficients: Array, constants: Any) -> Any:
     return jax.jacfwd(lambda c: (transform(c, constants),) * 2, has_aux=True)(coefficients)
 
 
-@partial(jax.jit, static_argnums=0)
+@compiled(1)
 def _at_each(transform: Callable[..., Array], coefficients: Array, constants: Any) -> Array:
     return jax.vmap(transform, (0, None))(coefficients, constants)
 

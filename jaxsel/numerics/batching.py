@@ -1,13 +1,13 @@
 """Batches: records whose arrays share a first axis, and compiled code that runs over one."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsel.numerics.compiled import compiled
 from jaxsel.numerics.derivatives import Derivatives
 from jaxsel.numerics.types import Array
 
@@ -66,7 +66,7 @@ def map_batch(function: Callable[[Any], Any], inputs: Any) -> Any:
     return jax.vmap(function)(inputs) if on_accelerator() else jax.lax.map(function, inputs)
 
 
-@partial(jax.jit, static_argnums=(0, 1), compiler_options=WIDE_VECTORS)
+@compiled(2, wide_vectors=True)
 def _packed_derivatives(owner: Any, stacked: bool, work: Array, data: Any) -> Array:
     def packed(element: Array) -> Array:
         own = jax.tree.map(lambda leaf: leaf[element[0].astype(int)], data) if stacked else data

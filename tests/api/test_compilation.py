@@ -1,5 +1,6 @@
 """What an analysis compiles. Counting needs no stopwatch."""
 
+import os
 import subprocess
 import sys
 
@@ -8,13 +9,18 @@ import pytest
 from support import dropout, effect, heckman, logistic, make_trial, make_visits, selection
 
 import jaxsel as js
+from jaxsel.numerics import cache_folder
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxsel.FitWarning")
 
 
 @pytest.fixture
-def compiled():
-    names = []
+def compiled(monkeypatch):
+    """Programs that were compiled, or looked for on disk."""
+    names, read = [], cache_folder.read
+    monkeypatch.setattr(
+        cache_folder, "read", lambda path, key: names.append(key) or read(path, key)
+    )
 
     def listen(event, seconds, **details):
         if event.endswith("backend_compile_duration"):
@@ -43,17 +49,21 @@ def test_another_slope_contrast_or_seed_compiles_nothing(trial, compiled):
     assert compiled == []
 
 
-def test_a_first_analysis_compiles_twice_and_imports_little():
+def test_a_first_analysis_compiles_twice_and_a_later_one_traces_nothing(tmp_path):
     program = """
 import sys, jax, numpy as np, pandas as pd, jaxsel as js
 names = []
 jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: names.append(event))
-x, w, y = np.random.default_rng(0).normal(size=(3, 500))
+x, w, y = np.random.default_rng(0).normal(size=(3, int(sys.argv[1])))
 data = pd.DataFrame({"x": x, "w": w, "y": np.where(w + np.sin(99 * x) > 0, y, np.nan)})
 effect = js.selection("y ~ x", "~ w", data).compare("x", 0, 1)
 effect.wald(), effect.profile()
 late = {"numpyro", "optax", "matplotlib", "scipy.stats", "scipy.optimize"} & set(sys.modules)
-print(sum(name.endswith("backend_compile_duration") for name in names), sorted(late))
+print(sum(name.endswith("backend_compile_duration") for name in names), bool(names), sorted(late))
 """
-    output = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert output.stdout.strip() == "2 []", output.stderr
+    environment = os.environ | {"JAXSEL_CACHE_DIR": str(tmp_path)}
+    environment.pop("JAX_COMPILATION_CACHE_DIR", None)
+    for rows, expected in (("500", "2 True []"), ("700", "0 False []")):
+        command = [sys.executable, "-c", program, rows]
+        output = subprocess.run(command, env=environment, capture_output=True, text=True)
+        assert output.stdout.strip() == expected, output.stderr

@@ -1,0 +1,169 @@
+"""`jax.jit` for our entry points, with each executable kept on disk for later processes."""
+
+import os
+import pickle
+import platform
+import re
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, lru_cache, partial
+from itertools import takewhile
+from operator import attrgetter
+from typing import Any, TypeAlias
+
+import jax
+import numpy as np
+from jax.experimental.serialize_executable import deserialize_and_load, serialize
+from jax.extend.backend import register_backend_cache
+
+from jaxsel.numerics import cache_folder
+from jaxsel.numerics.fingerprint import SOFTWARE, digest, fingerprint
+
+Executable: TypeAlias = Callable[..., Any]
+
+_config: Any = jax.config
+# The options that a running program may change, and that change ours. All are in a key on disk.
+_LIVE_OPTIONS = (
+    "jax_enable_x64",
+    "jax_default_device",
+    "jax_default_matmul_precision",
+    "jax_default_prng_impl",
+    "jax_threefry_partitionable",
+    "jax_disable_jit",
+    "jax_debug_nans",
+)
+_live_options = attrgetter(*(name for name in _LIVE_OPTIONS if hasattr(_config, name)))
+# XLA's default leaves half of an AVX-512 unit idle. Other processors ignore this.
+_WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
+# How many executables of each function stay in memory.
+_MOST_LOADED = 256
+# The calls out of a program that jaxlib can serve in any process. A callback, say, it cannot.
+_CUSTOM_CALL = re.compile(r'custom_call\s*@"?([\w.$-]+)')
+_PORTABLE_CALLS = ("lapack_", "cusolver_", "cu_", "hipsolver_", "hip_")
+# JAX's options that say where its own cache is and what it logs, which change no program.
+_IDLE_OPTION = re.compile("cache|_log")
+# The lines of /proc/cpuinfo that differ between readings, or between one machine's cores.
+_IDLE_LINE = re.compile("processor|.*mhz|bogomips|.*apicid|(core|physical) id", re.IGNORECASE)
+
+
+@cache
+def _processor() -> str:
+    """Its model and instruction sets, if they are known. Code for another may not run at all."""
+    with suppress(OSError, ValueError):
+        if sys.platform == "darwin":
+            command = ["/usr/sbin/sysctl", "machdep.cpu", "hw.optional"]
+            return subprocess.run(command, capture_output=True, text=True).stdout
+        with open("/proc/cpuinfo") as file:
+            first = takewhile(str.strip, file)
+            return "".join(line for line in first if not _IDLE_LINE.match(line))
+    return ""
+
+
+def _device() -> Any:
+    chosen = _config.jax_default_device
+    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
+
+
+def _environment(device: Any) -> str | None:
+    """All that decides an executable but the function and its arguments. None if it is unknown."""
+    if not SOFTWARE or not _processor():
+        return None
+    options = [each for each in _config.values.items() if not _IDLE_OPTION.search(each[0])]
+    software = SOFTWARE, sys.version, os.environ.get("XLA_FLAGS"), sorted(options)
+    hardware = device.platform, device.device_kind, device.id, device.client.platform_version
+    return repr((software, hardware, platform.machine(), _processor()))
+
+
+def _tried(content: bytes, device: Any, arrays: tuple[Any, ...]) -> tuple[Executable, Any] | None:
+    """A stored executable and its result, or None if it fails to load or to run."""
+    with suppress(Exception):
+        parts, calls_lapack = pickle.loads(content)
+        if calls_lapack:
+            from jaxlib.lapack import prepare_lapack_call
+
+            # Only lowering finds LAPACK's routines, and a call before that crashes the process.
+            prepare_lapack_call("potrf_ffi", np.dtype(float))
+        loaded = deserialize_and_load(*parts, backend=device.client, execution_devices=[device])
+        return loaded, jax.block_until_ready(loaded(*arrays))
+    return None
+
+
+def _serialized(executable: Any, text: str, device: Any, arrays: tuple[Any, ...]) -> bytes | None:
+    """None for an executable that another process could not use."""
+    calls = _CUSTOM_CALL.findall(text)
+    if all(call.startswith(_PORTABLE_CALLS) for call in calls):
+        with suppress(Exception):
+            calls_lapack = any(call.startswith("lapack_") for call in calls)
+            content = pickle.dumps((serialize(executable), calls_lapack))
+            # One that came from JAX's own disk cache is serialized without its machine code.
+            if not _config.jax_compilation_cache_dir or _tried(content, device, arrays):
+                return content
+    return None
+
+
+def _first_call(
+    function: Callable[..., Any], static: tuple[Any, ...], arrays: tuple[Any, ...], wide: bool
+) -> tuple[Executable, Any]:
+    """The executable for these arguments, from the disk if it is there, and its result."""
+    device, folder = _device(), cache_folder.location()
+    options = _WIDE_VECTORS if wide and device.platform == "cpu" else None
+    jitted = jax.jit(partial(function, *static), compiler_options=options)
+    leaves, structure = jax.tree.flatten(arrays)
+    is_debugged = _config.jax_disable_jit or _config.jax_debug_nans
+    if folder is None or is_debugged or not (environment := _environment(device)):
+        return jitted, jitted(*arrays)
+
+    lower = cache(lambda: jitted.lower(*arrays))
+    text = cache(lambda: lower().as_text())
+    known = fingerprint((function, *static))
+    # What a name or a snapshot does not determine is told apart by the whole traced program.
+    program = "" if known.is_complete else f"{text()} {lower().out_tree}"
+    types = [jax.typeof(leaf) for leaf in leaves]
+    key = digest(environment, known.digest, program, repr((options, structure, types)))
+    if (content := cache_folder.read(folder, key)) and (found := _tried(content, device, arrays)):
+        return found
+    executable = lower().compile()
+    if content := _serialized(executable, text(), device, arrays):
+        cache_folder.write(folder, key, content)
+    return executable, executable(*arrays)
+
+
+def compiled(n_static: int, wide_vectors: bool = False) -> Callable[[Executable], Executable]:
+    """Decorate a function whose first `n_static` arguments are hashable, and the rest arrays.
+
+    The function must read nothing but its arguments and constants of jaxsel's source.
+    """
+
+    def decorate(function: Executable) -> Executable:
+        @lru_cache(_MOST_LOADED)
+        def slot(*signature: Any) -> list[Executable]:
+            return []
+
+        register_backend_cache(slot, function.__name__)
+
+        def call(*arguments: Any) -> Any:
+            static, arrays = arguments[:n_static], arguments[n_static:]
+            options = _live_options(_config)
+            # An executable checks its arguments far faster than Python can, so try the last one.
+            if last := slot(static, options, getattr(arrays[0], "shape", ())):
+                try:
+                    return last[0](*arrays)
+                except TypeError:
+                    pass
+            leaves, structure = jax.tree.flatten(arrays)
+            if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+                return function(*arguments)
+            exact = slot(static, options, structure, *map(jax.typeof, leaves))
+            if exact:
+                result = exact[0](*arrays)
+            else:
+                executable, result = _first_call(function, static, arrays, wide_vectors)
+                exact.append(executable)
+            last[:] = exact[:1]
+            return result
+
+        return call
+
+    return decorate
