@@ -14,12 +14,14 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+import support
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from stored_runs import REPLICATES, RUNS, linear, patients, rate
 
 import jaxsel as js
+from jaxsel.api.digests import data_digests
 from jaxsel.inference.simulation import identity
 from jaxsel.inference.simulation.bootstrap import Draws
 from jaxsel.runtime import checkpoint, execution
@@ -152,6 +154,13 @@ def test_the_choice_of_covariates_is_recorded(path):
         linear().bootstrap(10, covariates="sampled")
 
 
+def test_resampling_tells_the_fits_own_rows_from_an_equal_frame(path):
+    fit, options = js.glm("y ~ arm * age", patients()), {"resample": "subjects", "seed": 1}
+    fit.mean().bootstrap(10, checkpoint=path, **options)
+    with pytest.raises(js.DataError, match="another contrast"):
+        fit.mean(over=patients()).bootstrap(10, checkpoint=path, **options)
+
+
 def other_counts():
     return [js.two_binomial((0, events), (20, 20), "ratio") for events in (3, 17)]
 
@@ -200,6 +209,24 @@ def test_a_checkpoint_does_not_answer_for_another_analysis(pair, path):
     first.bootstrap(20, seed=1, checkpoint=path)
     with pytest.raises(js.DataError, match="checkpoint .* is from a run with another"):
         second.bootstrap(20, seed=1, checkpoint=path)
+
+
+@pytest.mark.parametrize("name", ["selection", "heckman", "dropout", "custom", "transformed"])
+def test_each_kind_of_model_is_recognised_from_its_columns(name):
+    def digests(data):
+        if name == "custom":
+            row = lambda p: lambda y: -((y - p["mu"]) ** 2)  # noqa: E731
+            fit = js.custom(row, "baseline", data, predictors={"mu": "~ arm"})
+        elif name == "transformed":
+            fit = js.glm("log(baseline) ~ arm", data)
+        else:
+            fit = getattr(support, name)(data)
+        return data_digests(fit._state.sample, fit._state.model)
+
+    data = support.make_visits() if name == "dropout" else support.make_trial()
+    column = {"selection": "change", "heckman": "change", "dropout": "score"}.get(name, "baseline")
+    first, second = digests(data), digests(data.assign(**{column: np.nextafter(data[column], 99)}))
+    assert [key for key in first if first[key] != second[key]] == [f"column {column!r}"]
 
 
 def test_types_labels_and_unused_columns_do_not_matter(path, refitted):

@@ -120,6 +120,10 @@ class BootstrapIdentity:
     def _mle(self) -> MLE:
         return self.contrasts[0].fits.mle(0)
 
+    @property
+    def _is_sampled(self) -> bool:
+        return self.spec.resample and not self.spec.fixed_covariates
+
     @cached_property
     def _parameters(self) -> dict[str, tuple[float, float]]:
         mle = self._mle
@@ -142,14 +146,17 @@ class BootstrapIdentity:
     def _code(self) -> dict[str, tuple[Any, Any]]:
         """Each program with the arrays that it reads, under the name that a refusal gives it."""
         model, estimands = self._mle.model, [each.estimand for each in self.contrasts]
+        fixed = np.array(self._fixed(model.parameters.names))
+        # Resampling moves a mean over the fit's own rows, but not one over an equal frame.
+        moves = tuple(self._is_sampled and each.own_rows is not None for each in self.contrasts)
         return {
             "simulator": (getattr(model.likelihood, "simulator", None), ()),
             _MODEL: (
-                (model.likelihood, model.parameters.transform),
-                (model.data, model.parameters.constants),
+                (model.likelihood, model.parameters.transform, model.has_sampling_weights),
+                (model.data, model.parameters.constants, fixed),
             ),
             "contrast": (
-                tuple(each.function for each in estimands),
+                (tuple(each.function for each in estimands), moves),
                 [each.constants for each in estimands],
             ),
         }
@@ -167,12 +174,11 @@ class BootstrapIdentity:
         mle, spec, names = self._mle, self.spec, list(self._parameters)
         assert spec.simulation is not None
         clusters = {} if spec.clusters is None else {"clusters": digest_of_numbers(spec.clusters)}
-        is_sampled = spec.resample and not spec.fixed_covariates
         return {
             "analysis": "bootstrap",
             "seed": spec.simulation.seed,
             "resampling": self._resampling(),
-            "choice of covariates": "sampled" if is_sampled else "fixed",
+            "choice of covariates": "sampled" if self._is_sampled else "fixed",
             "kind": spec.kind == "studentised",
             "choice of parameters": spec.keep_parameters,
             "data": {**self.data, **clusters},
