@@ -7,9 +7,11 @@ import uuid
 from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
+from pkgutil import resolve_name
 from threading import Lock
 from typing import Any, TypeAlias
 
+import jax
 import numpy as np
 
 from jaxsel.errors import DataError
@@ -29,15 +31,23 @@ def _packed(job: Job) -> tuple[bytes, bytes]:
     """The job's outline, and apart from it the data, which the jobs of a calibration share."""
     import cloudpickle
 
-    outline, data = io.BytesIO(), job.bulky_parts
+    outline, bulk, data = io.BytesIO(), io.BytesIO(), job.bulky_parts
     places = {id(part): place for place, part in enumerate(data)}
 
-    class Outliner(cloudpickle.Pickler):
+    class Packer(cloudpickle.Pickler):
+        def reducer_override(self, part: Any) -> Any:
+            # Annotations name this class, which cloudpickle would copy, and differently each time.
+            if part is jax.Array:
+                return resolve_name, ("jax:Array",)
+            return super().reducer_override(part)
+
+    class Outliner(Packer):
         def persistent_id(self, part: Any) -> int | None:
             return places.get(id(part))
 
     Outliner(outline).dump(job)
-    return outline.getvalue(), cloudpickle.dumps(data)
+    Packer(bulk).dump(data)
+    return outline.getvalue(), bulk.getvalue()
 
 
 def _unpacked(outline: bytes, data: tuple[Any, ...]) -> Job:
