@@ -79,13 +79,13 @@ def _environment(device: Any) -> str | None:
 def _tried(content: bytes, device: Any, arrays: tuple[Any, ...]) -> tuple[Executable, Any] | None:
     """A stored executable and its result, or None if it fails to load or to run."""
     with suppress(Exception):
-        parts, calls_lapack = pickle.loads(content)
+        (code, inputs, outputs), calls_lapack = pickle.loads(content)
         if calls_lapack:
             from jaxlib.lapack import prepare_lapack_call
 
             # Only lowering finds LAPACK's routines, and a call before that crashes the process.
             prepare_lapack_call("potrf_ffi", np.dtype(float))
-        loaded = deserialize_and_load(*parts, backend=device.client, execution_devices=[device])
+        loaded = deserialize_and_load(code, inputs, outputs, device.client, [device])
         return loaded, jax.block_until_ready(loaded(*arrays))
     return None
 
