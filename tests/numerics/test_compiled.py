@@ -24,6 +24,7 @@ from jaxsel.models.parameters import POSITIVE, REAL, UNIT, Elementwise
 from jaxsel.models.regression import Regression
 from jaxsel.models.user.tracing import Snapshot
 from jaxsel.numerics import cache_folder, compiled, fingerprint
+from jaxsel.numerics.special import log_expit
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Nothing is kept on Windows.")
 
@@ -170,6 +171,17 @@ def test_a_changed_function_is_never_answered_by_the_old_one(is_snapshot):
 
         own = Snapshot(transform, X, np.eye(2), what="f") if is_snapshot else transform
         assert_allclose(as_new_process(own)[0], slope * np.eye(2))
+        assert_allclose(parameters._with_jacobian(own, X, np.eye(2))[0], slope * np.eye(2))
+
+
+def test_only_a_users_own_derivative_rule_keeps_snapshots_apart():
+    def backwards(x):
+        function = jax.custom_vjp(lambda x: x)
+        function.defvjp(lambda x: (x, None), lambda _, dy: (dy,))
+        return function(x)
+
+    for function, is_shared in ((jax.nn.softplus, True), (log_expit, True), (backwards, False)):
+        assert (Snapshot(function, X, what="f") == Snapshot(function, X, what="f")) == is_shared
 
 
 def test_a_users_function_is_found_by_its_snapshot(events):

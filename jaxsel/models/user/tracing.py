@@ -4,6 +4,7 @@ import copy
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -18,6 +19,8 @@ from jaxsel.numerics.types import Array
 # JAX caches traces by function and by this value, so a new one makes it read every variable again.
 _OCCASION = jax.make_user_context()
 _OCCASIONS = itertools.count()
+# The folder that JAX and other packages are installed in, and jaxsel's own.
+_LIBRARIES = (str(Path(jax.__file__).parents[1]), str(Path(__file__).parents[2]))
 # The operations whose derivatives are JAX's own. Others carry rules that a program does not show.
 _PLAIN_OPERATIONS = {
     each.name
@@ -60,14 +63,23 @@ def _frozen(node: Any, held: list[Array]) -> Any:
     return ClosedJaxpr(body, constants) if isinstance(node, ClosedJaxpr) else body
 
 
-def _operations(node: Any) -> Iterator[str]:
+def _equations(node: Any) -> Iterator[Any]:
     if isinstance(node, tuple | list):
         for each in node:
-            yield from _operations(each)
+            yield from _equations(each)
     elif isinstance(node, ClosedJaxpr | Jaxpr):
         for equation in node.eqns:
-            yield equation.primitive.name
-            yield from _operations(list(equation.params.values()))
+            yield equation
+            yield from _equations(list(equation.params.values()))
+
+
+def _has_editable_rule(equation: Any) -> bool:
+    """Whether it has a derivative rule that is not a library's, and so may change at any time."""
+    sources = (getattr(value, "debug_info", None) for value in equation.params.values())
+    files = (getattr(source, "func_filename", None) for source in sources)
+    return equation.primitive.name.startswith(("custom_jvp", "custom_vjp")) and any(
+        file and not file.startswith(_LIBRARIES) for file in files
+    )
 
 
 def _contents(array: Array) -> bytes:
@@ -95,21 +107,24 @@ class Snapshot:
         text = traced.lower(lowering_platforms=("cpu",)).as_text()
         self.uses_float32 = "f32>" in text
         # The text leaves out `stop_gradient` and, in newer versions of JAX, large arrays.
-        operations = list(_operations(self._program))
+        equations = list(_equations(self._program))
+        operations = [each.primitive.name for each in equations]
         self.fingerprint = Fingerprint(
             digest(text, " ".join(operations), *map(_contents, held)),
             is_complete=_PLAIN_OPERATIONS.issuperset(operations),
         )
+        is_unique = any(map(_has_editable_rule, equations))
+        self._key = self.fingerprint, next(_OCCASIONS) if is_unique else None
 
     def __call__(self, *arguments: Any) -> Any:
         results = jaxpr_as_fun(self._program)(*jax.tree.leaves(arguments))
         return jax.tree.unflatten(jax.tree.structure(self.output), results)
 
     def __hash__(self) -> int:
-        return hash(self.fingerprint)
+        return hash(self._key)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Snapshot) and self.fingerprint == other.fingerprint
+        return isinstance(other, Snapshot) and self._key == other._key
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self._function, self._examples, self._what, self.fingerprint)
