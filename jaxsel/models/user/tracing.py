@@ -1,23 +1,32 @@
 """All handling of jaxprs: freezing a user's function, and asking what it depends on."""
 
 import copy
-import hashlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Primitive, jaxpr_as_fun, primitives
 
 from jaxsel.errors import DataError
+from jaxsel.numerics.fingerprint import Fingerprint, digest
 from jaxsel.numerics.types import Array
 
 # JAX caches traces by function and by this value, so a new one makes it read every variable again.
 _OCCASION = jax.make_user_context()
 _OCCASIONS = itertools.count()
+# The folder that JAX and other packages are installed in, and jaxsel's own.
+_LIBRARIES = (str(Path(jax.__file__).parents[1]), str(Path(__file__).parents[2]))
+# The operations whose derivatives are JAX's own. Others carry rules that a program does not show.
+_PLAIN_OPERATIONS = {
+    each.name
+    for each in vars(primitives).values()
+    if isinstance(each, Primitive) and "custom" not in each.name and "callback" not in each.name
+}
 
 
 @contextmanager
@@ -54,6 +63,25 @@ def _frozen(node: Any, held: list[Array]) -> Any:
     return ClosedJaxpr(body, constants) if isinstance(node, ClosedJaxpr) else body
 
 
+def _equations(node: Any) -> Iterator[Any]:
+    if isinstance(node, tuple | list):
+        for each in node:
+            yield from _equations(each)
+    elif isinstance(node, ClosedJaxpr | Jaxpr):
+        for equation in node.eqns:
+            yield equation
+            yield from _equations(list(equation.params.values()))
+
+
+def _has_editable_rule(equation: Any) -> bool:
+    """Whether it has a derivative rule that is not a library's, and so may change at any time."""
+    sources = (getattr(value, "debug_info", None) for value in equation.params.values())
+    files = (getattr(source, "func_filename", None) for source in sources)
+    return equation.primitive.name.startswith(("custom_jvp", "custom_vjp")) and any(
+        file and not file.startswith(_LIBRARIES) for file in files
+    )
+
+
 def _contents(array: Array) -> bytes:
     is_key = jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
     return np.asarray(jax.random.key_data(array) if is_key else array).tobytes()
@@ -78,8 +106,15 @@ class Snapshot:
         self.output = traced.out_info
         text = traced.lower(lowering_platforms=("cpu",)).as_text()
         self.uses_float32 = "f32>" in text
-        # Newer versions of JAX leave large arrays out of the text.
-        self._key = hashlib.sha256(b"".join([text.encode(), *map(_contents, held)])).digest()
+        # The text leaves out `stop_gradient` and, in newer versions of JAX, large arrays.
+        equations = list(_equations(self._program))
+        operations = [each.primitive.name for each in equations]
+        self.fingerprint = Fingerprint(
+            digest(text, " ".join(operations), *map(_contents, held)),
+            is_complete=_PLAIN_OPERATIONS.issuperset(operations),
+        )
+        is_unique = any(map(_has_editable_rule, equations))
+        self._key = self.fingerprint, next(_OCCASIONS) if is_unique else None
 
     def __call__(self, *arguments: Any) -> Any:
         results = jaxpr_as_fun(self._program)(*jax.tree.leaves(arguments))
@@ -92,12 +127,12 @@ class Snapshot:
         return isinstance(other, Snapshot) and self._key == other._key
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self._function, self._examples, self._what, self._key)
+        return _restore, (self._function, self._examples, self._what, self.fingerprint)
 
 
-def _restore(function: Callable[..., Any], examples: Any, what: str, key: bytes) -> Snapshot:
+def _restore(function: Callable[..., Any], examples: Any, what: str, key: Fingerprint) -> Snapshot:
     snapshot = Snapshot(function, *examples, what=what)
-    if snapshot._key != key:
+    if snapshot.fingerprint != key:
         raise DataError(
             f"{what} is not the same on a worker as when it was first used. Either a variable that "
             "it reads has changed since (fit again), or the worker has another version of JAX."
