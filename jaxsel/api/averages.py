@@ -185,7 +185,8 @@ def _slope_rows(
 def marginal_effect(state: FitState, column: str, at: Any, over: Any) -> LabelledEstimand:
     noun, sample, at = _noun(state), state.sample, _settings(at)
     _check_moves_mean(sample, column, {})
-    frame, is_numeric = sample.frame, sample.frame.column(column).is_numeric
+    frame = sample.frame.take(sample.is_known(sample.frame))
+    is_numeric = frame.column(column).is_numeric
     levels: Any = (
         np.unique(frame.numbers(column, "column"))
         if is_numeric

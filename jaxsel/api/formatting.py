@@ -43,7 +43,7 @@ def _profile_fields(
     }
     details = [] if result.correction is None else ["calibrated", result.correction]
     if result.reference.df < np.inf:
-        details.append(f"t on {result.reference.df:.4g} df")
+        details.append(_t_words(result.reference.df))
     fields["detail"] = ", ".join(details)
     if result.calibration is None:
         return fields
@@ -112,6 +112,7 @@ def as_interval(
         se=result.se,
         label=label,
         messages=result.all_messages,
+        null=result.null,
         _test=result.test,
         **_FIELDS[spec.method](result, spec, model),
     )

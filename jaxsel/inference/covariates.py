@@ -23,7 +23,7 @@ def covariate_influence(
         gradient = gradient / (means * (1 - means))
     elif over.scale == "ratio":
         gradient = gradient / means * (1.0 if estimand.is_log else means[1] / means[0])
-    return gradient @ (rows - means[:, None]) / total
+    return gradient @ (rows - means[:, None]) / total * (over.weight > 0)
 
 
 class Reweighting(NamedTuple):
@@ -58,6 +58,6 @@ class Reweighting(NamedTuple):
                 return means[1] - means[0] if len(means) > 1 else means[0]
             return np.log(means[1] / means[0]) if estimand.is_log else means[1] / means[0]
 
-        change = contrast(weights) - contrast(self.weight)
+        change = contrast(weights * (self.weight > 0)) - contrast(self.weight)
         # An infinite contrast stays so, whatever it is averaged over.
         return np.where(np.isfinite(change), change, 0.0)

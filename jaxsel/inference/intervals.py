@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from jaxsel.inference.fits import Estimates
+from jaxsel.inference.null import default_null
 from jaxsel.inference.profile.interval import profile_intervals
 from jaxsel.inference.relevance import messages_for
 from jaxsel.inference.simulation.bootstrap import bootstrap_intervals
@@ -14,6 +15,11 @@ from jaxsel.inference.wald import wald_intervals
 _METHODS = {"wald": wald_intervals, "profile": profile_intervals, "score": score_intervals}
 
 
+def _with_tests(estimates: Estimates, spec: IntervalSpec) -> list[IntervalResult]:
+    null = default_null(estimates) if spec.null is None else spec.null
+    return _METHODS[spec.method](estimates, spec, null)
+
+
 def compute_intervals(
     contrasts: Sequence[Estimates], spec: IntervalSpec
 ) -> list[list[IntervalResult]]:
@@ -21,7 +27,7 @@ def compute_intervals(
     if spec.method == "bootstrap":
         table = bootstrap_intervals(contrasts, spec)
     else:
-        table = [_METHODS[spec.method](estimates, spec) for estimates in contrasts]
+        table = [_with_tests(estimates, spec) for estimates in contrasts]
     if not spec.check:
         return table
 

@@ -23,4 +23,5 @@ def published_interval(
     estimate, se = float(value), float(np.sqrt(max(gradient @ cov_gradient, 0.0)))
     half_width = NORMAL.critical_value(level) * se
     test = partial(NullTest, NORMAL.wald_p_value(estimate / se) if se else np.nan)
-    return IntervalResult(estimate, [(estimate - half_width, estimate + half_width)], se, test=test)
+    pieces = [(estimate - half_width, estimate + half_width)]
+    return IntervalResult(estimate, pieces, se, null=0.0, test=test)

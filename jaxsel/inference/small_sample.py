@@ -58,7 +58,8 @@ def mean_directions(mle: MLE, basis: np.ndarray) -> np.ndarray:
     return null_space(gradients / np.where(lengths > 0, lengths, 1.0))
 
 
-def _mean_basis(mle: MLE) -> np.ndarray:
+def mean_basis(mle: MLE) -> np.ndarray:
+    """Orthonormal directions that move every free coordinate but the declared dispersions."""
     free = np.eye(len(mle.point))[:, np.asarray(mle.mode.free)]
     return free @ mean_directions(mle, free)
 
@@ -87,7 +88,7 @@ def _satterthwaite(
     # Third derivatives are symmetric, so one step along the contrast gives log v's whole gradient.
     moved = objective.loglik(modes.point + _STEP * unit_step).hessian
     gradient = matvec(moved + modes.information, unit_step) / _STEP * modes.free
-    basis = _mean_basis(mle)
+    basis = mean_basis(mle)
     if is_declared:
         gradient = gradient - gradient @ basis @ basis.T
     else:
@@ -134,7 +135,7 @@ def dispersion_references(
     if is_declared:
         # A contrast of the dispersions alone has the residual degrees of freedom.
         gradient = matvec(modes.information, delta.cov_gradient) * modes.free
-        of_means = np.linalg.norm(gradient @ _mean_basis(mle), axis=-1)
+        of_means = np.linalg.norm(gradient @ mean_basis(mle), axis=-1)
         is_regular &= of_means > _ROUNDING * np.linalg.norm(gradient, axis=-1)
     regular = np.flatnonzero(is_regular)
     for batch in filter(len, [regular] if is_declared else regular[:, None]):

@@ -42,7 +42,7 @@ class IntervalSpec:
     """Everything that decides an interval, but for the fit and the contrast.
 
     Attributes:
-        null: The natural value that the p-value tests. None is the estimand's own.
+        null: The natural value that the p-value tests. None is no effect, if that is possible.
         clusters: A code for each of the model's rows, for the sandwich or for resampling.
         random_covariates: Whether the sandwich counts the sampling of the covariates.
         resample: Whether the bootstrap resamples units or clusters, in place of simulating.
@@ -89,6 +89,7 @@ class IntervalResult:
         pieces: The confidence set, as sorted (lower, upper) pairs.
         messages: By flag: the interval's own trouble.
         fit_messages: By flag: the trouble that it inherits from the fit.
+        null: The value that `test` tests.
         test: Tests the null. A profile's test is a further solve, so it waits until it is wanted.
         better_point: A point above the fit's maximum, if a solve came across one.
         correction: How a default profile was calibrated for sparse counts, if it was.
@@ -100,6 +101,7 @@ class IntervalResult:
     reference: Reference = NORMAL
     messages: dict[str, str] = field(default_factory=dict)
     fit_messages: dict[str, str] = field(default_factory=dict)
+    null: float = np.nan
     test: Callable[[], NullTest] = partial(NullTest, np.nan)
     better_point: Array | None = None
     asymmetry: float = np.nan

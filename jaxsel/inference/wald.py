@@ -9,7 +9,6 @@ from jaxsel.inference.advice import instead_of_wald
 from jaxsel.inference.estimand import Estimand
 from jaxsel.inference.fits import Estimates
 from jaxsel.inference.mle.mode import Candidate
-from jaxsel.inference.null import default_null
 from jaxsel.inference.objective import Objective
 from jaxsel.inference.reference import NORMAL, Reference
 from jaxsel.inference.spec import IntervalResult, IntervalSpec, NullTest
@@ -98,9 +97,8 @@ def _asymmetry(estimates: Estimates, spec: IntervalSpec) -> tuple[np.ndarray, di
     return worst, {index: Candidate.among(take(solution, fit == index)) for index in higher}
 
 
-def wald_intervals(estimates: Estimates, spec: IntervalSpec) -> list[IntervalResult]:
+def wald_intervals(estimates: Estimates, spec: IntervalSpec, null: float) -> list[IntervalResult]:
     fits, estimand = estimates.fits, estimates.estimand
-    null = default_null(estimates) if spec.null is None else spec.null
     se, references = wald_errors(estimates, spec)
     lacks_clusters = np.isnan(se) & np.isfinite(estimates.delta_method.se)
     se = se * np.sqrt([reference.factor for reference in references])
@@ -130,6 +128,7 @@ def wald_intervals(estimates: Estimates, spec: IntervalSpec) -> list[IntervalRes
                 se=error,
                 reference=reference,
                 messages=messages,
+                null=null,
                 test=partial(_test, estimand, estimate, error, null, reference),
                 better_point=fits.mle(index).better_point(higher[index])
                 if index in higher

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal, NamedTuple, TypeAlias
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxsel.models.parameters import Bounds
 from jaxsel.numerics.batching import map_batch
 from jaxsel.numerics.blocks import Block, Data, map_blocks, pack
+from jaxsel.numerics.compiled import compiled
 from jaxsel.numerics.derivatives import Derivatives, difference_of, log_of, quotient_of
 from jaxsel.numerics.predictors import Predictors, Widths, linear_predictors, total_derivatives
 from jaxsel.numerics.types import Array
@@ -85,7 +85,7 @@ def _first_predictor(predictors: Predictors, block: Block, complement: bool) -> 
     return predictors[0] + block["offset"]
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@compiled(2)
 def _by_row(row: RowMean, widths: Widths, coefficients: Array, data: Data) -> Array:
     def means(own: Array, block: Block) -> Array:
         return row(linear_predictors(widths, own, block["design"]), block, False)

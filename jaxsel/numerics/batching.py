@@ -13,8 +13,6 @@ from jaxsel.numerics.types import Array
 
 Record = TypeVar("Record")
 
-# XLA's default leaves half of an AVX-512 unit idle. Other processors ignore this.
-WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
 # About how many numbers one compiled call returns. Its whole buffer is cleared and copied, so it
 # is small for the few points of one fit, and larger for a batch of data sets.
 _CELLS_FOR_ONE_DATASET = 2**12

@@ -77,7 +77,7 @@ def test_a_baseline_visit_without_variance_is_named(weeks):
 
 
 def test_a_binary_outcome_is_not_taken_for_normal_in_silence(weeks):
-    with pytest.raises(js.DataError, match="two values"):
+    with pytest.warns(js.FitWarning, match="two values"):
         repeated(weeks, "I(score > 13) ~ arm * label")
     with pytest.warns(js.FitWarning, match="two values"):
         js.selection(

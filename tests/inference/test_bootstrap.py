@@ -132,6 +132,7 @@ def switch_path(monkeypatch):
     """A function that moves refits to the code that accelerators run."""
 
     def switch():
+        monkeypatch.setenv("JAXSEL_CACHE_DIR", "off")
         for module in (batching, replicates, execution):
             monkeypatch.setattr(module, "on_accelerator", lambda: True)
         monkeypatch.setattr(replicates.Replicates, "batch_size", 32)

@@ -5,7 +5,6 @@ from functools import partial
 import numpy as np
 
 from jaxsel.inference.fits import Estimates
-from jaxsel.inference.null import default_null
 from jaxsel.inference.profile.curve import Curve, profile_curve
 from jaxsel.inference.profile.ends import natural_value
 from jaxsel.inference.profile.limits import ConfidenceSet, Profile
@@ -71,13 +70,12 @@ def _test(
     return NullTest(reference.lr_p_value(statistic))
 
 
-def _interval(estimates: Estimates, index: int, spec: IntervalSpec) -> IntervalResult:
+def _interval(estimates: Estimates, index: int, spec: IntervalSpec, null: float) -> IntervalResult:
     sparse = sparse_counts(estimates, index) if spec.cutoff is None else None
     if isinstance(sparse, Table):
-        return exact_interval(sparse, estimates, index, spec)
+        return exact_interval(sparse, estimates, index, spec.level, null)
     estimand = estimates.estimand
     reference = estimates.references[index] if spec.cutoff is None else NORMAL
-    null = default_null(estimates) if spec.null is None else spec.null
     cutoff = spec.cutoff if isinstance(spec.cutoff, float) else reference.cutoff(spec.level)
     profile = estimates.profile(index, cutoff)
     found: ConfidenceSet = profile.confidence_set()
@@ -122,11 +120,14 @@ def _interval(estimates: Estimates, index: int, spec: IntervalSpec) -> IntervalR
         reference=reference,
         verdicts=(found.pieces[0].lower.verdict, found.pieces[-1].upper.verdict),
         messages=messages,
+        null=null,
         better_point=mle.better_point(found.best),
         **details,
     )
 
 
-def profile_intervals(estimates: Estimates, spec: IntervalSpec) -> list[IntervalResult]:
+def profile_intervals(
+    estimates: Estimates, spec: IntervalSpec, null: float
+) -> list[IntervalResult]:
     estimates.fits.model.require_likelihood("A profile interval")
-    return [_interval(estimates, index, spec) for index in range(len(estimates.fits))]
+    return [_interval(estimates, index, spec, null) for index in range(len(estimates.fits))]

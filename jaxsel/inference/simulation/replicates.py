@@ -1,7 +1,7 @@
 """New data sets from a fitted model, and the fit's own estimator applied to them in batches."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -18,8 +18,9 @@ from jaxsel.inference.sandwich import members
 from jaxsel.models.likelihood import Likelihood
 from jaxsel.models.model import Model
 from jaxsel.models.space import SearchSpace
-from jaxsel.numerics.batching import WIDE_VECTORS, map_batch, on_accelerator, put, tree_map
+from jaxsel.numerics.batching import map_batch, on_accelerator, put, tree_map
 from jaxsel.numerics.blocks import Data
+from jaxsel.numerics.compiled import compiled
 from jaxsel.numerics.linalg import quadratic_form
 from jaxsel.numerics.types import Array
 from jaxsel.optimize import Iterate, Solution, WarmMaximize, solve_traced
@@ -84,14 +85,14 @@ def _draw(likelihood: Likelihood, seed: Array, index: Array, source: Any, data: 
     return data._replace(weight=times[source.group] * source.weight).with_shared(times_drawn=times)
 
 
-@partial(jax.jit, static_argnums=0, compiler_options=WIDE_VECTORS)
+@compiled(1, wide_vectors=True)
 def _draw_batch(
     likelihood: Likelihood, seed: Array, indices: Array, source: Any, data: Data
 ) -> Data:
     return map_batch(lambda index: _draw(likelihood, seed, index, source, data), indices)
 
 
-@partial(jax.jit, static_argnums=0, compiler_options=WIDE_VECTORS)
+@compiled(1, wide_vectors=True)
 def _refit_locally(
     likelihood: Likelihood, datasets: Data, space: SearchSpace, third: Array, start: Array
 ) -> Solution:

@@ -87,9 +87,8 @@ def _ends(table: Table, estimand: Estimand, limits: np.ndarray, on_edge: np.ndar
     return [end._replace(value=natural_value(end, estimand, 0.0)) for end in ends]
 
 
-def _null_difference(table: Table, estimand: Estimand, spec: IntervalSpec) -> float:
+def _null_difference(table: Table, estimand: Estimand, null: float) -> float:
     """NaN if the contrast cannot take the null."""
-    null = estimand.null if spec.null is None else spec.null
     low, high = estimand.bounds
     return table.form.difference(estimand.scale.forward(null)) if low <= null <= high else np.nan
 
@@ -118,19 +117,19 @@ def _one_risk_test(table: Table, null: float) -> NullTest:
 
 @np.errstate(all="ignore")
 def exact_interval(
-    table: Table, estimates: Estimates, index: int, spec: IntervalSpec
+    table: Table, estimates: Estimates, index: int, level: float, null: float
 ) -> IntervalResult:
-    estimand, tail = estimates.estimand, (1 - spec.level) / 2
-    null = _null_difference(table, estimand, spec)
+    estimand, tail = estimates.estimand, (1 - level) / 2
+    tested = _null_difference(table, estimand, null)
     if len(table.events) == 1:
         [events], [trials] = table.events, table.trials
         risks = exact.one_risk_limits(events, trials, tail)
         limits, on_edge = table.scale.forward(risks), np.isin(risks, (0, 1))
-        statistics, test = deviance(events, trials, risks), partial(_one_risk_test, table, null)
+        statistics, test = deviance(events, trials, risks), partial(_one_risk_test, table, tested)
     else:
         limits = _both_limits(table.two_risks, partial(exact.lower_limit, tail=tail))
         on_edge, statistics = np.abs(limits) >= table.scale.reach, table.two_risks.root(limits) ** 2
-        test = partial(_two_risks_test, table.two_risks, null, limits, spec.level)
+        test = partial(_two_risks_test, table.two_risks, tested, limits, level)
     cutoffs = np.where(on_edge, np.nan, statistics).tolist()
     (lower, low_cutoff), (upper, high_cutoff) = sorted(
         zip(_ends(table, estimand, limits, on_edge), cutoffs, strict=True)
@@ -138,7 +137,8 @@ def exact_interval(
     return IntervalResult(
         estimate=estimates.natural(index),
         pieces=[(lower.value, upper.value)],
-        test=test,
+        null=null,
+        test=partial(NullTest, np.nan) if np.isnan(null) else test,
         verdicts=(lower.verdict, upper.verdict),
         cutoffs=(low_cutoff, high_cutoff),
         calibration=calibration_at(np.array([lower.value, upper.value]), (low_cutoff, high_cutoff)),
@@ -155,7 +155,7 @@ def _score_limit(table: TwoRisks, quantile: float) -> float:
 
 
 @np.errstate(all="ignore")
-def score_intervals(estimates: Estimates, spec: IntervalSpec) -> list[IntervalResult]:
+def score_intervals(estimates: Estimates, spec: IntervalSpec, null: float) -> list[IntervalResult]:
     """Miettinen and Nurminen's."""
     model, estimand = estimates.fits.model, estimates.estimand
     model.require_likelihood("A score interval")
@@ -166,16 +166,17 @@ def score_intervals(estimates: Estimates, spec: IntervalSpec) -> list[IntervalRe
             "A score interval compares two risks, from js.two_binomial or from a binomial js.glm "
             "of the groups alone. Use .profile(), which is calibrated when counts are sparse."
         )
-    risks, null = table.two_risks, _null_difference(table, estimand, spec)
+    risks, tested = table.two_risks, _null_difference(table, estimand, null)
     limits = _both_limits(risks, partial(_score_limit, quantile=NORMAL.critical_value(spec.level)))
     lower, upper = sorted(_ends(table, estimand, limits, np.abs(limits) >= table.scale.reach))
-    p_value = float(null == risks.estimate)
-    if abs(null) < table.scale.reach:
-        p_value = NORMAL.wald_p_value(float(risks.score(np.array(null))))
+    p_value = float(tested == risks.estimate)
+    if abs(tested) < table.scale.reach:
+        p_value = NORMAL.wald_p_value(float(risks.score(np.array(tested))))
     return [
         IntervalResult(
             estimate=estimates.natural(),
             pieces=[(lower.value, upper.value)],
+            null=null,
             test=partial(NullTest, p_value),
             verdicts=(lower.verdict, upper.verdict),
         )
