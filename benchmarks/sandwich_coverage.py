@@ -54,22 +54,23 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=2000)
     trials = parser.parse_args().trials
     warnings.simplefilter("ignore", js.FitWarning)
-    print("| design | default, % | `df=np.inf`, % |\n|---|---|---|")
+    print("| design | default, % | `df=np.inf`, % | flagged |\n|---|---|---|---|")
     for description, (family, simulate) in DESIGNS.items():
-        rng, covered = np.random.default_rng(1), []
+        rng, covered, flagged = np.random.default_rng(1), [], 0
         for _ in range(trials):
             data = simulate(rng)
             effect = js.glm("y ~ arm + x", data, family).contrast("arm")
             cluster = "site" if "site" in data else None
             intervals = [effect.wald(cov="robust", cluster=cluster, df=df) for df in (None, np.inf)]
             covered.append([each.lower <= 0 <= each.upper for each in intervals])
+            flagged += bool(intervals[0].flags)
         shares = np.mean(covered, axis=0)
         errors = np.sqrt(shares * (1 - shares) / trials)
         cells = [
             f"{100 * share:.1f} ± {100 * error:.1f}"
             for share, error in zip(shares, errors, strict=True)
         ]
-        print(f"| {description} | {' | '.join(cells)} |", flush=True)
+        print(f"| {description} | {' | '.join(cells)} | {flagged / trials:.0%} |", flush=True)
 
 
 if __name__ == "__main__":

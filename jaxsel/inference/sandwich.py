@@ -114,9 +114,8 @@ class Sandwich:
     def _whitener(self) -> np.ndarray:
         curvature = self.mle.curvature
         used = curvature.moves_free & ~self.mle.flat_directions
-        return np.asarray(
-            curvature.eigenvectors[:, used] / np.sqrt(abs(curvature.eigenvalues[used]))
-        )
+        roots = np.sqrt(np.abs(curvature.eigenvalues[used]))
+        return np.asarray(curvature.eigenvectors[:, used] / roots)
 
     @cached_property
     def _mean(self) -> np.ndarray:

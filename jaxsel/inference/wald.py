@@ -23,9 +23,17 @@ NOT_QUADRATIC = 0.15
 # That needs only a rough solve, and one that takes more steps is far from quadratic anyway.
 _TOLERANCE = 0.02
 _MAX_STEPS = 15
+# Tipton (2015) found CR2 too short under 4 degrees of freedom. Equal clusters keep nearly one each,
+# and hold their level however few they are.
+_FEWEST_CLUSTER_DF = 4
+_LEAST_DF_PER_CLUSTER = 0.4
 
 _OUTSIDE_RANGE = "A Wald limit is outside what the contrast can be."
 _NOT_QUADRATIC = "The likelihood is far from the parabola that a Wald interval assumes."
+_DOMINANT_CLUSTERS = (
+    "A few clusters dominate this contrast, and leave it under 4 degrees of freedom. If outcomes "
+    "are alike within clusters, the interval can be too short. Compare an analysis of their means."
+)
 
 
 def has_wald_interval(estimates: Estimates) -> bool:
@@ -97,6 +105,13 @@ def _asymmetry(estimates: Estimates, spec: IntervalSpec) -> tuple[np.ndarray, di
     return worst, {index: Candidate.among(take(solution, fit == index)) for index in higher}
 
 
+def _has_dominant_clusters(spec: IntervalSpec, reference: Reference) -> bool:
+    if spec.clusters is None or spec.df is not None:
+        return False
+    count = spec.clusters.max() + 1
+    return reference.df < min(_FEWEST_CLUSTER_DF, _LEAST_DF_PER_CLUSTER * count)
+
+
 def wald_intervals(estimates: Estimates, spec: IntervalSpec, null: float) -> list[IntervalResult]:
     fits, estimand = estimates.fits, estimates.estimand
     se, references = wald_errors(estimates, spec)
@@ -117,6 +132,8 @@ def wald_intervals(estimates: Estimates, spec: IntervalSpec, null: float) -> lis
         messages, reference = {}, references[index]
         if lacks_clusters[index]:
             messages["too_few_clusters"] = TOO_FEW_CLUSTERS
+        elif _has_dominant_clusters(spec, reference):
+            messages["dominant_clusters"] = _DOMINANT_CLUSTERS
         if lower < estimand.bounds[0] or upper > estimand.bounds[1]:
             messages["outside_range"] = f"{_OUTSIDE_RANGE} {instead_of_wald(fits.model)}"
         if share > NOT_QUADRATIC:

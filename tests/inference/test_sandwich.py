@@ -87,3 +87,14 @@ def test_one_cluster_in_an_arm_is_not_perfect_precision(interval):
         found = interval(js.glm("y ~ arm", frame).compare("arm", 0, 1))
     assert np.isnan([found.lower, found.upper, found.p_value]).all()
     assert "too_few_clusters" in found.flags
+
+
+@pytest.mark.parametrize(
+    "sizes, is_flagged",
+    [([2, 2, 3, 3, 4, 4, 5, 5, 90, 90], True), ([9] * 10, False), ([9] * 4, False)],
+)
+def test_clusters_that_dominate_are_flagged(sizes, is_flagged):
+    site = np.repeat(np.arange(len(sizes)), sizes)
+    y = np.random.default_rng(0).normal(size=len(site))
+    fit = js.glm("y ~ arm", pd.DataFrame({"site": site, "arm": site % 2, "y": y}))
+    assert ("dominant_clusters" in fit.contrast("arm").wald(cluster="site").flags) == is_flagged
