@@ -24,8 +24,12 @@ from jaxsel.inference.small_sample import dispersion_references
 from jaxsel.models.model import Model
 from jaxsel.numerics.batching import concatenate, take
 from jaxsel.numerics.derivatives import Derivatives
+from jaxsel.numerics.linalg import dot
 from jaxsel.numerics.types import Array
 from jaxsel.optimize import Quadratic
+
+# Two risks that both vanish do so in step. A log ratio that moves this far on the way has only one.
+_RUNAWAY_LOG = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +131,9 @@ class Estimates:
         if not (self.estimand.is_log or self.estimand.is_linear) or not fits.modes.diverges.any():
             return values
         is_open = fits.modes.leaves_open(self.contrast, fits.curvature, fits.flat_directions)
-        return np.where(is_open, np.nan, values)
+        growth = dot(self.contrast.gradient, fits.modes.divergent_direction)
+        runs_off = self.estimand.is_log & (np.abs(growth) > _RUNAWAY_LOG)
+        return np.where(is_open, np.where(runs_off, np.copysign(np.inf, growth), np.nan), values)
 
     @cached_property
     def delta_method(self) -> DeltaMethod:

@@ -23,8 +23,8 @@ NOT_QUADRATIC = 0.15
 # That needs only a rough solve, and one that takes more steps is far from quadratic anyway.
 _TOLERANCE = 0.02
 _MAX_STEPS = 15
-# Tipton (2015) found CR2 too short under 4 degrees of freedom. Equal clusters keep nearly one each,
-# and hold their level however few they are.
+# Under 4 degrees of freedom CR2 can be too short: see benchmarks/sandwich_coverage.py. Equal
+# clusters keep nearly one each, and hold their level however few they are.
 _FEWEST_CLUSTER_DF = 4
 _LEAST_DF_PER_CLUSTER = 0.4
 

@@ -49,7 +49,7 @@ class Data(NamedTuple):
     def unblocked(self, blocks: Array) -> np.ndarray:
         """A column with its units along the last axis, padding included."""
         used = np.asarray(blocks)[: int(self.n_blocks)]
-        return np.moveaxis(used, 0, -2).reshape(*used.shape[1:-1], -1)
+        return np.moveaxis(used, 0, -2).reshape(*used.shape[1:-1], len(used) * used.shape[-1])
 
     @property
     def unit_weights(self) -> np.ndarray:

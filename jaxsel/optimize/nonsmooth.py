@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from scipy.optimize import nnls
 
 from jaxsel.numerics.types import TINY, Array
 

@@ -71,7 +71,7 @@ def test_the_outer_plate_holds_the_units():
     fit = js.from_numpyro(model, Y)
     assert fit.nobs == 30
     assert_allclose(fit.params, [Y.var(0).mean() ** 0.5, *Y.mean(0)], rtol=1e-6)
-    change = fit.contrast(lambda p: p["mu"][1] - p["mu"][0]).wald(cov="robust")
+    change = fit.contrast(lambda p: p["mu"][1] - p["mu"][0]).wald(cov="robust", df=np.inf)
     assert change.se == approx(np.diff(Y).std() / 30**0.5)
 
 

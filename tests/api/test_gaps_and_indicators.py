@@ -57,6 +57,6 @@ def test_heckman_ignores_outcomes_where_the_indicator_is_zero(trial):
     fit = js.heckman(OUTCOME, f"seen {RESPONSE}", coded)
     assert_same_fit(fit, heckman(trial))
     assert f"{trial['change'].isna().sum()} outcomes recorded where seen is 0" in str(fit.summary())
-    product = fit.contrast(lambda p: p["rho"] * p["sigma"]).wald()
+    product = fit.contrast(lambda p: p["rho"] * p["sigma"]).wald(df=np.inf)
     assert (fit.params["lambda"], fit.se["lambda"]) == approx((product.estimate, product.se))
     assert fit.aic == approx(2 * (len(fit.params) - 1) - 2 * fit.loglik)

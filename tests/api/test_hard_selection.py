@@ -31,7 +31,7 @@ def test_missing_at_random_is_a_stationary_point():
     assert fit.params["delta"] == approx(1.169069, rel=1e-3)
     mean = fit.mean()
     assert mean.estimate == approx(20.091114, abs=1e-4)
-    assert mean.wald().se == approx(0.2810306, rel=1e-3)
+    assert mean.wald(df=np.inf).se == approx(0.2810306, rel=1e-3)
     assert limits(mean.profile(cutoff="chi2")) == approx((19.539621, 20.666988), abs=1e-4)
     assert mean.lr(22.5) == approx(17.481186, abs=1e-3)
 
@@ -50,7 +50,7 @@ def test_the_nearest_maximum_is_not_the_highest():
     assert fit.loglik == approx(-443.143347, abs=1e-4)
     assert fit.params["delta"] == approx(2.717081, rel=1e-3)
     assert effect.estimate == approx(0.8254436, abs=1e-4)
-    assert effect.wald().se == approx(0.2528397, rel=1e-3)
+    assert effect.wald(df=np.inf).se == approx(0.2528397, rel=1e-3)
     assert limits(effect.profile(cutoff="chi2")) == approx((0.3372578, 1.334958), abs=1e-4)
 
 
@@ -108,7 +108,7 @@ def test_steep_selection_estimated():
     assert fit.params["delta"] == approx(5.66292, rel=1e-3)
     assert fit.se["delta"] == approx(1.084027, rel=1e-3)
     assert effect.estimate == approx(0.9219208, abs=1e-4)
-    assert effect.wald().se == approx(0.1481191, rel=1e-3)
+    assert effect.wald(df=np.inf).se == approx(0.1481191, rel=1e-3)
     assert limits(effect.profile(cutoff="chi2")) == approx((0.6336447, 1.215667), abs=1e-4)
 
 
@@ -221,7 +221,7 @@ def test_units_of_the_outcome_do_not_matter(shift, unit):
     assert fit.params["delta"] * unit == approx(1.460972, rel=1e-3)
     assert fit.se["delta"] * unit == approx(0.3638216, rel=1e-3)
     assert effect.estimate / unit == approx(0.3243433, abs=1e-4)
-    assert effect.wald().se / unit == approx(0.1097195, rel=1e-3)
+    assert effect.wald(df=np.inf).se / unit == approx(0.1097195, rel=1e-3)
     ci = effect.profile(cutoff="chi2")
     assert (ci.lower / unit, ci.upper / unit) == approx((0.1095314, 0.5411689), abs=1e-4)
 

@@ -155,7 +155,7 @@ def test_a_frame_arrives_as_arrays_with_text_as_codes():
     )
     assert_allclose(fit.params, peer.params, rtol=1e-6)
     for cluster in ("site", frame["site"]):
-        assert fit.contrast("mu[0]").wald(cluster=cluster).se == approx(peer.bse.iloc[0])
+        assert fit.contrast("mu[0]").wald(cluster=cluster, df=np.inf).se == approx(peer.bse.iloc[0])
 
 
 def test_whole_numbers_in_the_data_do_not_round_simulated_ones():

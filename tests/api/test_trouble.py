@@ -105,7 +105,7 @@ def test_an_option_is_used_or_refused(trial):
     seen = trial.dropna(subset="change")
     expected = sm.OLS(seen["change"], sm.add_constant(seen["baseline"])).fit(cov_type="HC0")
     slope = js.glm("change ~ baseline", seen).contrast("baseline")
-    assert_close(slope.wald(cov="robust").se, expected.bse["baseline"])
+    assert_close(slope.wald(cov="robust", df=np.inf).se, expected.bse["baseline"])
     fit = heckman(trial)
     assert abs(effect(fit).wald(cov="robust").se / effect(fit).wald().se - 1) > 1e-3
     with pytest.raises(js.DataError, match="cov"):

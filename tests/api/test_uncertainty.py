@@ -21,7 +21,8 @@ CLUSTERED = {"cov_type": "cluster", "cov_kwds": {"groups": SEEN["clinic"]}}
 @pytest.mark.parametrize(
     ("ours", "theirs"),
     [
-        ({"cov": "robust"}, {"cov_type": "HC0"}),
+        ({"cov": "robust", "df": np.inf}, {"cov_type": "HC0"}),
+        ({}, {}),
         ({"df": "residual"}, {}),
         ({"cov": "robust", "df": "residual"}, {"cov_type": "HC1", "use_t": True}),
         ({"cluster": "clinic", "df": "residual"}, CLUSTERED | {"use_t": True}),
@@ -80,7 +81,7 @@ def test_sampled_covariates_against_the_stacked_influence_function(scale):
     slopes = {"difference": m**0, "ratio": 1 / m, "odds_ratio": 1 / (m * (1 - m))}[scale]
     error = np.linalg.norm(slopes * [-1, 1] @ np.array(pulls)) / len(data)
     contrast = effect(js.glm("responder ~ arm * baseline", data, "binomial"), scale=scale)
-    interval = contrast.wald(covariates="sampled")
+    interval = contrast.wald(covariates="sampled", df=np.inf)
     assert interval.se == approx(error * (1 if scale == "difference" else interval.estimate))
 
 
@@ -98,7 +99,7 @@ def test_counts_of_events_equal_a_row_for_each_subject():
     groups = TRIAL.groupby(["arm", "baseline", "site"])["responder"]
     counts = groups.agg(responder="sum", size="size").reset_index()
     fits = logistic(counts, trials="size"), logistic(TRIAL)
-    for options in ({"cov": "robust"}, {"covariates": "sampled", "cluster": "baseline"}):
+    for options in ({}, {"covariates": "sampled", "cluster": "baseline"}):
         grouped, single = (effect(fit).wald(df="residual", **options) for fit in fits)
         assert limits(grouped) == approx(limits(single))
 

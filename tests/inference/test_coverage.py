@@ -29,10 +29,9 @@ def test_a_normal_mean(mean, trials):
     assert list(table["method"]) == ["wald", "wald, unflagged", "profile", "bootstrap"]
     assert table["truth"].to_numpy() == approx(1.0)
     assert not table["failures"].any()
-    # Each interval is a t interval with the wrong multiple.
-    z = stats.norm.isf(0.025)
-    multiples = {"wald": z * 0.8**0.5, "profile": 2 * np.sqrt(np.expm1(z**2 / 5))}
-    for method, multiple in (multiples | {"bootstrap": multiples["wald"]}).items():
+    # By default each is the t interval.
+    multiple = stats.t.isf(0.025, 4)
+    for method in ("wald", "profile", "bootstrap"):
         row = table.set_index("method").loc[method]
         assert_near(row, "coverage", 1 - 2 * stats.t.sf(multiple, 4))
         assert_near(row, "width", 2 * multiple * stats.chi(4).mean() / 5**0.5)

@@ -59,7 +59,11 @@ def test_two_binomials(seed):
     contrast = js.two_binomial(events, trials, scale)
     interval = contrast.profile(cutoff="chi2")
     assert len(interval.pieces) == 1
-    assert interval.lower - 1e-9 <= interval.estimate <= interval.upper + 1e-9
+    has_no_events = scale != "difference" and not any(events)
+    if has_no_events or (scale == "odds_ratio" and (events == trials).all()):
+        assert np.isnan(interval.estimate)
+    else:
+        assert interval.lower - 1e-9 <= interval.estimate <= interval.upper + 1e-9
     if scale == "difference":
         assert limits(interval) == approx(expected, abs=1e-4 * np.ptp(expected))
     else:

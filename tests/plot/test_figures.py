@@ -62,9 +62,9 @@ def test_labels_stay_text(draw, fit, contrast, ax):
 
 def test_the_profile_and_the_parabola_meet_the_cutoff_at_their_limits(ax):
     ratio = js.two_binomial((4, 12), (20, 20), scale="ratio")
-    js.plot.profile(ratio, ax)
+    js.plot.profile(ratio, ax, cutoff="chi2")
     assert ax.get_xscale() == "log"
-    for label, interval in [("Profile", ratio.profile()), ("Wald", ratio.wald())]:
+    for label, interval in [("Profile", ratio.profile(cutoff="chi2")), ("Wald", ratio.wald())]:
         heights = np.interp([interval.lower, interval.upper], *line(ax, label).T)
         assert heights == approx([3.8415] * 2, abs=0.01)
 

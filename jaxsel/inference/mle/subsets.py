@@ -50,7 +50,7 @@ def _central_half(data: Data, units: np.ndarray) -> np.ndarray:
     ]
     distances = np.zeros(len(units))
     for column in by_unit:
-        values = np.nan_to_num(column.reshape(-1, column.shape[-1])[:, units].astype(float))
+        values = np.nan_to_num(column[..., units].reshape(-1, len(units)).astype(float))
         with np.errstate(all="ignore"):
             gaps = values - np.median(values, axis=1, keepdims=True)
             distances += (gaps**2 / (np.mean(gaps**2, axis=1, keepdims=True) + TINY)).sum(0)

@@ -47,10 +47,9 @@ def is_unbounded(
 ) -> Array:
     """For each barrier solve, whether the contrast has no limit, whatever its status says."""
     status, step, contrast = solution.status, solution.point - starts, solution.contrast
-    gained, slack = (
-        np.abs(contrast.value - origins),
-        solution.loglik.value - region.loglik_threshold,
-    )
+    with np.errstate(invalid="ignore"):
+        gained = np.abs(contrast.value - origins)
+    slack = solution.loglik.value - region.loglik_threshold
     failed = np.isin(status, (Status.STALLED, Status.RUNNING))
     has_slack = failed & (slack > _SPARE_SLACK)
     far = np.where(status == Status.STALLED, _FAR_IF_STALLED, _FAR_IF_RUNNING)

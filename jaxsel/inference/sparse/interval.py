@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 
 from jaxsel.errors import DataError
 from jaxsel.inference.estimand import Estimand
@@ -151,7 +151,7 @@ def _score_limit(table: TwoRisks, quantile: float) -> float:
         return float(table.score(np.array(d))) - quantile
 
     low, high = exact.span(table, table.score, quantile / 2, 2 * quantile)
-    return brentq(excess, low, high, xtol=_SCORE_TOLERANCE)
+    return scipy.optimize.brentq(excess, low, high, xtol=_SCORE_TOLERANCE)
 
 
 @np.errstate(all="ignore")
