@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+import scipy
 
 from jaxsel.numerics.types import TINY, Array
 
@@ -71,7 +72,8 @@ def _is_stationary(here: _Point, visited: list[_Point]) -> bool:
     near = near / (np.linalg.norm(near, axis=1, keepdims=True) + TINY)
     wanted = np.r_[np.zeros(len(here.at)), 1.0]
     try:
-        return bool(nnls(np.r_[near.T, np.ones((1, len(near)))], wanted)[1] < _STATIONARY)
+        _, distance = scipy.optimize.nnls(np.r_[near.T, np.ones((1, len(near)))], wanted)
+        return bool(distance < _STATIONARY)
     except RuntimeError:  # its own limit on iterations
         return False
 

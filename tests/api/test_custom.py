@@ -43,7 +43,9 @@ def test_selected_reproduces_the_selection_model(pair):
     assert own.loglik == approx(built_in.loglik, abs=1e-6)
     assert_allclose(own.params, built_in.params[own.params.index], rtol=1e-5)
     assert_allclose(own.se, built_in.se[own.params.index], rtol=1e-5)
-    assert limits(effect(own).profile()) == approx(limits(effect(built_in).profile()), abs=1e-5)
+    assert limits(effect(own).profile(cutoff="chi2")) == approx(
+        limits(effect(built_in).profile(cutoff="chi2")), abs=1e-5
+    )
 
 
 @pytest.mark.slow
