@@ -83,6 +83,8 @@ class Interval(Reported):
 
         Examples:
             >>> js.two_binomial((4, 12), (20, 20)).wald().to_frame()[["lower", "upper"]].round(3)
+               lower  upper
+            0  0.123  0.677
         """
         names = ("method", "detail", "estimate", "se", "lower", "upper", "level", "p_value")
         row = {"contrast": self.label} | {name: getattr(self, name) for name in (*names, "null")}
@@ -96,6 +98,10 @@ class Interval(Reported):
 
         Examples:
             >>> print(js.two_binomial((4, 12), (20, 20)).wald().summary())
+            group: 1 vs 0
+            <BLANKLINE>
+                 estimate      SE 95% lower 95% upper null         p
+            wald   0.4000  0.1414    0.1228    0.6772    0  0.004678
         """
         return Report(self.label, *side_by_side([self]))
 

@@ -36,6 +36,9 @@ class ConstrainedFit(Reported):
 
         Examples:
             >>> js.two_binomial((4, 12), (20, 20)).at(0.2).to_frame().round(3)
+              parameter  estimate
+            0        p0      0.29
+            1        p1      0.49
         """
         return self.params.rename_axis("parameter").reset_index()
 
@@ -47,6 +50,7 @@ class ConstrainedFit(Reported):
 
         Examples:
             >>> print(js.two_binomial((4, 12), (20, 20)).at(0.2).summary().splitlines()[0])
+            Constrained to 0.2: log-likelihood -4.149
         """
         title = f"Constrained to {self.value:g}: log-likelihood {self.loglik:.3f}"
         return Report(title, self.params.to_frame())

@@ -43,6 +43,7 @@ def maximize(loglik: Function, start: Array) -> Solution:
     Examples:
         >>> top = js.pure.maximize(lambda x: 7 * x[0] - jnp.exp(x[0]), jnp.zeros(1))
         >>> round(float(jnp.exp(top.params[0])), 6), js.pure.Status(top.status).name
+        (7.0, 'CONVERGED')
     """
     require_float64()
     return traced.maximize(loglik, jnp.asarray(start, float))
@@ -64,6 +65,7 @@ def constrained(loglik: Function, g: Function, d: ArrayLike, top: Solution) -> S
         >>> loglik = lambda x: -(x**2).sum() / 2
         >>> top = js.pure.maximize(loglik, jnp.ones(2))
         >>> round(float(js.pure.constrained(loglik, jnp.sum, 2.0, top).loglik), 6)
+        -1.0
     """
     return traced.constrained(loglik, g, d, top)
 
@@ -84,6 +86,7 @@ def profile_limits(loglik: Function, g: Function, top: Solution, level: ArrayLik
         >>> loglik = lambda x: 7 * x[0] - jnp.exp(x[0])
         >>> top = js.pure.maximize(loglik, jnp.zeros(1))
         >>> round(float(js.pure.profile_limits(loglik, lambda x: jnp.exp(x[0]), top).upper), 2)
+        13.54
     """
     (lower, upper), status = traced.limits(loglik, g, top, level)
     return Limits(lower, upper, status)

@@ -54,6 +54,7 @@ def profile(
 
     Examples:
         >>> js.plot.profile(js.two_binomial((4, 12), (20, 20))).get_ylabel()
+        'Likelihood-ratio statistic'
     """
     require(contrast, Contrast, "a Contrast")
     for_wald, cutoff = split_options(options)
@@ -115,6 +116,7 @@ def bootstrap(interval: BootstrapInterval | PosteriorInterval, ax: "Axes | None"
     Examples:
         >>> draws = js.two_binomial((4, 12), (20, 20)).bootstrap(500, seed=1)
         >>> js.plot.bootstrap(draws).get_ylabel()
+        'Bootstrap draws'
     """
     require(interval, BootstrapInterval | PosteriorInterval, "a bootstrap or posterior interval")
     draws = interval.draws[np.isfinite(interval.draws)]
@@ -167,6 +169,7 @@ def forest(
     Examples:
         >>> risks = js.two_binomial((4, 12), (20, 20))
         >>> js.plot.forest([risks.wald(), risks.profile()], null=0).get_xlabel()
+        'group: 1 vs 0, with 95% interval'
     """
     require(results, Iterable, "a list or dict of intervals")
     listed = list(results.values() if isinstance(results, Mapping) else results)

@@ -61,6 +61,7 @@ def diggle_kenward(
         ...     "weight ~ C(Time)", "~ 1", chicks, subject="Chick", visit="Time", delta=0
         ... )
         >>> round(fit.mean().estimate, 1)
+        212.3
     """
     formula = read_formula(outcome, "outcome", two_sided=True)
     staying = read_formula(response, "response", two_sided=False)

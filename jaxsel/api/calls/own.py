@@ -80,6 +80,7 @@ def fit(
         >>> loglik = lambda p, times: jnp.log(p["rate"]) - p["rate"] * times
         >>> fit = js.fit(loglik, {"rate": 1.0}, [2.0, 5.0, 1.0], constraints={"rate": "positive"})
         >>> round(float(fit.params["rate"]), 3)
+        0.375
     """
     require_float64()
     _check_function("loglik", loglik)
@@ -119,6 +120,7 @@ def from_numpyro(model: Callable[..., Any], *args: Any, **kwargs: Any) -> Fit:
         >>> def counts(y):
         ...     numpyro.sample("y", dist.Poisson(numpyro.sample("mean", dist.HalfNormal())), obs=y)
         >>> round(float(js.from_numpyro(counts, [2, 5, 1, 4]).params["mean"]), 3)
+        3.0
     """
     from jaxsel.models.user.numpyro import numpyro_model
 
@@ -181,6 +183,7 @@ def custom(
         >>> row = lambda p: Poisson(jnp.exp(p["eta"]))
         >>> fit = js.custom(row, "ftv", births, predictors={"eta": "~ smoke"})
         >>> round(fit.compare("smoke", 0, 1).estimate, 3)
+        -0.061
     """
     require_float64()
     _check_function("model", model)

@@ -68,6 +68,7 @@ def wald(
     Examples:
         >>> interval = js.wald(lambda b: b[0] / b[1], [2.0, 4.0], cov=[[0.04, 0], [0, 0.09]])
         >>> round(interval.estimate, 3), round(interval.se, 4)
+        (0.5, 0.0625)
     """
     require_float64()
     if (cov is None) == (information is None):

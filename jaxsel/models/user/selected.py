@@ -115,6 +115,7 @@ class Selected:
         >>> from numpyro.distributions import Normal
         >>> row = js.Selected(Normal(0.0, 1.0), lambda y: 2 * y)
         >>> round(float(jnp.exp(row.log_prob(jnp.nan))), 6)
+        0.5
     """
 
     def __init__(
@@ -159,6 +160,7 @@ class Selected:
         Examples:
             >>> from numpyro.distributions import Normal
             >>> float(js.Selected(Normal(), probability=lambda y: 0.0).sample(jax.random.key(0)))
+            nan
         """
         for_outcome, for_response = jax.random.split(key)
         y = _scalar(self.outcome.sample(for_outcome), "A draw of the outcome")
@@ -185,6 +187,7 @@ class Selected:
         Examples:
             >>> from numpyro.distributions import Normal
             >>> round(float(js.Selected(Normal(), lambda y: y).log_prob(0.0)), 4)
+            -1.6121
         """
         y = _scalar(y, "y")
         missing, domain = jnp.isnan(y), self._domain()
