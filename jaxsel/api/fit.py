@@ -99,8 +99,9 @@ class Fit(Reported):
         """
         model = self._state.model
         if callable(g):
-            name = getattr(g, "__name__", "<lambda>").replace("<lambda>", "g(parameters)")
-            description = f"The function {name} of the parameters."
+            name = getattr(g, "__name__", "<lambda>")
+            description = f"The function {name.replace('<lambda>', 'g')} of the parameters."
+            name = name.replace("<lambda>", "g(parameters)")
             return self._contrast(
                 LabelledEstimand(function_of_parameters(model, g), name, description)
             )
@@ -336,7 +337,8 @@ class Fit(Reported):
             **options: `df`, `cov` and `cluster` for Wald, or `cutoff` for profiles.
 
         Returns:
-            A row for each parameter, with its limits and the p-value for zero.
+            A row for each parameter, with its limits, the p-value for zero, and the `detail` of
+            any correction.
 
         Raises:
             DataError: If an option does not suit the method.
@@ -372,6 +374,7 @@ class Fit(Reported):
             smoke       -283.8  107.0    0.008667
             sigma        714.0  36.92
             <BLANKLINE>
+            Wald tests: t on 187 df.
             Log-likelihood -1510.069, 189 units.
             0 of 189 outcomes are missing.
         """

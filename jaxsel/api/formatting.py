@@ -1,5 +1,6 @@
 """From the engine's result to the interval that users get, with its warnings."""
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,17 +21,35 @@ def _t_words(df: float) -> str:
     return f"t on {df:,.0f} df" if df >= _MANY_DF else f"t on {df:.4g} df"
 
 
-def _wald_fields(result: IntervalResult, spec: IntervalSpec, model: Model | None) -> dict[str, Any]:
-    details, df = [], float(result.reference.df)
+def _variance_words(result: IntervalResult, spec: IntervalSpec) -> list[str]:
+    words = []
     if spec.variance == "robust":
-        details.append("robust" if spec.clusters is None else "clustered")
-        if spec.df is None and df < np.inf:
-            details.append("HC2" if spec.clusters is None else "CR2")
-    if spec.random_covariates:
-        details.append("covariates sampled")
-    if df < np.inf:
-        details.append(_t_words(df))
-    return {"detail": ", ".join(details), "df": df, "asymmetry": result.asymmetry}
+        words.append("robust" if spec.clusters is None else "clustered")
+        if spec.df is None and result.reference.df < np.inf:
+            words.append("HC2" if spec.clusters is None else "CR2")
+    return words + ["covariates sampled"] * spec.random_covariates
+
+
+def detail(result: IntervalResult, spec: IntervalSpec) -> str:
+    """How an interval was made or corrected, beyond what its method's name says."""
+    t = [_t_words(result.reference.df)] if result.reference.df < np.inf else []
+    if spec.method == "wald":
+        words = _variance_words(result, spec) + t
+    elif spec.method == "profile":
+        words = ["calibrated"] * (result.calibration is not None)
+        words += [result.correction, *t] if result.correction else t
+    elif spec.method == "score":
+        words = ["Miettinen–Nurminen"]
+    else:
+        is_plain = spec.kind == "expanded" and not t
+        words = ["percentile" if is_plain else spec.kind.replace("_", "-"), *t]
+        if spec.resample:
+            words.append(f"{'subjects' if spec.clusters is None else 'clusters'} resampled")
+    return ", ".join(words)
+
+
+def _wald_fields(result: IntervalResult, spec: IntervalSpec, model: Model | None) -> dict[str, Any]:
+    return {"df": float(result.reference.df), "asymmetry": result.asymmetry}
 
 
 def _profile_fields(
@@ -41,10 +60,6 @@ def _profile_fields(
         "ends": result.verdicts,
         "cutoffs": result.cutoffs,
     }
-    details = [] if result.correction is None else ["calibrated", result.correction]
-    if result.reference.df < np.inf:
-        details.append(_t_words(result.reference.df))
-    fields["detail"] = ", ".join(details)
     if result.calibration is None:
         return fields
     fields["calibration"] = pd.DataFrame(result.calibration._asdict())
@@ -56,32 +71,19 @@ def _profile_fields(
             "the interval."
         )
     return fields | {
-        "detail": "calibrated",
         "monte_carlo_error": result.monte_carlo_error,
         "seed": spec.simulation.seed,
     }
-
-
-def _score_fields(
-    result: IntervalResult, spec: IntervalSpec, model: Model | None
-) -> dict[str, Any]:
-    return {"detail": "Miettinen–Nurminen"}
 
 
 def _bootstrap_fields(
     result: IntervalResult, spec: IntervalSpec, model: Model | None
 ) -> dict[str, Any]:
     assert result.draws is not None and spec.simulation is not None and model is not None
-    details, parameters = [spec.kind.replace("_", "-")], None
-    if spec.kind == "expanded":
-        df = result.reference.df
-        details = [f"expanded, {_t_words(df)}" if df < np.inf else "percentile"]
-    if spec.resample:
-        details.append(f"{'subjects' if spec.clusters is None else 'clusters'} resampled")
+    parameters = None
     if result.parameter_draws is not None:
         parameters = pd.DataFrame(result.parameter_draws, columns=list(model.parameters.names))
     return {
-        "detail": ", ".join(details),
         "draws": result.draws,
         "failed": int(np.isnan(result.draws).sum()),
         "monte_carlo_error": result.monte_carlo_error,
@@ -90,10 +92,10 @@ def _bootstrap_fields(
     }
 
 
-_FIELDS = {
+_FIELDS: dict[str, Callable[..., dict[str, Any]]] = {
     "wald": _wald_fields,
     "profile": _profile_fields,
-    "score": _score_fields,
+    "score": lambda *_: {},
     "bootstrap": _bootstrap_fields,
 }
 
@@ -109,6 +111,7 @@ def as_interval(
         upper=result.upper,
         level=spec.level,
         method=spec.method,
+        detail=detail(result, spec),
         se=result.se,
         label=label,
         messages=result.all_messages,

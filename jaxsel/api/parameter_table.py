@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxsel.api.formatting import detail
 from jaxsel.api.options import read_specs
 from jaxsel.api.report import Report, maxima_table, warning_lines
 from jaxsel.api.state import FitState
@@ -36,7 +37,8 @@ def parameter_table(
     table["p_value"] = table["p_value"].where([low < 0 < high for low, high in known.bounds])
     table.insert(0, "parameter", list(known.names))
     table.insert(1, "estimate", state.mle.parameters.values)
-    return table.assign(fixed=known.fixed)
+    details = pd.Series([detail(each, spec) for each in results], estimated, dtype=object)
+    return table.assign(fixed=known.fixed, detail=details.reindex(table.index, fill_value=""))
 
 
 def maxima(state: FitState) -> pd.DataFrame:
@@ -84,10 +86,15 @@ def fit_summary(state: FitState, options: Mapping[str, Any]) -> Report:
     table = tidy[list(headings)].astype(object).rename(columns=headings)
     table.loc[tidy["fixed"], "SE"] = "fixed"
     table.loc[tidy["p_value"].isna(), "p"] = ""
+    details, facts = set(tidy.loc[~tidy["fixed"], "detail"]), _facts(state)
+    if len(details) > 1:
+        table["detail"] = tidy["detail"]
+    elif any(details):
+        facts.insert(0, f"{method.capitalize()} tests: {details.pop()}.")
     return Report(
         state.sample.title,
         table if method == "wald" else table.drop(columns="SE"),
-        "\n".join(_facts(state)),
+        "\n".join(facts),
         maxima_table(maxima(state)),
         warning_lines(state.fit.diagnostics().messages),
     )

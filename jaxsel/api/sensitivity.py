@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxsel.api.arguments import by_level, numbers
+from jaxsel.api.formatting import detail
 from jaxsel.api.options import read_null, read_specs
 from jaxsel.api.report import flag_text
 from jaxsel.api.state import ContrastState, FitState
@@ -125,7 +126,8 @@ class Sensitivity:
         ]
         columns = [*names, "estimate", "se", "lower", "upper", *shifts, "loglik"]
         flags = pd.Series([flag_text(row.flags) for row in rows], dtype=object)
-        return pd.DataFrame(np.array(numbers), columns=columns).assign(flags=flags)
+        details = [detail(row.interval, self.analysis.spec) if row.interval else "" for row in rows]
+        return pd.DataFrame(np.array(numbers), columns=columns).assign(detail=details, flags=flags)
 
     def grid(self, delta: Any, shift: Any) -> pd.DataFrame:
         parameter, estimand = self.parameter, self.state.labelled.estimand

@@ -2,6 +2,7 @@
 
 import pickle
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -51,3 +52,32 @@ def test_an_interval_keeps_the_fit_that_it_came_from(fit):
     shifted(fit).lr(0)
     assert fit.params["x"] == approx(3.1, abs=1e-4)
     assert interval.p_value == approx(0.3173105)
+
+
+def test_tables_grids_and_tipping_points_name_their_correction(trial):
+    fit = js.selection("change ~ arm", "~ arm", trial, delta=0)
+    words = f"t on {trial['change'].count() - 2} df"
+    contrast = fit.compare("arm", "control", "drug")
+    assert fit.to_frame()["detail"][1] == contrast.sensitivity([0])["detail"][0] == words
+    assert words in fit.summary() and words in " ".join(contrast.tipping_point().summary().split())
+    assert contrast.sensitivity([0], df=np.inf)["detail"][0] == ""
+
+
+def test_a_fit_keeps_what_a_derivative_rule_read():
+    y, factor = np.random.default_rng(0).normal(2, 1, 40), [1.0]
+
+    @jax.custom_jvp
+    def scaled(mean):
+        return factor[0] * mean
+
+    scaled.defjvp(lambda primals, tangents: (scaled(*primals), factor[0] * tangents[0]))
+
+    def fitted():
+        return js.fit(lambda p, y: -0.5 * (y - scaled(p["mean"])) ** 2, {"mean": 0.0}, y)
+
+    before = fitted()
+    factor[0] = 2.0
+    for fit, scale in ((before, 1), (fitted(), 2)):
+        interval = fit.contrast("mean").wald(cov="robust")
+        assert interval.estimate == pytest.approx(y.mean() / scale)
+        assert interval.se == pytest.approx(y.std(ddof=1) / 40**0.5 / scale, rel=1e-4)

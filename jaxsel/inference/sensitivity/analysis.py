@@ -13,7 +13,7 @@ from jaxsel.inference.intervals import compute_intervals
 from jaxsel.inference.null import default_null
 from jaxsel.inference.sensitivity.refits import FixedRefits, GridFits
 from jaxsel.inference.sensitivity.shifts import Shifts
-from jaxsel.inference.spec import IntervalSpec
+from jaxsel.inference.spec import IntervalResult, IntervalSpec
 from jaxsel.numerics.batching import take
 
 Side: TypeAlias = Literal["lower", "upper"]
@@ -35,6 +35,7 @@ class GridRow(NamedTuple):
     shifts: np.ndarray
     loglik: float
     flags: set[str]
+    interval: IntervalResult | None = None
 
 
 class Tipping(NamedTuple):
@@ -68,9 +69,8 @@ class SensitivityAnalysis:
     def rows(self, grid: np.ndarray, shifts: Shifts) -> list[GridRow]:
         """A refit at each row of `grid`. One with a NaN is flagged as unattainable."""
         model, nowhere = self.refits.model, np.full(len(shifts.groups), np.nan)
-        rows = [GridRow(np.nan, np.nan, np.nan, np.nan, nowhere, np.nan, {"unattainable"})] * len(
-            grid
-        )
+        unattainable = GridRow(np.nan, np.nan, np.nan, np.nan, nowhere, np.nan, {"unattainable"})
+        rows = [unattainable] * len(grid)
         known = np.flatnonzero(~np.isnan(grid).any(1))
         batches = 1 + len(known) * model.space.size**2 // _BATCH_CELLS
         for batch in filter(len, np.array_split(known, batches)):
@@ -90,7 +90,9 @@ class SensitivityAnalysis:
                 )
                 loglik = float(fits.modes.loglik[index]) + model.constant
                 flags = set(result.all_messages)
-                rows[place] = GridRow(estimate, se, lower, upper, shifted[index], loglik, flags)
+                rows[place] = GridRow(
+                    estimate, se, lower, upper, shifted[index], loglik, flags, result
+                )
         return rows
 
     def nearer_side(self) -> Side:
