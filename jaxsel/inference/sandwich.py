@@ -32,8 +32,11 @@ _FEW_UNITS = 200
 _FEW_CLUSTERS = 1000
 _MOST_MULTIPLICATIONS = 2**30
 # With this many groups for each parameter, and the variance spread over as many, the correction is
-# below a thousandth. Only least squares, which must be exact, is then still corrected.
+# below a thousandth. Least squares, which others compute exactly, is corrected to a tenth of that.
 _MANY_GROUPS = 2000
+_MANY_GROUPS_FOR_LEAST_SQUARES = 20_000
+# A sandwich below this share of the model's variance may have missed a group of leverage one.
+_USUAL_SHARE = 0.5
 # If more of the model's variance than this comes from groups of leverage one, which the sandwich
 # cannot see, its interval would cover less than 94.4% of the time.
 _MOST_UNSEEN = 0.05
@@ -203,8 +206,9 @@ class Sandwich:
             return RobustError(np.nan if model_variance else 0.0)
         count, is_exact = groups.copies.sum(), self.mle.model.traits.least_squares
         spread_over = variance**2 / (groups.copies @ squares**2)
-        is_large = min(count / max(len(whitened), 1), spread_over) > _MANY_GROUPS
-        if not reduce_bias or (is_large and not is_exact):
+        many = _MANY_GROUPS_FOR_LEAST_SQUARES if is_exact else _MANY_GROUPS
+        is_large = min(count / max(len(whitened), 1), spread_over) > many
+        if not reduce_bias or (is_large and variance > _USUAL_SHARE * model_variance):
             return RobustError(variance**0.5)
 
         of_mean = whitened @ self._mean

@@ -98,3 +98,11 @@ def test_clusters_that_dominate_are_flagged(sizes, is_flagged):
     y = np.random.default_rng(0).normal(size=len(site))
     fit = js.glm("y ~ arm", pd.DataFrame({"site": site, "arm": site % 2, "y": y}))
     assert ("dominant_clusters" in fit.contrast("arm").wald(cluster="site").flags) == is_flagged
+
+
+def test_a_large_sample_skips_the_correction_but_not_for_a_lone_row():
+    rng, rows = np.random.default_rng(0), np.arange(30_000)
+    data = pd.DataFrame({"arm": rows % 2, "lone": rows == 0, "y": 1 + rng.poisson(5, len(rows))})
+    fit = js.glm("y ~ arm + I(1 * lone)", data, "poisson")
+    assert fit.contrast("arm").wald(cov="robust").df == np.inf
+    assert "too_few_clusters" in fit.contrast("I(1 * lone)").wald(cov="robust").flags
