@@ -5,13 +5,13 @@ from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
-import scipy
 
 from jaxsel.errors import DataError
 from jaxsel.inference.fits import Estimates
 from jaxsel.inference.intervals import compute_intervals
 from jaxsel.inference.null import default_null
 from jaxsel.inference.sensitivity.refits import FixedRefits, GridFits
+from jaxsel.inference.sensitivity.roots import RootSearch
 from jaxsel.inference.sensitivity.shifts import Shifts
 from jaxsel.inference.spec import IntervalResult, IntervalSpec
 from jaxsel.numerics.batching import take
@@ -20,10 +20,6 @@ Side: TypeAlias = Literal["lower", "upper"]
 
 # A batch of refits holds about this many entries of Hessians.
 _BATCH_CELLS = 2**21
-# In coordinates.
-_TIPPING_TOLERANCE = 1e-9
-# Stands for an infinite limit, which the root finder cannot take.
-_HUGE = 1e300
 _SIDES: tuple[Side, Side] = ("lower", "upper")
 
 
@@ -112,28 +108,15 @@ class SensitivityAnalysis:
             limits = np.array([(result.lower, result.upper) for result in results])
             return np.where(fits.modes.converged[:, None], limits - self.null, np.nan)
 
-        def root(bracket: np.ndarray, end: int) -> float:
-            def margin(position: float) -> float:
-                return np.clip(margins(np.array([position]))[0, end], -_HUGE, _HUGE)
-
-            return scipy.optimize.brentq(margin, *bracket, xtol=_TIPPING_TOLERANCE)
-
-        is_watched, seen = [side in (None, each) for each in _SIDES], []
+        search, watched = RootSearch(margins), [side in (None, each) for each in _SIDES]
         for radii in self.refits.parameter.grids.tipping:
-            positions = np.outer([-1.0, 1.0], radii)
-            found = margins(positions.ravel()).reshape(2, len(radii), 2)
-            seen.append(found)
-            crosses = np.sign(found[:, :-1]) * np.sign(found[:, 1:]) <= 0
-            way, place, end = np.nonzero(crosses & is_watched)
-            if len(place):
-                nearest = np.flatnonzero(place == place.min())
-                roots = [root(positions[way[k], place[k] : place[k] + 2], end[k]) for k in nearest]
-                return Tipping(min(roots, key=abs))
-        if any(np.isnan(found).any() for found in seen):
+            if not np.isnan(position := search.nearest(radii, watched)):
+                return Tipping(position)
+        if np.isnan(list(search.seen.values())).any():
             return Tipping(np.nan, "Some refits failed, so a tipping point cannot be ruled out.")
         if side is not None:
             return Tipping(np.nan, f"The {side} limit never meets {self.null:g}.")
-        lower, upper = seen[0][0, 0]
+        lower, upper = search.seen[0.0]
         verb = "includes" if lower <= 0 <= upper else "excludes"
         reason = (
             f"The interval {verb} {self.null:g} however far the data are from missing at random."
