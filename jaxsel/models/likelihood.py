@@ -105,6 +105,14 @@ def _call(method: Any, likelihood: Likelihood, coefficients: Array, data: Data) 
     return method(likelihood, coefficients, data)
 
 
+def _unit_logliks(likelihood: Likelihood, coefficients: Array, data: Data) -> Array:
+    return map_blocks(partial(likelihood.unit_loglik, coefficients), data)
+
+
+def compiled_unit_logliks(likelihood: Likelihood, coefficients: Array, data: Data) -> np.ndarray:
+    return np.asarray(_call(_unit_logliks, likelihood, coefficients, data))
+
+
 def compiled_scores(likelihood: Likelihood, coefficients: Array, data: Data) -> np.ndarray:
     return np.asarray(_call(type(likelihood).scores, likelihood, coefficients, data))
 

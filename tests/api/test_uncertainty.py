@@ -109,9 +109,10 @@ def test_sampled_covariates_in_long_data(visits):
     fit = dropout(visits)
     sampled = fit.mean().wald(covariates="sampled")
     resampled = fit.mean().bootstrap(600, seed=1, resample="subjects")
-    # Resampled refits are all averaged over the original subjects, so that part is added.
+    assert sampled.se == approx(resampled.se, rel=0.1)
+    fixed = fit.mean().bootstrap(600, seed=1, resample="subjects", covariates="fixed")
     means = fit.predict(visits[visits["visit"] == 12])
-    assert sampled.se == approx(np.hypot(resampled.se, means.sem()), rel=0.1)
+    assert sampled.se == approx(np.hypot(fixed.se, means.sem()), rel=0.1)
 
 
 def test_marginal_effects_predictions_and_tests():

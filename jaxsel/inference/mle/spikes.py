@@ -5,16 +5,14 @@ regression through a few. Such a spike, or a spurious maximum beside one, estima
 """
 
 from dataclasses import replace
-from functools import partial
 
 import jax
 import numpy as np
 
 from jaxsel.inference.mle.mode import Mode
 from jaxsel.inference.objective import Objective
-from jaxsel.models.likelihood import Likelihood, compiled_scores
+from jaxsel.models.likelihood import compiled_scores, compiled_unit_logliks
 from jaxsel.models.model import Model
-from jaxsel.numerics.blocks import Data, map_blocks
 from jaxsel.numerics.types import Array
 from jaxsel.optimize import Solution
 
@@ -43,11 +41,6 @@ def _sharpness(hessians: Array, free: Array) -> np.ndarray:
         return np.linalg.norm(hessians * free[..., None] * free[..., None, :], axis=(-2, -1))
 
 
-@partial(jax.jit, static_argnums=0)
-def _unit_logliks(likelihood: Likelihood, coefficients: Array, data: Data) -> Array:
-    return map_blocks(partial(likelihood.unit_loglik, coefficients), data)
-
-
 def _carriers(model: Model, point: Array, hessian: Array, units: np.ndarray) -> np.ndarray:
     """Which of `units` supply most of the curvature in the sharpest direction."""
     space = model.space
@@ -69,7 +62,7 @@ def _rests_on_few_units(model: Model, point: Array, hessian: Array, ordinary: Ar
     space, weight = model.space, np.ravel(model.data.weight)
     units = np.flatnonzero(weight)
     here, usual = (
-        np.asarray(_unit_logliks(model.likelihood, space.coefficients(each), model.data))[units]
+        compiled_unit_logliks(model.likelihood, space.coefficients(each), model.data)[units]
         for each in (point, ordinary)
     )
     stands_out = here > np.quantile(usual, _NEARLY_ALL) + _CLEAR_GAIN

@@ -10,10 +10,9 @@ fraction of an event, which is a continuity correction.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from scipy.linalg import null_space
 
@@ -24,9 +23,9 @@ from jaxsel.inference.objective import Objective
 from jaxsel.inference.profile.curve import CONSTRAINED_TOLERANCE
 from jaxsel.inference.small_sample import mean_basis
 from jaxsel.inference.sparse.counts import Counts
-from jaxsel.models.likelihood import Likelihood, compiled_scores
+from jaxsel.models.likelihood import compiled_scores, compiled_unit_logliks
 from jaxsel.numerics.batching import take
-from jaxsel.numerics.blocks import Data, map_blocks, pack
+from jaxsel.numerics.blocks import Data, pack
 from jaxsel.numerics.types import TINY, Array
 from jaxsel.optimize import EqualityConstrained, Solution
 
@@ -46,11 +45,6 @@ _LEAST_ADDED = 1e-5
 # Closer to the estimate than this, log(u / r) / r is rounding error over nothing.
 _LEAST_ROOT = 0.02
 _MAX_STEPS = 100
-
-
-@partial(jax.jit, static_argnums=0)
-def _unit_logliks(likelihood: Likelihood, coefficients: Array, data: Data) -> Array:
-    return map_blocks(partial(likelihood.unit_loglik, coefficients), data)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,8 +86,8 @@ class Outcomes:
 
     def logliks(self, point: Array) -> np.ndarray:
         model = self.counts.model
-        found = _unit_logliks(model.likelihood, model.space.coefficients(point), self._data)
-        return np.asarray(found)[: len(self.unit)]
+        found = compiled_unit_logliks(model.likelihood, model.space.coefficients(point), self._data)
+        return found[: len(self.unit)]
 
     def scores(self, point: Array) -> np.ndarray:
         model = self.counts.model
