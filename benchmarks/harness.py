@@ -101,12 +101,13 @@ def skipped(work: str, ours: Timing, package: str) -> Row:
 
 
 def wald_answer(fit: Any, contrast: Any) -> Answer:
-    wald = contrast.wald()
+    # The peers give large-sample intervals, so those are what can be checked.
+    wald = contrast.wald(df=float("inf"))
     return {"loglik": float(fit.loglik), "estimate": float(wald.estimate), "se": float(wald.se)}
 
 
 def profile_answer(fit: Any, contrast: Any) -> Answer:
-    answer, profile = wald_answer(fit, contrast), contrast.profile()
+    answer, profile = wald_answer(fit, contrast), contrast.profile(cutoff="chi2")
     return answer | {"lower": float(profile.lower), "upper": float(profile.upper)}
 
 

@@ -48,7 +48,7 @@ def minos_limits(minuit: Minuit) -> Answer:
 
 
 def our_limits(effect: Any) -> Answer:
-    interval = effect.profile()
+    interval = effect.profile(cutoff="chi2")
     lower, upper = float(interval.lower), float(interval.upper)
     # The tolerance needs a scale, and a call of `wald` would be timed or would do shared work.
     return {"lower": lower, "upper": upper, "se": (upper - lower) / 3.92}
