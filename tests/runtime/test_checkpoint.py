@@ -15,7 +15,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import normal_mean
 
 import jaxsel as js
-from jaxsel.inference.simulation.draws import Draws
 from jaxsel.runtime.checkpoint import Checkpoint
 from jaxsel.runtime.resume import RECOMPUTED
 
@@ -27,19 +26,6 @@ SAMPLE = Path(__file__).parent / "checkpoint_format_1.sqlite"
 
 def risks(events=(4, 12), scale="difference"):
     return js.two_binomial(events, (20, 20), scale)
-
-
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "run.sqlite"
-
-
-@pytest.fixture
-def refitted(monkeypatch):
-    """The index of each replicate that has been refitted."""
-    seen, refit = [], Draws.__call__
-    monkeypatch.setattr(Draws, "__call__", lambda job, some: seen.extend(some) or refit(job, some))
-    return seen
 
 
 def stored(path):

@@ -33,18 +33,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::jaxsel.FitWarning")
 STORED = Path(__file__).parent / "stored"
 
 
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "run.sqlite"
-
-
-@pytest.fixture
-def refitted(monkeypatch):
-    seen, refit = [], Draws.__call__
-    monkeypatch.setattr(Draws, "__call__", lambda job, some: seen.extend(some) or refit(job, some))
-    return seen
-
-
 def copy(name, path):
     return shutil.copy(STORED / f"format_{name}.sqlite", path)
 
