@@ -31,6 +31,11 @@ _PAIRED = np.array([[-36.0, 49, -14, 1], [-36, 147, -70, 7], [294, -280, 42, 0]]
 _STIRLING_FROM = 8
 
 
+def as_floats(*arguments: ArrayLike) -> list[jax.Array]:
+    """In float64, and broadcast to one shape."""
+    return jnp.broadcast_arrays(*(jnp.asarray(each, float) for each in arguments))
+
+
 def _polynomial(coefficients: Array, x: Array) -> Array:
     total = coefficients[-1]
     for coefficient in coefficients[-2::-1]:
@@ -115,6 +120,8 @@ def expit(x: Array) -> Array:
     return _log_expit_parts(x)[2]
 
 
+# Under `jit`, a shape is traced once, however many derivatives are taken of its callers.
+@jax.jit
 def _stirling_derivatives(x: Array) -> Derivatives:
     # Small arguments are raised, by Γ(x + 1) = x Γ(x), to where the series is accurate.
     is_small = x < _STIRLING_FROM

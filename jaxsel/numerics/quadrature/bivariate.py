@@ -6,6 +6,7 @@ it upwards, from rho = 0 or from rho = -1, only ever adds positive terms.
 
 import math
 
+import jax
 import jax.numpy as jnp
 from scipy.special import roots_sh_legendre
 
@@ -16,6 +17,8 @@ from jaxsel.numerics.types import Array
 _NODES, _WEIGHTS = roots_sh_legendre(48)
 # The integrand is dropped where its log is this far below its largest.
 _DEPTH = 24.0
+# The normal distribution function rounds to one here, and its density to zero.
+_CERTAIN = 40.0
 
 
 def _log_added(falling: Array, rising: Array, t: Array) -> Array:
@@ -35,6 +38,7 @@ def _log_added(falling: Array, rising: Array, t: Array) -> Array:
     return jnp.log(total * jnp.maximum(width, 1e-30)) - least
 
 
+@jax.jit
 def _derivatives(a: Array, b: Array, t: Array) -> Derivatives:
     total, gap = a + b, a - b
     falling, rising = total * total / 8, gap * gap / 8 + 1e-200
@@ -72,3 +76,21 @@ def log_bivariate_ndtr(a: Array, b: Array, atanh_rho: Array) -> Array:
     """log P(U < a, V < b) for standard normals with correlation tanh(atanh_rho)."""
     a, b, _ = jnp.broadcast_arrays(a, b, atanh_rho)
     return with_known_derivatives(_derivatives, (a, b, atanh_rho))
+
+
+@jax.jit
+def log_bivariate_cdf(a: Array, b: Array, rho: Array) -> Array:
+    """The same in terms of the correlation, which may be ±1. The limits may be infinite."""
+    lower, upper = jnp.where(a < b, a, b), jnp.where(a < b, b, a)
+    is_empty = (lower == -jnp.inf) | (rho == -1) & (a + b <= 0)
+    is_inside = jnp.isfinite(a) & jnp.isfinite(b) & (jnp.abs(rho) != 1)
+    # Both branches get harmless arguments where they are not used, or gradients would be NaN.
+    a_in, b_in, rho_in = (jnp.where(is_inside, each, 0.0) for each in (a, b, rho))
+    inside = log_bivariate_ndtr(a_in, b_in, jnp.arctanh(rho_in))
+    # On the edges one normal variable decides: it is below `lower`, and above -`upper` if opposed.
+    is_opposed = (rho == -1) & (upper < jnp.inf) & ~is_empty
+    top = log_ndtr(jnp.where(jnp.isfinite(lower), lower, _CERTAIN))
+    bottom = jnp.where(is_opposed, log_ndtr(jnp.where(is_opposed, -upper, 0.0)) - top, -jnp.inf)
+    edge = jnp.where(is_empty, -jnp.inf, top + jnp.log(-jnp.expm1(bottom)))
+    is_valid = (jnp.abs(rho) <= 1) & ~jnp.isnan(a) & ~jnp.isnan(b)
+    return jnp.where(is_valid, jnp.where(is_inside, inside, edge), jnp.nan)
