@@ -2,7 +2,7 @@
 
 import jax
 
-from jaxsel import plot
+from jaxsel import plot, special
 from jaxsel.api import pure
 from jaxsel.api.calls.longitudinal import diggle_kenward
 from jaxsel.api.calls.missing import heckman, selection
@@ -34,6 +34,7 @@ __all__ = [
     "plot",
     "pure",
     "selection",
+    "special",
     "two_binomial",
     "wald",
 ]
