@@ -1,7 +1,7 @@
 """The parameters that users see, as a function of a model's coefficients."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
@@ -58,20 +58,56 @@ def unflatten(layout: Layout, vector: Array) -> Named:
     return named
 
 
+class ParameterValues(NamedTuple):
+    values: np.ndarray
+    jacobian: np.ndarray  # in the coefficients
+
+
+class _Map(NamedTuple):
+    """From the real line into some bounds. `slope` is its derivative, on the host."""
+
+    traced: Callable[..., Array]
+    on_host: Callable[[np.ndarray], np.ndarray]
+    slope: Callable[[np.ndarray], np.ndarray]
+
+
+def _host_expit(x: np.ndarray) -> np.ndarray:
+    return np.exp(-np.logaddexp(0, -x))
+
+
+_MAPS = {
+    POSITIVE: _Map(jnp.exp, np.exp, np.exp),
+    UNIT: _Map(expit, _host_expit, lambda x: _host_expit(x) * _host_expit(-x)),
+    CORRELATION: _Map(jnp.tanh, np.tanh, lambda x: np.cosh(x) ** -2),
+}
+
+
 @dataclass(frozen=True)
 class Elementwise:
     """Each parameter is a linear form in the coefficients, mapped into its bounds."""
 
     bounds: tuple[Bounds, ...]
 
+    def _maps(self) -> Iterator[tuple[np.ndarray, _Map]]:
+        for bounds, mapping in _MAPS.items():
+            if bounds in self.bounds:
+                yield np.array([each == bounds for each in self.bounds]), mapping
+
     def __call__(self, coefficients: Array, matrix: Array) -> Array:
         values = linear = matrix @ coefficients
-        maps: dict[Bounds, Any] = {POSITIVE: jnp.exp, UNIT: expit, CORRELATION: jnp.tanh}
-        for bounds, transform in maps.items():
-            chosen = np.array([each == bounds for each in self.bounds])
-            if chosen.any():
-                values = jnp.where(chosen, transform(jnp.where(chosen, linear, 0.0)), values)
+        for chosen, mapping in self._maps():
+            values = jnp.where(chosen, mapping.traced(jnp.where(chosen, linear, 0.0)), values)
         return values
+
+    @np.errstate(all="ignore")
+    def on_host(self, coefficients: Array, matrix: Array) -> tuple[np.ndarray, np.ndarray]:
+        """The values and each one's slope in its linear form, with nothing to compile."""
+        linear = np.asarray(coefficients) @ np.asarray(matrix).T
+        values, slopes = linear.copy(), np.ones_like(linear)
+        for chosen, mapping in self._maps():
+            values[..., chosen] = mapping.on_host(linear[..., chosen])
+            slopes[..., chosen] = mapping.slope(linear[..., chosen])
+        return values, slopes
 
 
 @compiled(1)
@@ -82,11 +118,6 @@ def _with_jacobian(transform: Callable[..., Array], coefficients: Array, constan
 @compiled(1)
 def _at_each(transform: Callable[..., Array], coefficients: Array, constants: Any) -> Array:
     return jax.vmap(transform, (0, None))(coefficients, constants)
-
-
-class ParameterValues(NamedTuple):
-    values: np.ndarray
-    jacobian: np.ndarray  # in the coefficients
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,10 +158,16 @@ class Parameters:
         return self.constants[index] if is_linear else None
 
     def at(self, coefficients: Array) -> ParameterValues:
+        if isinstance(self.transform, Elementwise):
+            values, slopes = self.transform.on_host(coefficients, self.constants)
+            with np.errstate(invalid="ignore"):
+                return ParameterValues(values, slopes[:, None] * np.asarray(self.constants))
         jacobian, values = _with_jacobian(self.transform, coefficients, self.constants)
         return ParameterValues(np.array(values), np.array(jacobian))
 
     def at_each(self, coefficients: Array) -> np.ndarray:
+        if isinstance(self.transform, Elementwise):
+            return self.transform.on_host(coefficients, self.constants)[0]
         size = max(_LEAST_BATCH, 1 << (len(coefficients) - 1).bit_length())
         padded = np.resize(coefficients, (size, coefficients.shape[1]))
         return np.asarray(_at_each(self.transform, padded, self.constants))[: len(coefficients)]
