@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsel.errors import DataError
+from jaxsel.numerics.batching import derivatives_at
 from jaxsel.numerics.blocks import Block, Data, map_blocks, pack, sum_blocks, weighted
 from jaxsel.numerics.compiled import compiled
 from jaxsel.numerics.derivatives import Derivatives, derivatives_of
@@ -24,6 +25,21 @@ class Likelihood(ABC):
     A subclass is a frozen dataclass, so that equal likelihoods share their compiled code. It must
     give `unit_loglik` and `sample`. Every other method has a default.
     """
+
+    @property
+    def runs_on_host(self) -> bool:
+        """Whether `derivatives_at` and `scores_at` are in NumPy, and so wait for no compilation."""
+        return False
+
+    @property
+    def is_gls(self) -> bool:
+        """Whether it is a normal linear model whose covariance has parameters of its own."""
+        return False
+
+    @property
+    def is_restricted(self) -> bool:
+        """Whether it is REML's, which is comparable only between models with the same mean."""
+        return False
 
     @abstractmethod
     def unit_loglik(self, coefficients: Array, block: Block) -> Array:
@@ -92,6 +108,14 @@ class Likelihood(ABC):
             return summed
         extra = derivatives_of(lambda c: jnp.asarray(self.adjustment(c, data)), coefficients)
         return jax.tree.map(jnp.add, summed, extra)
+
+    def derivatives_at(self, coefficients: Array, data: Data) -> Derivatives:
+        """`derivatives` at a batch of coefficients, for a caller outside compiled code."""
+        return derivatives_at(self, coefficients, data)
+
+    def scores_at(self, coefficients: Array, data: Data) -> np.ndarray:
+        """`scores`, for a caller outside compiled code."""
+        return compiled_scores(self, coefficients, data)
 
     def missing_means(self, coefficients: Array, data: Data) -> Array:
         return map_blocks(partial(self.missing_mean, coefficients), data)
