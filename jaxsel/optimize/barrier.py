@@ -5,7 +5,7 @@ sign * contrast / inverse_multiplier + target_slack * log(slack). Every accepted
 confidence region, so a solve cannot report a value outside the set.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jaxsel.numerics.linalg import absolute, dot, outer, quadratic_form, scaled
 from jaxsel.numerics.types import TINY, Array, ArrayLike
@@ -75,8 +75,9 @@ class BarrierLimit(NamedTuple):
     width: ArrayLike
     ceiling: ArrayLike
 
-    def initial_multipliers(self) -> tuple[ArrayLike, ArrayLike, ArrayLike]:
-        return self.width / (2 * self.half_cutoff), self.half_cutoff, 1.0
+    def initial_multipliers(self) -> Barrier:
+        first: tuple[Any, ...] = self.width / (2 * self.half_cutoff), self.half_cutoff, 1.0
+        return Barrier(*first)
 
     def _slack(self, iterate: Iterate) -> Array:
         return iterate.loglik.value - self.loglik_threshold

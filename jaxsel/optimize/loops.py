@@ -1,6 +1,7 @@
 """Two loops over the solver's steps, one on the host and one in compiled code, and their result."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +12,7 @@ from jaxsel.numerics.batching import concatenate, take, tree_map
 from jaxsel.numerics.derivatives import Derivatives
 from jaxsel.numerics.types import Array
 from jaxsel.optimize import trust_region
-from jaxsel.optimize.trust_region import Iterate, Problem, State, Status
+from jaxsel.optimize.trust_region import Iterate, Position, Problem, State, Status
 
 
 class Solution(NamedTuple):
@@ -116,27 +117,30 @@ def solve_traced(
     start: Array,
     free: Array,
     bound: Array,
-    max_steps: int,
+    max_steps: int | Array,
 ) -> Solution:
     """Solve one problem inside `jit` or `vmap`."""
     problem = tree_map(lambda leaf: jnp.asarray(leaf, float), problem)
+    # The first evaluation and proposal are inside the loop too, so that each is compiled once.
+    # `jit` keeps their traces, which the shapes of the loop's state need first.
+    evaluate, propose = jax.jit(evaluate), jax.jit(partial(trust_region.propose, problem))
 
-    def begin(first: Iterate) -> State:
-        return trust_region.init(problem, first, free, bound)
+    def begin(first: Iterate) -> Position:
+        position = trust_region.begin(problem, first, jnp.asarray(free), jnp.asarray(bound))
+        multipliers = jax.tree.map(lambda leaf: jnp.asarray(leaf, float), position.multipliers)
+        return position._replace(multipliers=multipliers)
 
     def advance(carry: tuple[jax.Array, State]) -> tuple[jax.Array, State]:
-        # The first evaluation is inside the loop too, so the likelihood is compiled only once.
         count, state = carry
         trial = evaluate(jnp.where(count == 0, start, state.trial_point))
-        return count + 1, jax.lax.cond(
-            count == 0, begin, lambda each: trust_region.step(problem, state, each), trial
-        )
+        judge = partial(trust_region.judge, problem, state)
+        return count + 1, propose(jax.lax.cond(count == 0, begin, judge, trial))
 
     def is_running(carry: tuple[Array, State]) -> Array:
         count, state = carry
         return (count <= max_steps) & (state.status == Status.RUNNING)
 
-    shapes = jax.eval_shape(lambda: begin(evaluate(start)))
+    shapes = jax.eval_shape(lambda: propose(begin(evaluate(start))))
     blank = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
     _, state = jax.lax.while_loop(is_running, advance, (jnp.zeros((), int), blank))
     return _solution(problem, state)

@@ -106,6 +106,16 @@ class History(NamedTuple):
     best_loglik: Array
 
 
+class Position(NamedTuple):
+    """Where a solve stands, at its start or after a trial, before the next step is proposed."""
+
+    current: Iterate
+    region: TrustRegion
+    multipliers: Any
+    accepted: Array
+    history: History
+
+
 class State(NamedTuple):
     current: Iterate
     region: TrustRegion
@@ -168,24 +178,22 @@ def _is_finite(iterate: Iterate) -> Array:
     return xp.isfinite(sum(p.value + p.gradient.sum(-1) + p.hessian.sum((-2, -1)) for p in parts))
 
 
-def init(problem: Problem, start: Iterate, free: Array, bound: Array) -> State:
+def begin(problem: Problem, start: Iterate, free: Array, bound: Array) -> Position:
     xp = start.point.__array_namespace__()
     finite = _is_finite(start)
     region = TrustRegion(free, bound, 1 + 0.5 * absolute(start.point * free).max(-1))
-    proposal = problem.propose(start, region, problem.initial_multipliers(), xp.zeros_like(finite))
-    proposal = proposal._replace(status=xp.where(finite, proposal.status, int(Status.NOT_FINITE)))
     history = History(
         restart=start.point,
         drift=xp.zeros_like(start.point),
-        least_decrement=proposal.decrement,
+        least_decrement=xp.full_like(start.loglik.value, xp.inf),
         best_point=start.point,
         best_loglik=xp.where(finite, start.loglik.value, -xp.inf),
     )
-    return State(start, region, proposal, history)
+    return Position(start, region, problem.initial_multipliers(), xp.zeros_like(finite), history)
 
 
-def step(problem: Problem, state: State, trial: Iterate) -> State:
-    """Accept or refuse `trial`, and propose the next step."""
+def judge(problem: Problem, state: State, trial: Iterate) -> Position:
+    """Accept or refuse `trial`."""
     xp = trial.point.__array_namespace__()
     last, radius, past = state.proposal, state.region.radius, state.history
     finite = _is_finite(trial)
@@ -201,15 +209,33 @@ def step(problem: Problem, state: State, trial: Iterate) -> State:
         return xp.where(accepted.reshape(accepted.shape + padding), new, old)
 
     current = tree_map(choose, trial, state.current)
-    proposal = problem.propose(current, region, last.multipliers, accepted)
     is_far = past.least_decrement > _RESTART_DECREMENT
     is_drifting = accepted & (last.decrement < _DRIFT_DECREMENT)
     is_best = finite & (trial.loglik.value > past.best_loglik)
     history = History(
         restart=xp.where(is_far[..., None], current.point, past.restart),
         drift=past.drift + xp.where(is_drifting[..., None], last.step, 0.0),
-        least_decrement=xp.minimum(past.least_decrement, proposal.decrement),
+        least_decrement=past.least_decrement,
         best_point=xp.where(is_best[..., None], trial.point, past.best_point),
         best_loglik=xp.where(is_best, trial.loglik.value, past.best_loglik),
     )
-    return State(current, region, proposal, history)
+    return Position(current, region, last.multipliers, accepted, history)
+
+
+def propose(problem: Problem, position: Position) -> State:
+    current, region, multipliers, accepted, history = position
+    xp = current.point.__array_namespace__()
+    proposal = problem.propose(current, region, multipliers, accepted)
+    status = xp.where(history.best_loglik > -xp.inf, proposal.status, int(Status.NOT_FINITE))
+    least = xp.minimum(history.least_decrement, proposal.decrement)
+    return State(
+        current, region, proposal._replace(status=status), history._replace(least_decrement=least)
+    )
+
+
+def init(problem: Problem, start: Iterate, free: Array, bound: Array) -> State:
+    return propose(problem, begin(problem, start, free, bound))
+
+
+def step(problem: Problem, state: State, trial: Iterate) -> State:
+    return propose(problem, judge(problem, state, trial))
