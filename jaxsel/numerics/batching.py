@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsel.numerics import devices
 from jaxsel.numerics.compiled import compiled
 from jaxsel.numerics.derivatives import Derivatives
-from jaxsel.numerics.types import Array
+from jaxsel.numerics.types import Array, ArrayLike
 
 Record = TypeVar("Record")
 
@@ -17,6 +18,9 @@ Record = TypeVar("Record")
 # is small for the few points of one fit, and larger for a batch of data sets.
 _CELLS_FOR_ONE_DATASET = 2**12
 _CELLS_FOR_MANY_DATASETS = 2**14
+_CELLS_ON_ACCELERATOR = 2**22
+# An accelerator's batches are a power of this long: a few programs serve all, with little idle.
+_LENGTH_RATIO = 8
 
 
 def require_float64() -> None:
@@ -25,10 +29,6 @@ def require_float64() -> None:
             "jaxsel needs float64, which it turns on at import, and something has turned it off. "
             'Call jax.config.update("jax_enable_x64", True).'
         )
-
-
-def on_accelerator() -> bool:
-    return jax.default_backend() != "cpu"
 
 
 def tree_map(function: Callable[..., Any], first: Any, *others: Any) -> Any:
@@ -59,23 +59,106 @@ def put(batch: Record, index: Array, others: Record) -> Record:
     return tree_map(replaced, batch, others)
 
 
-def map_batch(function: Callable[[Any], Any], inputs: Any) -> Any:
-    """Side by side on an accelerator; one by one on a CPU, where each element stays in cache."""
-    return jax.vmap(function)(inputs) if on_accelerator() else jax.lax.map(function, inputs)
+def padded_size(count: int, most: int) -> int:
+    """The length to which a request of `count` <= `most` elements is padded, for `map_batch`.
+
+    A CPU skips the padding, so one length and one program serve. An accelerator computes some.
+    """
+    if not devices.on_accelerator():
+        return most
+    size = _LENGTH_RATIO
+    while size < count:
+        size *= _LENGTH_RATIO
+    return min(size, most)
+
+
+def _in_groups(function: Callable[[Any], Any], inputs: Any, group: int) -> Callable[[Array], Any]:
+    """From a turn's number, the places of its `group` of elements and their results."""
+
+    def of_group(turn: Array) -> tuple[Array, Any]:
+        if group == 1:
+            result = function(jax.tree.map(lambda leaf: _element(leaf, turn), inputs))
+            return turn[None], jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], result)
+        # The last group overlaps the one before it, so that every group is whole.
+        first = jnp.minimum(turn * group, _length(inputs) - group)
+        own = jax.tree.map(lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, first, group), inputs)
+        return first + jnp.arange(group), jax.vmap(function)(own)
+
+    return of_group
+
+
+def map_batch(function: Callable[[Any], Any], inputs: Any, count: ArrayLike | None = None) -> Any:
+    """`function` of each element. Those from `count` on are padding, and their results are zero.
+
+    A CPU takes them one by one and skips the padding. An accelerator takes them in groups and skips
+    whole groups, so padding should repeat real elements.
+    """
+    length, width = _length(inputs), devices.width()
+    count, group = length if count is None else count, min(length, width.elements)
+    # `jit` keeps the trace, which the shapes of the results need first.
+    of_group = jax.jit(_in_groups(function, inputs, group))
+
+    def write(turn: Array, results: Any) -> Any:
+        places, found = of_group(turn)
+
+        def updated(whole: Array, part: Array) -> Array:
+            part = part if group == 1 else _masked(part, places < count)
+            start = turn if group == 1 else places[0]
+            return jax.lax.dynamic_update_slice_in_dim(
+                whole, part, start, 0, allow_negative_indices=False
+            )
+
+        return jax.tree.map(updated, results, found)
+
+    # What the group leaves of the width goes to any batch inside it.
+    with devices.with_width(width._replace(elements=width.elements // group)):
+        shapes = jax.eval_shape(of_group, np.int64(0))[1]
+        blank = jax.tree.map(lambda leaf: jnp.zeros((length, *leaf.shape[1:]), leaf.dtype), shapes)
+        return jax.lax.fori_loop(np.int64(0), _turns(count, group), write, blank)
+
+
+def sum_batch(
+    function: Callable[[Any], Any], inputs: Any, count: ArrayLike, group: int, zero: Any
+) -> Any:
+    """`zero` plus `function` of each of the first `count` elements, taken `group` at a time."""
+    group = min(group, _length(inputs))
+    of_group = _in_groups(function, inputs, group)
+
+    def add(turn: Array, total: Any) -> Any:
+        places, found = of_group(turn)
+        if group == 1:
+            return jax.tree.map(lambda whole, part: whole + part[0], total, found)
+        is_new = (places >= turn * group) & (places < count)
+        return jax.tree.map(lambda whole, part: whole + _masked(part, is_new).sum(0), total, found)
+
+    return jax.lax.fori_loop(np.int64(0), _turns(count, group), add, zero)
+
+
+def _length(batch: Any) -> int:
+    return len(jax.tree.leaves(batch)[0])
+
+
+def _element(leaf: Array, index: Array) -> Array:
+    return jax.lax.dynamic_index_in_dim(leaf, index, keepdims=False, allow_negative_indices=False)
+
+
+def _turns(count: Any, group: int) -> Array:
+    count = np.int64(count) if isinstance(count, int) else jnp.asarray(count, int)
+    return count if group == 1 else (count + group - 1) // group
+
+
+def _masked(part: Array, kept: Array) -> Array:
+    return jnp.where(kept.reshape(-1, *(1,) * (part.ndim - 1)), part, jnp.zeros_like(part))
 
 
 @compiled(2, wide_vectors=True)
 def _packed_derivatives(owner: Any, stacked: bool, work: Array, data: Any) -> Array:
     def packed(element: Array) -> Array:
-        own = jax.tree.map(lambda leaf: leaf[element[0].astype(int)], data) if stacked else data
+        index = element[0].astype(int)
+        own = jax.tree.map(lambda leaf: _element(leaf, index), data) if stacked else data
         return jnp.concatenate([part.ravel() for part in owner.derivatives(element[1:], own)])
 
-    if on_accelerator():
-        return jax.vmap(packed)(work)
-    size = work.shape[1] - 1
-    blank = jnp.zeros((len(work), 1 + size + size**2))
-    count = (work[:, 0] >= 0).sum()
-    return jax.lax.fori_loop(0, count, lambda i, out: out.at[i].set(packed(work[i])), blank)
+    return map_batch(packed, work[1:], work[0, 0].astype(int))
 
 
 def derivatives_at(
@@ -89,13 +172,18 @@ def derivatives_at(
     count, size = points.shape
     stacked = dataset_index is not None
     cells = _CELLS_FOR_MANY_DATASETS if stacked else _CELLS_FOR_ONE_DATASET
-    capacity = max(2, cells // (size + 4) ** 2)
-    # One array carries each element's data set, or -1 for an idle one, and its point.
-    work = np.full((-(-count // capacity), capacity, 1 + size), -1.0)
-    elements = work.reshape(-1, 1 + size)
-    elements[:count, 0] = dataset_index if stacked else 0
-    elements[:count, 1:] = points
-    parts = [np.asarray(_packed_derivatives(owner, stacked, part, data)) for part in work]
-    packed = (parts[0] if len(parts) == 1 else np.concatenate(parts))[:count]
+    is_wide = devices.on_accelerator()
+    most = max(2, (_CELLS_ON_ACCELERATOR if is_wide else cells) // (size + 4) ** 2)
+    capacity, parts = padded_size(min(count, most), most) if is_wide else most, []
+    for first in range(0, count, capacity):
+        own = points[first : first + capacity]
+        # One array carries the count, and then each element's data set and point.
+        work = np.zeros((1 + capacity, 1 + size))
+        work[0, 0], work[1:, 1:] = len(own), own[-1]
+        work[1 : 1 + len(own), 1:] = own
+        if dataset_index is not None:
+            work[1 : 1 + len(own), 0] = dataset_index[first : first + capacity]
+        parts.append(np.asarray(_packed_derivatives(owner, stacked, work, data))[: len(own)])
+    packed = parts[0] if len(parts) == 1 else np.concatenate(parts)
     hessians = packed[:, 1 + size :].reshape(-1, size, size)
     return Derivatives(packed[:, 0], packed[:, 1 : 1 + size], hessians)

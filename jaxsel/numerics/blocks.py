@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsel.numerics import devices
+from jaxsel.numerics.batching import sum_batch
 from jaxsel.numerics.derivatives import Derivatives
 from jaxsel.numerics.types import Array
 
@@ -118,25 +120,28 @@ def sum_blocks(
     function: Callable[[Block], Derivatives], data: Data, shapes: Iterable[tuple[int, ...]]
 ) -> Derivatives:
     """Add up `function`, whose three parts have these `shapes`, over the blocks in use."""
-
-    def add(index: Array, total: Derivatives) -> Derivatives:
-        block = {name: values[index] for name, values in data.blocked.items()}
-        return jax.tree.map(jnp.add, total, function(data.shared | block))
-
-    return jax.lax.fori_loop(0, data.n_blocks, add, Derivatives(*map(jnp.zeros, shapes)))
+    zero, group = Derivatives(*map(jnp.zeros, shapes)), devices.width().blocks
+    return sum_batch(lambda b: function(data.shared | b), data.blocked, data.n_blocks, group, zero)
 
 
 def map_blocks(function: Callable[[Block], Array], data: Data) -> Array:
-    """`function` of each block in use, joined along its first axis. Spare blocks give zeros."""
+    """`function` of each block in use, joined along its first axis. Spare blocks give zeros.
+
+    Unlike `sum_blocks`, it has reverse-mode derivatives.
+    """
+    # `jit` keeps the trace, which the shape of the zeros needs too.
+    of_block = jax.jit(lambda block: function(data.shared | block))
 
     def zeros(block: Block) -> Array:
-        return jnp.zeros_like(jax.eval_shape(function, block))
+        return jnp.zeros_like(jax.eval_shape(of_block, block))
 
     def visit(pair: tuple[Array, dict[str, Array]]) -> Array:
         index, block = pair
-        return jax.lax.cond(index < data.n_blocks, function, zeros, data.shared | block)
+        return jax.lax.cond(index < data.n_blocks, of_block, zeros, block)
 
-    results = jax.lax.map(visit, (jnp.arange(len(data.weight)), data.blocked))
+    group = min(devices.width().blocks, len(data.weight))
+    pairs = jnp.arange(len(data.weight)), data.blocked
+    results = jax.lax.map(visit, pairs, batch_size=group if group > 1 else None)
     return results.reshape(-1, *results.shape[2:])
 
 

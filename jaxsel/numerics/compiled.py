@@ -18,7 +18,7 @@ import numpy as np
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 from jax.extend.backend import register_backend_cache
 
-from jaxsel.numerics import cache_folder
+from jaxsel.numerics import cache_folder, devices, sizing
 from jaxsel.numerics.fingerprint import SOFTWARE, digest, fingerprint
 
 Executable: TypeAlias = Callable[..., Any]
@@ -61,11 +61,6 @@ def _processor() -> str:
     return ""
 
 
-def _device() -> Any:
-    chosen = _config.jax_default_device
-    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
-
-
 def _environment(device: Any) -> str | None:
     """All that decides an executable but the function and its arguments. None if it is unknown."""
     if not SOFTWARE or not _processor():
@@ -73,7 +68,8 @@ def _environment(device: Any) -> str | None:
     options = [each for each in _config.values.items() if not _IDLE_OPTION.search(each[0])]
     software = SOFTWARE, sys.version, os.environ.get("XLA_FLAGS"), sorted(options)
     hardware = device.platform, device.device_kind, device.id, device.client.platform_version
-    return repr((software, hardware, platform.machine(), _processor()))
+    memory = devices.memory_budget() if devices.on_accelerator() else None
+    return repr((software, hardware, memory, platform.machine(), _processor()))
 
 
 def _tried(content: bytes, device: Any, arrays: tuple[Any, ...]) -> tuple[Executable, Any] | None:
@@ -107,24 +103,37 @@ def _first_call(
     function: Callable[..., Any], static: tuple[Any, ...], arrays: tuple[Any, ...], wide: bool
 ) -> tuple[Executable, Any]:
     """The executable for these arguments, from the disk if it is there, and its result."""
-    device, folder = _device(), cache_folder.location()
-    options = _WIDE_VECTORS if wide and device.platform == "cpu" else None
-    jitted = jax.jit(partial(function, *static), compiler_options=options)
-    leaves, structure = jax.tree.flatten(arrays)
-    is_debugged = _config.jax_disable_jit or _config.jax_debug_nans
-    if folder is None or is_debugged or not (environment := _environment(device)):
-        return jitted, jitted(*arrays)
+    device, folder = devices.current_device(), cache_folder.location()
+    is_wide = devices.on_accelerator()
+    options = _WIDE_VECTORS if wide and not is_wide else None
 
-    lower = cache(lambda: jitted.lower(*arrays))
-    text = cache(lambda: lower().as_text())
+    def jitted() -> Any:
+        return jax.jit(partial(function, *static), compiler_options=options)
+
+    @cache
+    def lower(width: int) -> Any:
+        with devices.with_width(sizing.shared_out(width, arrays)):
+            return jitted().lower(*arrays)
+
+    def build() -> Any:
+        return sizing.widest_executable(lower) if is_wide else lower(1).compile()
+
+    if _config.jax_disable_jit or _config.jax_debug_nans:
+        return (executable := jitted()), executable(*arrays)
+    if folder is None or not (environment := _environment(device)):
+        return (executable := build()), executable(*arrays)
+
+    leaves, structure = jax.tree.flatten(arrays)
+    first = partial(lower, sizing.FIRST_WIDTH if is_wide else 1)
+    text = cache(lambda: first().as_text())
     known = fingerprint((function, *static))
     # What a name or a snapshot does not determine is told apart by the whole traced program.
-    program = "" if known.is_complete else f"{text()} {lower().out_tree}"
+    program = "" if known.is_complete else f"{text()} {first().out_tree}"
     types = [jax.typeof(leaf) for leaf in leaves]
     key = digest(environment, known.digest, program, repr((options, structure, types)))
     if (content := cache_folder.read(folder, key)) and (found := _tried(content, device, arrays)):
         return found
-    executable = lower().compile()
+    executable = build()
     if content := _serialized(executable, text(), device, arrays):
         cache_folder.write(folder, key, content)
     return executable, executable(*arrays)

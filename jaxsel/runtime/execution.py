@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxsel.numerics.batching import on_accelerator
+from jaxsel.numerics.devices import on_accelerator
 from jaxsel.runtime.job import Job, in_batches
 from jaxsel.runtime.transport import Submit, remote
 

@@ -13,8 +13,7 @@ from support import dropout, effect, limits, logistic, normal_mean, selection
 import jaxsel as js
 from jaxsel.inference.simulation import replicates
 from jaxsel.inference.simulation.quantiles import half_width, limit_band
-from jaxsel.numerics import batching
-from jaxsel.runtime import execution
+from jaxsel.numerics import devices
 
 KINDS = ("percentile", "basic", "bias_corrected", "studentised")
 
@@ -133,8 +132,7 @@ def switch_path(monkeypatch):
 
     def switch():
         monkeypatch.setenv("JAXSEL_CACHE_DIR", "off")
-        for module in (batching, replicates, execution):
-            monkeypatch.setattr(module, "on_accelerator", lambda: True)
+        monkeypatch.setattr(devices, "on_accelerator", lambda: True)
         monkeypatch.setattr(replicates.Replicates, "batch_size", 32)
         jax.clear_caches()
 

@@ -18,7 +18,8 @@ from jaxsel.inference.sandwich import members
 from jaxsel.models.likelihood import Likelihood
 from jaxsel.models.model import Model
 from jaxsel.models.space import SearchSpace
-from jaxsel.numerics.batching import map_batch, on_accelerator, put, tree_map
+from jaxsel.numerics import devices
+from jaxsel.numerics.batching import map_batch, padded_size, put, tree_map
 from jaxsel.numerics.blocks import Data
 from jaxsel.numerics.compiled import compiled
 from jaxsel.numerics.linalg import quadratic_form
@@ -56,8 +57,6 @@ _LARGE_SAMPLE_REPLICATES = 2
 _BATCH_BYTES = 2**23
 _SOLVER_BYTES = 100
 _MOST_ON_CPU = 2**10
-# On an accelerator, intermediate arrays come to about ten times the data, in half of the memory.
-_DEVICE_SHARE = 20
 _MOST_ON_ACCELERATOR = 2**14
 # A batch in progress holds about this many copies of its data.
 _COPIES = 4
@@ -87,14 +86,19 @@ def _draw(likelihood: Likelihood, seed: Array, index: Array, source: Any, data: 
 
 @compiled(1, wide_vectors=True)
 def _draw_batch(
-    likelihood: Likelihood, seed: Array, indices: Array, source: Any, data: Data
+    likelihood: Likelihood, seed: Array, indices: Array, count: Array, source: Any, data: Data
 ) -> Data:
-    return map_batch(lambda index: _draw(likelihood, seed, index, source, data), indices)
+    return map_batch(lambda index: _draw(likelihood, seed, index, source, data), indices, count)
 
 
 @compiled(1, wide_vectors=True)
 def _refit_locally(
-    likelihood: Likelihood, datasets: Data, space: SearchSpace, third: Array, start: Array
+    likelihood: Likelihood,
+    datasets: Data,
+    count: Array,
+    space: SearchSpace,
+    third: Array,
+    start: Array,
 ) -> Solution:
     def refit(data: Data) -> Solution:
         def evaluate(point: Array) -> Iterate:
@@ -104,7 +108,7 @@ def _refit_locally(
         problem = WarmMaximize(_LOCAL_TOLERANCE, third)
         return solve_traced(problem, evaluate, start, space.free, space.bound, _LOCAL_STEPS)
 
-    return map_batch(refit, datasets)
+    return map_batch(refit, datasets, count)
 
 
 def seed_words(seed: int, *stream: int) -> np.ndarray:
@@ -141,17 +145,16 @@ class Replicates:
     def batch_size(self) -> int:
         """As many as stay in a CPU's cache, or fill a share of an accelerator's memory."""
         room, most = _BATCH_BYTES, _MOST_ON_CPU
-        if on_accelerator():
-            room = jax.local_devices()[0].memory_stats()["bytes_limit"] // _DEVICE_SHARE
-            most = _MOST_ON_ACCELERATOR
+        if devices.on_accelerator():
+            room, most = devices.memory_budget(), _MOST_ON_ACCELERATOR
         return min(2 ** int(np.log2(max(room // self.dataset_bytes, 1))), most)
 
     def draw(self, indices: Array) -> Objective:
         """At most one batch of data sets, numbered from zero."""
-        model, padded = self.model, np.resize(indices, self.batch_size).astype(np.uint32)
-        return Objective(
-            model, _draw_batch(model.likelihood, self.seed, padded, self.source, model.data)
-        )
+        model, count = self.model, np.int64(len(indices))
+        padded = np.resize(indices, padded_size(len(indices), self.batch_size)).astype(np.uint32)
+        drawn = _draw_batch(model.likelihood, self.seed, padded, count, self.source, model.data)
+        return Objective(model, drawn)
 
     def refit(self, objective: Objective, count: int) -> Solution:
         """The maximum of each of the first `count` data sets of a batch."""
@@ -159,7 +162,9 @@ class Replicates:
             return search(objective, count, _SEARCH_TOLERANCE).best()
         model = self.model
         space = model.space._replace(starts=model.space.starts[:0])
-        found = _refit_locally(model.likelihood, objective.datasets, space, self.third, self.start)
+        found = _refit_locally(
+            model.likelihood, objective.datasets, np.int64(count), space, self.third, self.start
+        )
         found = tree_map(lambda leaf: np.asarray(leaf)[:count], found)
         # Slow, failed and runaway replicates are batched again, with the full search.
         travelled = np.abs(found.point - self.start).max(1) + _LEAST_TRAVEL
