@@ -1,16 +1,11 @@
 # Simulate and refit from the estimate, with each optimiser, on a new tape and on a reused one.
 source("tmb_model.R")
 
-REPLICATES <- 100
-
 frame <- read.csv(frame_files[1])
 design <- designs(frame)
 rows <- nrow(frame)
 fit <- fit_selection(design, frame$y)
 theta <- fit$theta
-covariance <- solve(fit$model$he(theta))
-se <- sqrt(diag(covariance))
-root <- t(chol(covariance))
 mean_y <- drop(design$X %*% theta[1:6])
 log_odds <- drop(design$Z %*% theta[7:11])
 
@@ -41,42 +36,4 @@ tapes <- list(
   }
 )
 
-by_optim <- function(method) {
-  function(model) {
-    control <- c(list(parscale = se), if (method == "BFGS") list(reltol = 1e-10))
-    optim(theta, model$fn, model$gr, method = method, control = control)$par
-  }
-}
-optimisers <- list(
-  "BFGS" = by_optim("BFGS"),
-  "L-BFGS-B" = by_optim("L-BFGS-B"),
-  "nlminb" = function(model) nlminb(theta, model$fn, model$gr, scale = 1 / se)$par,
-  "nlminb with Hessian" = function(model) nlminb(theta, model$fn, model$gr, model$he)$par,
-  # Beyond what TMB offers: search in coordinates where the fit's Hessian is the identity.
-  "whitened BFGS" = function(model) {
-    to_theta <- function(u) theta + drop(root %*% u)
-    value <- function(u) model$fn(to_theta(u))
-    gradient <- function(u) drop(model$gr(to_theta(u)) %*% root)
-    to_theta(optim(0 * theta, value, gradient, method = "BFGS", control = list(reltol = 1e-10))$par)
-  }
-)
-
-run <- function(prepare, optimise) {
-  set.seed(1) # every route refits the same replicates
-  replicate(REPLICATES, {
-    start <- now()
-    draw <- optimise(prepare(simulate()))[[ARM]]
-    c(draw = draw, seconds = now() - start)
-  })
-}
-
-exact <- run(tapes[["new tape"]], optimisers[["nlminb with Hessian"]])["draw", ]
-routes <- expand.grid(tape = names(tapes), optimiser = names(optimisers), stringsAsFactors = FALSE)
-report(Map(function(tape, optimiser) {
-  result <- run(tapes[[tape]], optimisers[[optimiser]])
-  data.frame(
-    tape = tape, optimiser = optimiser, seconds = median(result["seconds", ]),
-    error = max(abs(result["draw", ] - exact)) / se[ARM], replicates = REPLICATES,
-    spread = sd(result["draw", ]), loglik = fit$loglik, estimate = theta[ARM], se = se[ARM]
-  )
-}, routes$tape, routes$optimiser))
+report_refits(fit, simulate, tapes, ARM)

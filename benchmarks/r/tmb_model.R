@@ -1,22 +1,10 @@
 # Build selection.cpp, and fit it.
-source("common.R")
-library(TMB)
-
-if (!file.exists(dynlib("selection"))) {
-  # A Makevars file, so that these flags replace R's own -O2.
-  writeLines(paste0("CXX", c("", 11, 14, 17), "FLAGS = -O3 -march=native"), "flags.mk")
-  Sys.setenv(R_MAKEVARS_USER = normalizePath("flags.mk"))
-  compile("selection.cpp", safebounds = FALSE, framework = "TMBad")
-}
-dyn.load(dynlib("selection"))
+source("tmb_common.R")
+load_template("selection")
 
 ARM <- 2 # the place of the treatment effect among the parameters
 
-# Gauss-Hermite nodes for a standard normal, by Golub and Welsch's method.
-jacobi <- matrix(0, 20, 20)
-jacobi[cbind(2:20, 1:19)] <- sqrt(1:19)
-hermite <- eigen(jacobi, symmetric = TRUE)
-rule <- list(nodes = hermite$values, weights = hermite$vectors[1, ]^2)
+rule <- gauss_rule(sqrt(1:19)) # Gauss-Hermite nodes for a standard normal
 
 designs <- function(frame) {
   list(
