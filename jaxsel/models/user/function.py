@@ -35,6 +35,10 @@ class UserLikelihood(Likelihood):
     simulator: Snapshot | None
     no_simulator: str
 
+    def user_arrays(self, data: Data) -> dict[int, Array]:
+        """The arrays that the user gave, by their place among the leaves of the data."""
+        return dict(data.shared["arrays"])
+
     def unit_loglik(self, coefficients: Array, block: Block) -> Array:
         return self.loglik(off_ties(coefficients), block["fixed"], block["arrays"])
 

@@ -29,7 +29,7 @@ def _hermite_chunks() -> tuple[Array, Array]:
     return nodes, moments / math.sqrt(2 * math.pi)
 
 
-def _logistic_as_mixture() -> tuple[Array, Array]:
+def logistic_as_mixture() -> tuple[Array, Array]:
     """A logistic variable is a normal one times twice Kolmogorov's (Monahan and Stefanski 1992)."""
     scales, j = np.geomspace(0.45, 9.0, 20), np.arange(1, 61)[:, None]
     weights = scales**2 * ((-1.0) ** (j - 1) * j**2 * np.exp(-((j * scales) ** 2) / 2)).sum(0)
@@ -38,7 +38,7 @@ def _logistic_as_mixture() -> tuple[Array, Array]:
 
 _NODES, _MOMENTS = _hermite_chunks()
 _FIRST_CHUNK = np.cumsum([0, *_REACH]) // _CHUNK
-_SCALES, _SHARES = _logistic_as_mixture()
+_SCALES, _SHARES = logistic_as_mixture()
 
 # Both rules return the integral and its derivatives in m, s, mm, ms and ss, as six rows.
 
