@@ -29,7 +29,7 @@ class Objective:
     def loglik(self, points: Array, dataset_index: Array | None = None) -> Derivatives:
         model, space = self.model, self.model.space
         if self.datasets is None:
-            found = derivatives_at(model.likelihood, space.coefficients(points), model.data)
+            found = model.likelihood.derivatives_at(space.coefficients(points), model.data)
         else:
             index = dataset_index if self.chosen is None else self.chosen[dataset_index]
             found = derivatives_at(

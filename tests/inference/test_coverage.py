@@ -99,3 +99,32 @@ def test_the_reported_seed_repeats_the_study(mean):
 def test_options_are_checked(mean, options):
     with pytest.raises(js.DataError, match=next(iter(options))):
         mean.coverage(10, **options)
+
+
+def test_the_bootstrap_takes_its_own_options(mean):
+    def width(**options):
+        settings = {"methods": "bootstrap", "params": {"sigma": 2.0}, "replicates": 999, "seed": 1}
+        return mean.coverage(12, **settings, **options)["width"][0]
+
+    # On the same trials and draws, the default stretches the percentile interval from z to t.
+    percentile, widening = width(kind="percentile"), stats.t.isf(0.025, 4) / stats.norm.isf(0.025)
+    assert width() / percentile == approx(widening * (5 / 4) ** 0.5, rel=1e-3)
+    # The mean of a resample has the same variance as that of a simulated sample.
+    resampled = width(kind="percentile", resample="subjects")
+    assert resampled != percentile and resampled == approx(percentile, rel=0.08)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"kind": "bca"}, "kind"),
+        ({"kind": "basic", "methods": "wald"}, 'kind .* needs the method "bootstrap"'),
+        ({"resample": "subjects", "methods": "profile"}, 'needs the method "bootstrap"'),
+        ({"resample": "clusters"}, "cluster="),
+        ({"df": 3, "methods": "bootstrap"}, 'needs the method "wald"'),
+    ],
+    ids=str,
+)
+def test_no_option_of_the_bootstrap_is_ignored(mean, options, message):
+    with pytest.raises(js.DataError, match=message):
+        mean.coverage(10, **options)

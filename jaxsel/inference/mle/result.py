@@ -11,7 +11,6 @@ from jaxsel.inference.mle.search import distinct, is_same, merit, search
 from jaxsel.inference.mle.spikes import are_spikes
 from jaxsel.inference.mle.starts import further_starts
 from jaxsel.inference.objective import Objective
-from jaxsel.models.likelihood import compiled_scores
 from jaxsel.models.model import Model
 from jaxsel.models.parameters import ParameterValues
 from jaxsel.numerics.batching import concatenate, take
@@ -83,7 +82,7 @@ class MLE:
         """Each unit's score in the coordinates, unweighted, in the order of the model's data."""
         model = self.model
         count = len(model.require_rows("The sandwich, or a subject's influence,").of_unit)
-        scores = compiled_scores(model.likelihood, self.coefficients, model.data)
+        scores = model.likelihood.scores_at(self.coefficients, model.data)
         return scores[:count] @ model.space.basis
 
     @cached_property

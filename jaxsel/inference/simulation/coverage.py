@@ -83,8 +83,8 @@ def _point_with(mle: MLE, values: dict[int, float]) -> np.ndarray:
 
 
 def _with_rows_marked(model: Model) -> Model:
-    """The model as it is simulated, with a unit for each subject, which the sandwich needs."""
-    data, rows = model.data, model.require_rows('cov="robust"')
+    """The model as it is simulated, with a unit for each subject, for scores and resampling."""
+    data, rows = model.data, model.require_rows('cov="robust", or resample,')
     marked = data.with_columns({_ROW: np.resize(rows.of_unit, data.weight.shape)})
     likelihood, expanded = model.likelihood.expand_weights(marked, pool=False)
     return replace(model, likelihood=likelihood, data=jax.device_put(expanded))
@@ -98,6 +98,10 @@ def _trial_model(model: Model, data: Data) -> Model:
         copies = None if rows.copies is None else np.ones(len(rows.copies))
         rows = replace(rows, of_unit=of_unit, copies=copies)
     return replace(model, data=jax.device_put(data._replace(columns=columns)), rows=rows)
+
+
+def samples_covariates(spec: IntervalSpec) -> bool:
+    return spec.random_covariates or (spec.resample and not spec.fixed_covariates)
 
 
 def _itself(value: Standardisation) -> Standardisation:
@@ -185,7 +189,7 @@ def coverage_study(
     """The true contrast, and how each interval did. `parameters` replace the fit's, by position."""
     mle, estimand, truth = estimates.fits.mle(0), estimates.estimand, estimates.natural()
     replicates, space = estimates.fits.simulator(0).seeded(seed, _STREAM), mle.model.space
-    if any(spec.variance == "robust" for spec in specs):
+    if any(spec.variance == "robust" or spec.resample for spec in specs):
         replicates = replace(replicates, model=_with_rows_marked(mle.model))
     if parameters is not None:
         point = _point_with(mle, parameters)
@@ -194,7 +198,7 @@ def coverage_study(
         replicates = replace(replicates, source=space.coefficients(point), is_local=is_local)
         truth = float(estimand.scale.inverse(estimand.derivatives(space, point[None]).value[0]))
     own_rows = None
-    if any(spec.random_covariates for spec in specs) and estimates.standardisation is not None:
+    if any(map(samples_covariates, specs)) and estimates.standardisation is not None:
         own_rows = partial(_itself, estimates.standardisation)
     # Only Wald intervals are reported by whether they carry a flag.
     null = default_null(estimates)

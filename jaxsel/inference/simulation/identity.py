@@ -1,4 +1,4 @@
-"""What makes two bootstraps the same.
+"""What makes two analyses of a checkpoint the same.
 
 The user's own numbers and options are compared exactly, and the fit to six digits, on any machine
 and in any release. Programs, and the arrays that they read, mean the same only to the software
@@ -6,23 +6,21 @@ that made them. With that software they are compared too, and with any other som
 computed again.
 """
 
-import zlib
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
 
 from jaxsel.inference.fits import Estimates
 from jaxsel.inference.mle.result import MLE
-from jaxsel.inference.simulation.draws import Draws
-from jaxsel.inference.spec import IntervalSpec
 from jaxsel.inference.variance import parameter_covariance
-from jaxsel.numerics.fingerprint import SOFTWARE, digest_of_numbers, fingerprint
-from jaxsel.runtime.checkpoint import Checkpoint, Description
+from jaxsel.numerics.fingerprint import SOFTWARE, fingerprint
+from jaxsel.runtime.checkpoint import Description
 from jaxsel.runtime.resume import Match
 
 _FIT_TOLERANCE = 1e-6
@@ -38,7 +36,6 @@ _ZERO_ROUNDING = 1e-13
 # The fractional parts of its multiples never repeat, so no two elements get the same weight.
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 _MODEL = "model or data set"
-_OPTIONS = ("seed", "resampling", "choice of covariates", "kind", "choice of parameters")
 
 
 def _robustly(value: float, error: float) -> list[float]:
@@ -75,54 +72,44 @@ def _same_program(stored: list[Any], current: list[Any]) -> bool:
     return not (np.abs(old - new) > _ARRAY_ROUNDING * new[:, 1:] + _ZERO_ROUNDING).any()
 
 
-def _from_format_1(old: Description) -> Description:
-    names, _, fixed, loglik, estimates = old["model or data set"]
-    with_errors, with_parameters = old["kind or choice of parameters"]
-    return {
-        "seed": old["seed"],
-        "resampling": old["resampling"],
-        "choice of covariates": "fixed",
-        "kind": with_errors,
-        "choice of parameters": with_parameters,
-        "fit": {"names": names, "fixed": fixed, "loglik": loglik, "estimates": estimates},
-        "contrasts": [numbers for _, numbers in old["contrast"]],
-        "data": {},
-        "software": None,
-    }
-
-
-def _columns(contrasts: int, with_errors: bool, parameters: Sequence[str]) -> list[str]:
-    kinds = ["contrast", "error"] if with_errors else ["contrast"]
-    numbered = [f"{kind} {k}" for kind in kinds for k in range(contrasts)]
-    return numbered + [f"parameter {name}" for name in parameters]
-
-
-def options_to_resume(checkpoint: Checkpoint | None) -> tuple[int | None, bool]:
-    """For a call that gives neither: the file's seed, and whether to hold the covariates fixed.
-
-    Format 1 always held them, and the call that wrote it could not say so.
-    """
-    if checkpoint is None or checkpoint.description is None:
-        return None, False
-    stored = checkpoint.description
-    return stored.get("seed"), checkpoint.format == 1 or stored.get("first format") == 1
-
-
 @dataclass(frozen=True, eq=False)
-class BootstrapIdentity:
+class AnalysisIdentity(ABC):
     """`data` has a digest of each of the user's columns or arrays, by name."""
 
     contrasts: Sequence[Estimates]
-    spec: IntervalSpec
     data: Mapping[str, str]
+    seed: int
+    analysis: ClassVar[str]
+
+    @abstractmethod
+    def columns(self, job: Any) -> list[str]:
+        """A name for each number of a job's rows."""
+
+    @property
+    @abstractmethod
+    def telling_columns(self) -> list[str]:
+        """Those that another simulator or contrast would change."""
+
+    @property
+    def options(self) -> Description:
+        """Those that change a row, each under the name that a refusal gives it."""
+        return {"seed": self.seed}
+
+    @property
+    def digests(self) -> Mapping[str, str]:
+        return self.data
+
+    @property
+    def samples_covariates(self) -> bool:
+        return False
+
+    def job_name(self, job: Any) -> str:
+        """An analysis that runs one job leaves it unnamed."""
+        return ""
 
     @property
     def _mle(self) -> MLE:
         return self.contrasts[0].fits.mle(0)
-
-    @property
-    def _is_sampled(self) -> bool:
-        return self.spec.resample and not self.spec.fixed_covariates
 
     @cached_property
     def _parameters(self) -> dict[str, tuple[float, float]]:
@@ -148,7 +135,9 @@ class BootstrapIdentity:
         model, estimands = self._mle.model, [each.estimand for each in self.contrasts]
         fixed = np.array(self._fixed(model.parameters.names))
         # Resampling moves a mean over the fit's own rows, but not one over an equal frame.
-        moves = tuple(self._is_sampled and each.own_rows is not None for each in self.contrasts)
+        moves = tuple(
+            self.samples_covariates and each.own_rows is not None for each in self.contrasts
+        )
         return {
             "simulator": (getattr(model.likelihood, "simulator", None), ()),
             _MODEL: (
@@ -161,27 +150,13 @@ class BootstrapIdentity:
             ),
         }
 
-    def _resampling(self) -> list[Any]:
-        model, clusters = self._mle.model, self.spec.clusters
-        if clusters is None or model.rows is None:
-            return ["subjects" if self.spec.resample else None, 0]
-        rows = model.rows.of_unit if model.sensitivity is None else np.sort(model.rows.of_unit)
-        groups = np.unique(clusters[rows], return_inverse=True)[1]
-        return ["clusters", zlib.crc32(groups.astype("<i8").tobytes())]
-
     @cached_property
     def _description(self) -> Description:
-        mle, spec, names = self._mle, self.spec, list(self._parameters)
-        assert spec.simulation is not None
-        clusters = {} if spec.clusters is None else {"clusters": digest_of_numbers(spec.clusters)}
+        mle, names = self._mle, list(self._parameters)
         return {
-            "analysis": "bootstrap",
-            "seed": spec.simulation.seed,
-            "resampling": self._resampling(),
-            "choice of covariates": "sampled" if self._is_sampled else "fixed",
-            "kind": spec.kind == "studentised",
-            "choice of parameters": spec.keep_parameters,
-            "data": {**self.data, **clusters},
+            "analysis": self.analysis,
+            **self.options,
+            "data": dict(self.digests),
             "fit": {
                 "names": names,
                 "fixed": self._fixed(names),
@@ -199,13 +174,6 @@ class BootstrapIdentity:
                 for name, (program, arrays) in self._code.items()
             },
         }
-
-    def columns(self, job: Draws) -> list[str]:
-        names = self._mle.model.parameters.names if job.with_parameters else ()
-        return _columns(len(self.contrasts), job.with_errors, names)
-
-    def describe(self, replacing: Description | None = None) -> Description:
-        return self._description if replacing is None else self._description | {"first format": 1}
 
     def _is_same_fit(self, stored: Description) -> bool:
         """The model may have gained reported parameters since."""
@@ -232,7 +200,7 @@ class BootstrapIdentity:
 
     def _difference(self, stored: Description, is_same_software: bool) -> str | None:
         current = self._description
-        if changed := [option for option in _OPTIONS if stored[option] != current[option]]:
+        if changed := [option for option in self.options if stored[option] != current[option]]:
             return " and ".join(changed)
         for name, old in stored["data"].items():
             if current["data"].get(name, old) != old:
@@ -244,10 +212,11 @@ class BootstrapIdentity:
                 return name
         return None if self._are_same_contrasts(stored["contrasts"]) else "contrast"
 
+    def describe(self, replacing: Description | None = None) -> Description:
+        return self._description
+
     def match(self, stored: Description, format: int) -> Match:
-        if format == 1:
-            stored = _from_format_1(stored)
-        elif stored["analysis"] != "bootstrap":
+        if format == 1 or stored["analysis"] != self.analysis:
             return Match("kind of analysis")
         is_same_software = (
             SOFTWARE is not None and stored["software"] == self._description["software"]
@@ -255,11 +224,8 @@ class BootstrapIdentity:
         is_proven = is_same_software and all(
             fingerprint(program).is_complete for program, _ in self._code.values()
         )
-        count = len(self.contrasts)
-        names = stored["fit"]["names"] if stored["choice of parameters"] else ()
         return Match(
             self._difference(stored, is_same_software),
-            to_recompute=() if is_proven else _columns(count, False, ()),
+            to_recompute=() if is_proven else self.telling_columns,
             negligible=0.0 if self._mle.is_regular else _SOLVER_RESIDUE,
-            format_1_columns=_columns(count, stored["kind"], names),
         )

@@ -1,0 +1,158 @@
+"""What a checkpoint holds of a bootstrap, a calibration and a coverage study."""
+
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxsel.inference.simulation.coverage import Outcomes, Trials, samples_covariates
+from jaxsel.inference.simulation.draws import Draws
+from jaxsel.inference.simulation.identity import AnalysisIdentity
+from jaxsel.inference.simulation.statistics import Statistics
+from jaxsel.inference.spec import IntervalSpec
+from jaxsel.numerics.fingerprint import digest_of_numbers
+from jaxsel.runtime.checkpoint import FORMAT, Checkpoint, Description
+from jaxsel.runtime.resume import Match
+
+
+def _from_format_1(old: Description) -> Description:
+    names, _, fixed, loglik, estimates = old["model or data set"]
+    with_errors, with_parameters = old["kind or choice of parameters"]
+    return {
+        "analysis": "bootstrap",
+        "seed": old["seed"],
+        "resampling": old["resampling"],
+        "choice of covariates": "fixed",
+        "kind": with_errors,
+        "choice of parameters": with_parameters,
+        "fit": {"names": names, "fixed": fixed, "loglik": loglik, "estimates": estimates},
+        "contrasts": [numbers for _, numbers in old["contrast"]],
+        "data": {},
+        "software": None,
+    }
+
+
+def _columns(contrasts: int, with_errors: bool, parameters: Sequence[str]) -> list[str]:
+    kinds = ["contrast", "error"] if with_errors else ["contrast"]
+    numbered = [f"{kind} {k}" for kind in kinds for k in range(contrasts)]
+    return numbered + [f"parameter {name}" for name in parameters]
+
+
+def held_covariates(checkpoint: Checkpoint | None) -> bool:
+    """Format 1 always held them fixed, and the call that wrote it could not say so."""
+    if checkpoint is None or checkpoint.description is None:
+        return False
+    return checkpoint.format == 1 or checkpoint.description.get("first format") == 1
+
+
+def _clusters(spec: IntervalSpec) -> str | None:
+    return None if spec.clusters is None else digest_of_numbers(spec.clusters)
+
+
+@dataclass(frozen=True, eq=False)
+class BootstrapIdentity(AnalysisIdentity):
+    spec: IntervalSpec
+    analysis = "bootstrap"
+
+    def columns(self, job: Draws) -> list[str]:
+        names = self._mle.model.parameters.names if job.with_parameters else ()
+        return _columns(len(self.contrasts), job.with_errors, names)
+
+    @property
+    def telling_columns(self) -> list[str]:
+        return _columns(len(self.contrasts), False, ())
+
+    @property
+    def options(self) -> Description:
+        return super().options | {
+            "resampling": self._resampling(),
+            "choice of covariates": "sampled" if self.samples_covariates else "fixed",
+            "kind": self.spec.kind == "studentised",
+            "choice of parameters": self.spec.keep_parameters,
+        }
+
+    @property
+    def digests(self) -> Mapping[str, str]:
+        clusters = _clusters(self.spec)
+        return self.data if clusters is None else {**self.data, "clusters": clusters}
+
+    @property
+    def samples_covariates(self) -> bool:
+        return samples_covariates(self.spec)
+
+    def _resampling(self) -> list[str | int | None]:
+        model, clusters = self._mle.model, self.spec.clusters
+        if clusters is None or model.rows is None:
+            return ["subjects" if self.spec.resample else None, 0]
+        rows = model.rows.of_unit if model.sensitivity is None else np.sort(model.rows.of_unit)
+        groups = np.unique(clusters[rows], return_inverse=True)[1]
+        return ["clusters", zlib.crc32(groups.astype("<i8").tobytes())]
+
+    def describe(self, replacing: Description | None = None) -> Description:
+        return super().describe() | ({} if replacing is None else {"first format": 1})
+
+    def match(self, stored: Description, format: int) -> Match:
+        if format > 1:
+            return super().match(stored, format)
+        stored = _from_format_1(stored)
+        names = stored["fit"]["names"] if stored["choice of parameters"] else ()
+        columns = _columns(len(self.contrasts), stored["kind"], names)
+        return super().match(stored, FORMAT)._replace(format_1_columns=columns)
+
+
+@dataclass(frozen=True, eq=False)
+class CalibrationIdentity(AnalysisIdentity):
+    """A job for each value of the contrast that is tried. No row depends on the level."""
+
+    analysis = "calibration"
+
+    def columns(self, job: Statistics) -> list[str]:
+        return self.telling_columns
+
+    @property
+    def telling_columns(self) -> list[str]:
+        return ["statistic"]
+
+    def job_name(self, job: Statistics) -> str:
+        # Another processor's rounding seldom changes so few digits.
+        return f"{job.target:z.10g}"
+
+
+@dataclass(frozen=True, eq=False)
+class CoverageIdentity(AnalysisIdentity):
+    """`truths` replace the fit's parameters, by position."""
+
+    specs: Sequence[IntervalSpec]
+    truths: Mapping[int, float] | None
+    analysis = "coverage"
+
+    def columns(self, job: Trials | None) -> list[str]:
+        outcomes = (f"{spec.method} {name}" for spec in self.specs for name in Outcomes._fields)
+        return ["estimate", *outcomes]
+
+    @property
+    def telling_columns(self) -> list[str]:
+        return self.columns(None)
+
+    @property
+    def options(self) -> Description:
+        names, specs = self._mle.model.parameters.names, self.specs
+        return super().options | {
+            "choice of params": {names[k]: value for k, value in (self.truths or {}).items()},
+            "choice of methods": [spec.method for spec in specs],
+            "level": specs[0].level,
+            "null": specs[0].null,
+            "choice of the intervals' options": {
+                spec.method: [
+                    *(spec.variance, spec.df, spec.cutoff, spec.kind, spec.resample),
+                    *(_clusters(spec), samples_covariates(spec)),
+                    spec.simulation and spec.simulation.replicates,
+                ]
+                for spec in specs
+            },
+        }
+
+    @property
+    def samples_covariates(self) -> bool:
+        return any(map(samples_covariates, self.specs))
