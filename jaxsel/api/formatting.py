@@ -17,7 +17,7 @@ Kind = TypeVar("Kind", bound=Interval)
 _MANY_DF = 1e3
 
 
-def _t_words(df: float) -> str:
+def t_words(df: float) -> str:
     return f"t on {df:,.0f} df" if df >= _MANY_DF else f"t on {df:.4g} df"
 
 
@@ -32,7 +32,7 @@ def _variance_words(result: IntervalResult, spec: IntervalSpec) -> list[str]:
 
 def detail(result: IntervalResult, spec: IntervalSpec) -> str:
     """How an interval was made or corrected, beyond what its method's name says."""
-    t = [_t_words(result.reference.df)] if result.reference.df < np.inf else []
+    t = [t_words(result.reference.df)] if result.reference.df < np.inf else []
     if spec.method == "wald":
         words = _variance_words(result, spec) + t
     elif spec.method == "profile":

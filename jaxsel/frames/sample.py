@@ -59,8 +59,10 @@ class Sample:
         columns: Other columns that the model reads.
         variables: The columns in any formula.
         by: The column with a sensitivity parameter for each level.
+        covariance_by: The column with a covariance matrix for each level.
         assumption: What is assumed of missing outcomes, when no departure is.
         notes: Sentences for the summary.
+        measure_designs: By name, the designs that a measure other than the mean may read.
     """
 
     title: str
@@ -77,9 +79,11 @@ class Sample:
     columns: tuple[str, ...] = ()
     variables: frozenset[str] = frozenset()
     by: str | None = None
+    covariance_by: str | None = None
     visits: Schedule | None = None
     assumption: str = "Outcomes are taken to be missing at random, given what is observed."
     notes: tuple[str, ...] = ()
+    measure_designs: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def frame(self) -> Table:
