@@ -37,6 +37,9 @@ _LIVE_OPTIONS = (
 _live_options = attrgetter(*(name for name in _LIVE_OPTIONS if hasattr(_config, name)))
 # XLA's default leaves half of an AVX-512 unit idle. Other processors ignore this.
 _WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
+# XLA's older code generator compiles in three fifths of the time, and its code runs as fast. Later
+# versions of JAX do not have it.
+_QUICK_COMPILE = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 # How many executables of each function stay in memory.
 _MOST_LOADED = 256
 # The calls out of a program that jaxlib can serve in any process. A callback, say, it cannot.
@@ -104,8 +107,8 @@ def _first_call(
 ) -> tuple[Executable, Any]:
     """The executable for these arguments, from the disk if it is there, and its result."""
     device, folder = devices.current_device(), cache_folder.location()
-    is_wide = devices.on_accelerator()
-    options = _WIDE_VECTORS if wide and not is_wide else None
+    is_accelerated = devices.on_accelerator()
+    options = {} if is_accelerated else _QUICK_COMPILE | (_WIDE_VECTORS if wide else {})
 
     def jitted() -> Any:
         return jax.jit(partial(function, *static), compiler_options=options)
@@ -116,7 +119,7 @@ def _first_call(
             return jitted().lower(*arrays)
 
     def build() -> Any:
-        return sizing.widest_executable(lower) if is_wide else lower(1).compile()
+        return sizing.widest_executable(lower) if is_accelerated else lower(1).compile()
 
     if _config.jax_disable_jit or _config.jax_debug_nans:
         return (executable := jitted()), executable(*arrays)
@@ -124,7 +127,7 @@ def _first_call(
         return (executable := build()), executable(*arrays)
 
     leaves, structure = jax.tree.flatten(arrays)
-    first = partial(lower, sizing.FIRST_WIDTH if is_wide else 1)
+    first = partial(lower, sizing.FIRST_WIDTH if is_accelerated else 1)
     text = cache(lambda: first().as_text())
     known = fingerprint((function, *static))
     # What a name or a snapshot does not determine is told apart by the whole traced program.
