@@ -1,7 +1,8 @@
 """Batches: records whose arrays share a first axis, and compiled code that runs over one."""
 
+import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -117,6 +118,37 @@ def map_batch(function: Callable[[Any], Any], inputs: Any, count: ArrayLike | No
         return jax.lax.fori_loop(np.int64(0), _turns(count, group), write, blank)
 
 
+class Packed(NamedTuple):
+    """A batch of records as one matrix, which takes far less code to fill than a field each.
+
+    `empty` is a batch of no records, and gives their structure, shapes and types.
+    """
+
+    rows: Array
+    empty: Any
+
+    def unpacked(self, count: int) -> Any:
+        """The first `count` records, on the host."""
+        rows, (leaves, structure) = np.asarray(self.rows)[:count], jax.tree.flatten(self.empty)
+        edges = np.cumsum([math.prod(leaf.shape[1:]) for leaf in leaves[:-1]], dtype=int)
+        return structure.unflatten(
+            part.astype(leaf.dtype).reshape(count, *leaf.shape[1:])
+            for leaf, part in zip(leaves, np.split(rows, edges, axis=1), strict=True)
+        )
+
+
+def map_packed(function: Callable[[Any], Any], inputs: Any, count: ArrayLike) -> Packed:
+    """`map_batch` for small records that go straight to the host."""
+
+    def packed(element: Any) -> Packed:
+        record = jax.tree.map(jnp.asarray, function(element))
+        row = jnp.concatenate([leaf.ravel().astype(float) for leaf in jax.tree.leaves(record)])
+        return Packed(row, jax.tree.map(lambda x: jnp.zeros((0, *x.shape), x.dtype), record))
+
+    rows, empties = map_batch(packed, inputs, count)
+    return Packed(rows, jax.tree.map(lambda x: jnp.zeros(x.shape[1:], x.dtype), empties))
+
+
 def sum_batch(
     function: Callable[[Any], Any], inputs: Any, count: ArrayLike, group: int, zero: Any
 ) -> Any:
@@ -172,9 +204,9 @@ def derivatives_at(
     count, size = points.shape
     stacked = dataset_index is not None
     cells = _CELLS_FOR_MANY_DATASETS if stacked else _CELLS_FOR_ONE_DATASET
-    is_wide = devices.on_accelerator()
-    most = max(2, (_CELLS_ON_ACCELERATOR if is_wide else cells) // (size + 4) ** 2)
-    capacity, parts = padded_size(min(count, most), most) if is_wide else most, []
+    is_accelerated = devices.on_accelerator()
+    most = max(2, (_CELLS_ON_ACCELERATOR if is_accelerated else cells) // (size + 4) ** 2)
+    capacity, parts = padded_size(min(count, most), most) if is_accelerated else most, []
     for first in range(0, count, capacity):
         own = points[first : first + capacity]
         # One array carries the count, and then each element's data set and point.

@@ -26,6 +26,9 @@ _MANY_UNITS = 32768
 _LONG_BLOCK = 1024
 # Up to the last of these counts of blocks, data sets share a shape. Above it, a third is spare.
 _SHARED_CAPACITIES = (16, 128)
+# Those of data that is copied for each replicate, where spare blocks cost time. No round number of
+# units is near the edge of one.
+_REPLICATE_CAPACITIES = (1, 3, 5, 11, 22, 44, 88, 128)
 
 
 class Data(NamedTuple):
@@ -71,6 +74,20 @@ class Data(NamedTuple):
             name: np.asarray(blocks)[:used] for name, blocks in self.columns.items()
         }
         return jax.device_put(self._replace(columns=columns, weight=np.asarray(self.weight)[:used]))
+
+    def for_replicates(self) -> "Data":
+        """With few spare blocks. They repeat the last one in use, so they can be simulated."""
+        used = int(self.n_blocks)
+        capacity = next((each for each in _REPLICATE_CAPACITIES if each >= used), used)
+        if capacity == used == len(self.weight):
+            return self
+        blocks = np.minimum(np.arange(capacity), used - 1)
+        columns: dict[str, Array] = {
+            name: np.asarray(values)[blocks] for name, values in self.columns.items()
+        }
+        weight = np.asarray(self.weight)[blocks]
+        weight[used:] = 0
+        return jax.device_put(self._replace(columns=columns, weight=weight))
 
 
 def _capacity(used: int) -> int:
@@ -147,7 +164,8 @@ def map_blocks(function: Callable[[Block], Array], data: Data) -> Array:
 
 def put_last(data: Data, flag: Array) -> Data:
     """Move the flagged units behind the others, so that few blocks hold any of them."""
-    flag = flag.ravel()
+    is_spare = jnp.arange(len(flag)) >= data.n_blocks
+    flag = (flag | is_spare[:, None]).ravel()
     ahead = jnp.cumsum(~flag, dtype=jnp.int32)
     index = jnp.arange(flag.size, dtype=jnp.int32)
     place = jnp.where(flag, ahead[-1] + index - ahead, ahead - 1)

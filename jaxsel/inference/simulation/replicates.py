@@ -19,7 +19,7 @@ from jaxsel.models.likelihood import Likelihood
 from jaxsel.models.model import Model
 from jaxsel.models.space import SearchSpace
 from jaxsel.numerics import devices
-from jaxsel.numerics.batching import map_batch, padded_size, put, tree_map
+from jaxsel.numerics.batching import Packed, map_batch, map_packed, padded_size, put
 from jaxsel.numerics.blocks import Data
 from jaxsel.numerics.compiled import compiled
 from jaxsel.numerics.linalg import quadratic_form
@@ -54,16 +54,18 @@ _LARGE_SAMPLE = 20_000
 _LARGE_SAMPLE_REPLICATES = 2
 
 # On a CPU a batch stays in cache. The solver's matrices take this many bytes for each entry.
-_BATCH_BYTES = 2**23
+_BATCH_BYTES = 2**24
 _SOLVER_BYTES = 100
 _MOST_ON_CPU = 2**10
 _MOST_ON_ACCELERATOR = 2**14
 # A batch in progress holds about this many copies of its data.
 _COPIES = 4
+# Groups are padded to this many times a power of two, so no round number is near an edge.
+_FEWEST_GROUPS = 11
 
 
 class Resampling(NamedTuple):
-    """Groups of units to draw with replacement."""
+    """Groups of units to draw with replacement. `counts` is padded, so that sizes share code."""
 
     group: Array  # of each unit, in the shape of the data's weights
     counts: Array  # how many subjects each group stands for; booleans if each stands for one
@@ -76,8 +78,8 @@ def _draw(likelihood: Likelihood, seed: Array, index: Array, source: Any, data: 
     if not isinstance(source, Resampling):
         return likelihood.simulate(key, source, data)
     if source.counts.dtype == bool:
-        size = len(source.counts)
-        times = jnp.bincount(jax.random.randint(key, (size,), 0, size), length=size)
+        drawn = jax.random.randint(key, source.counts.shape, 0, source.counts.sum())
+        times = jnp.zeros_like(drawn).at[drawn].add(source.counts.astype(int))
     else:
         total = source.counts.sum()
         times = jax.random.multinomial(key, total, source.counts / total)
@@ -99,7 +101,7 @@ def _refit_locally(
     space: SearchSpace,
     third: Array,
     start: Array,
-) -> Solution:
+) -> Packed:
     def refit(data: Data) -> Solution:
         def evaluate(point: Array) -> Iterate:
             loglik = likelihood.derivatives(space.coefficients(point), data)
@@ -108,7 +110,7 @@ def _refit_locally(
         problem = WarmMaximize(_LOCAL_TOLERANCE, third)
         return solve_traced(problem, evaluate, start, space.free, space.bound, _LOCAL_STEPS)
 
-    return map_batch(refit, datasets, count)
+    return map_packed(refit, datasets, count)
 
 
 def seed_words(seed: int, *stream: int) -> np.ndarray:
@@ -162,10 +164,10 @@ class Replicates:
             return search(objective, count, _SEARCH_TOLERANCE).best()
         model = self.model
         space = model.space._replace(starts=model.space.starts[:0])
-        found = _refit_locally(
+        packed = _refit_locally(
             model.likelihood, objective.datasets, np.int64(count), space, self.third, self.start
         )
-        found = tree_map(lambda leaf: np.asarray(leaf)[:count], found)
+        found = packed.unpacked(count)
         # Slow, failed and runaway replicates are batched again, with the full search.
         travelled = np.abs(found.point - self.start).max(1) + _LEAST_TRAVEL
         runaway = np.where(found.decrement < _LOCAL_TOLERANCE, _RUNAWAY_SHARE * travelled, np.inf)
@@ -241,7 +243,12 @@ def simulated(mle: MLE) -> Replicates:
     """Data sets simulated from the fit."""
     mle.model.require_likelihood("Simulating from the model")
     likelihood, data = mle.model.likelihood.expand_weights(mle.model.data)
-    return _replicates(mle, replace(mle.model, likelihood=likelihood, data=data), mle.coefficients)
+    model = replace(mle.model, likelihood=likelihood, data=data.for_replicates())
+    return _replicates(mle, model, mle.coefficients)
+
+
+def _padded_groups(count: int) -> int:
+    return _FEWEST_GROUPS * 2 ** ((count - 1) // _FEWEST_GROUPS).bit_length()
 
 
 def resampled(
@@ -261,8 +268,10 @@ def resampled(
     counts: np.ndarray = np.ones(group.max() + 1, bool)
     if clusters is None and not rows.has_sampling_weights and weight.max() > 1:
         counts, weight = weight, np.ones(len(row))
+    model = replace(model, data=model.data.for_replicates())
     shape = model.data.weight.shape
     unit_weight = np.resize(weight, shape) * (np.asarray(model.data.weight) > 0)
+    counts = np.pad(counts, (0, _padded_groups(len(counts)) - len(counts)))
     source = jax.device_put(Resampling(np.resize(group, shape), counts, unit_weight))
     to_rows = scipy.sparse.csr_array((weight, (group, row)), (len(counts), len(rows.weight)))
     return _replicates(mle, model, source), to_rows
