@@ -12,6 +12,7 @@ from jaxsel.api.calls.regression import glm, two_binomial
 from jaxsel.api.contrast import Contrast
 from jaxsel.api.fit import Fit
 from jaxsel.api.interval import Interval
+from jaxsel.api.measures import at_least, at_most, restricted_mean
 from jaxsel.errors import DataError, FitWarning
 from jaxsel.models.user.selected import Selected
 
@@ -25,6 +26,8 @@ __all__ = [
     "FitWarning",
     "Interval",
     "Selected",
+    "at_least",
+    "at_most",
     "custom",
     "diggle_kenward",
     "fit",
@@ -33,6 +36,7 @@ __all__ = [
     "heckman",
     "plot",
     "pure",
+    "restricted_mean",
     "selection",
     "special",
     "two_binomial",

@@ -1,21 +1,21 @@
 """Contrasts of means that are averaged over the rows of a frame: their arguments and words."""
 
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
 
+from jaxsel.api.measures import Quantity
 from jaxsel.api.state import FitState, LabelledEstimand
 from jaxsel.errors import DataError, check_choice
 from jaxsel.frames import Table, pattern_table, read_table
 from jaxsel.frames.sample import Sample
-from jaxsel.inference.estimand import ContrastScale, Standardisation, require_means, standardised
+from jaxsel.inference.estimand import ContrastScale, Estimand, Standardisation, standardised
 from jaxsel.inference.slopes import slope_standardisation
-from jaxsel.models.means import Covariates
-from jaxsel.models.model import Model
+from jaxsel.models.means import MEAN, Covariates
 from jaxsel.models.parameters import UNIT
 
 _COMPARISONS = {
@@ -39,24 +39,32 @@ def _settings(at: Any, argument: str = "at") -> dict[Any, Any]:
     return {} if at is None else dict(at)
 
 
-def _check_moves_mean(sample: Sample, column: str, at: Mapping[Any, Any]) -> None:
-    if sample.frame.resolve(column, "column") not in sample.mean_columns:
+def _check_moves(quantity: Quantity, column: str, at: Mapping[Any, Any]) -> None:
+    sample, designs = quantity.sample, quantity.means.designs or ("outcome",)
+    if (name := sample.frame.resolve(column, "column")) not in sample.mean_columns:
+        formulas = " or the ".join(f"{d}'s" for d in ("outcome", "response") if d in designs)
+        noun = "mean" if quantity.measure == MEAN else quantity.noun
+        response, advice = sample.measure_designs.get("response"), ""
+        if response is not None and name in response.variables:
+            advice = ' It does move of="observed_mean" and of="response_rate".'
         raise DataError(
-            f"{column!r} is not in the outcome's formula, so the mean does not depend on it."
+            f"{column!r} is not in the {formulas} formula, so the {noun} does not depend on it."
+            + advice
         )
     if column in at:
         raise DataError(f"{column!r} is the column being compared, so it cannot also be in at.")
 
 
 def _standardisation(
-    sample: Sample,
-    tables: Sequence[Table],
-    weight: np.ndarray,
-    scale: ContrastScale,
-    divisor: Any = 1.0,
+    quantity: Quantity, tables: Sequence[Table], weight: np.ndarray, scale: ContrastScale
 ) -> Standardisation:
-    sides = tuple(Covariates(*sample.inputs(table)) for table in tables)
-    return Standardisation(sides, weight, scale, divisor)
+    sides = tuple(Covariates(*quantity.sample.inputs(table)) for table in tables)
+    return Standardisation(quantity.means, sides, weight, scale)
+
+
+def _each_row(state: FitState, quantity: Quantity, table: Table) -> np.ndarray:
+    rows = Covariates(*quantity.sample.inputs(table))
+    return quantity.means.each_row(state.mle.coefficients, rows)
 
 
 def _pattern(values: Mapping[Any, Any]) -> str:
@@ -77,8 +85,16 @@ def _whom(sample: Sample, weight: np.ndarray, over: Any, set_columns: Container[
     return ", ".join(phrases)
 
 
+def _estimand(state: FitState, over: Standardisation) -> Estimand:
+    estimand, reason = standardised(state.model, over), over.means.if_undefined
+    if reason and np.isnan(estimand.derivatives(state.model.space, state.mle.point[None]).value):
+        raise DataError(f"This measure is NaN at the estimate. {reason}")
+    return estimand
+
+
 def _averaged(
     state: FitState,
+    sample: Sample,
     rows: partial[Standardisation],
     over: Any,
     at: Mapping[Any, Any],
@@ -87,7 +103,7 @@ def _averaged(
     column: str | None = None,
     compared: tuple[Any, ...] = (),
 ) -> LabelledEstimand:
-    sample, built = state.sample, rows()
+    built = rows()
     if sample.visits and not sample.names_visit(column):
         at = sample.with_visit(at)
         # Between the visits, the last one supplies whatever else the mean needs of a visit.
@@ -96,7 +112,7 @@ def _averaged(
     where = f", at {_pattern(at)}" if at else ""
     whom = _whom(sample, built.weight, over, [*at, column])
     return Average(
-        estimand=standardised(state.model, built),
+        estimand=_estimand(state, built),
         label=label + where,
         description=f"{what}{where}, averaged over {whom}.",
         column=column,
@@ -107,51 +123,79 @@ def _averaged(
     )
 
 
-def _noun(state: FitState) -> str:
-    quantity = "risk of" if require_means(state.model).bounds == UNIT else "mean"
-    return f"{quantity} {state.sample.outcome_name}"
-
-
-def _comparison(state: FitState, scale: ContrastScale) -> str:
+def _comparison(quantity: Quantity, scale: ContrastScale) -> str:
     check_choice("scale", scale, get_args(ContrastScale))
-    formula = state.sample.outcome_formula
-    if scale == "ratio" and formula and formula.outcome and formula.outcome.is_logged:
+    formula = quantity.sample.outcome_formula
+    is_logged = formula and formula.outcome and formula.outcome.is_logged
+    if scale == "ratio" and formula and is_logged and quantity.in_outcome_units:
         raise DataError(
             f"The outcome {formula.left} is a logarithm, and a ratio of mean logs changes with the "
             'units. Use scale="difference", whose antilog is the ratio of geometric means, limits '
             'included. For a ratio of means, fit the outcome itself with family="lognormal" in '
             "js.glm or js.selection."
         )
-    return f"{_COMPARISONS[scale]} {_noun(state)}"
+    if scale == "odds_ratio" and not quantity.is_risk and quantity.measure.function is None:
+        raise DataError(
+            'scale="odds_ratio" compares risks, so it needs a binary outcome, or a probability '
+            "such as of=js.at_least(v)."
+        )
+    return f"{_COMPARISONS[scale]} {quantity.noun}"
+
+
+def _for_scale(
+    state: FitState, quantity: Quantity, tables: Sequence[Table], scale: ContrastScale
+) -> Quantity:
+    """To ask for the odds ratio of a function is to say that it is a risk."""
+    if scale != "odds_ratio" or quantity.is_risk:
+        return quantity
+    values = np.array([_each_row(state, quantity, table) for table in tables])
+    if values.min() < 0 or values.max() > 1:
+        raise DataError(
+            f'scale="odds_ratio" compares risks, but {quantity.label} runs from '
+            f"{values.min():.4g} to {values.max():.4g}."
+        )
+    return replace(quantity, means=replace(quantity.means, bounds=UNIT))
 
 
 def compare(
-    state: FitState, column: str, a: Any, b: Any, scale: ContrastScale, at: Any, over: Any
+    state: FitState,
+    quantity: Quantity,
+    column: str,
+    a: Any,
+    b: Any,
+    scale: ContrastScale,
+    at: Any,
+    over: Any,
 ) -> LabelledEstimand:
-    what = f"{_comparison(state, scale)}, with {column} set to {b} against {a}"
-    sample, at = state.sample, _settings(at)
-    _check_moves_mean(sample, column, at)
+    what = f"{_comparison(quantity, scale)}, with {column} set to {b} against {a}"
+    sample, at = quantity.sample, _settings(at)
+    _check_moves(quantity, column, at)
     if np.ndim(a) == np.ndim(b) == 0 and a == b:
         raise DataError(f"{column!r} is compared at the same value twice: {a!r}.")
     # Both sides are at one visit, unless it is visits that are compared.
     shared = at if sample.names_visit(column) else sample.with_visit(at)
     sides = [sample.population(over, shared | {column: value}) for value in (a, b)]
-    rows = partial(_standardisation, sample, [side.table for side in sides], sides[0].weight, scale)
+    tables = [side.table for side in sides]
+    quantity = _for_scale(state, quantity, tables, scale)
+    rows = partial(_standardisation, quantity, tables, sides[0].weight, scale)
     suffix = "" if scale == "difference" else f" ({scale.replace('_', ' ')})"
-    return _averaged(state, rows, over, at, f"{column}: {b} vs {a}{suffix}", what, column, (a, b))
+    label = quantity.labelled(f"{column}: {b} vs {a}{suffix}")
+    return _averaged(state, sample, rows, over, at, label, what, column, (a, b))
 
 
-def mean(state: FitState, at: Any, over: Any) -> LabelledEstimand:
-    noun, at = _noun(state), _settings(at)
-    table, weight = state.sample.population(over, at)
-    rows = partial(_standardisation, state.sample, [table], weight, "difference")
-    return _averaged(state, rows, over, at, noun, f"The {noun}")
+def mean(state: FitState, quantity: Quantity, at: Any, over: Any) -> LabelledEstimand:
+    sample, at = quantity.sample, _settings(at)
+    table, weight = sample.population(over, at)
+    rows = partial(_standardisation, quantity, [table], weight, "difference")
+    return _averaged(state, sample, rows, over, at, quantity.label, f"The {quantity.noun}")
 
 
-def compare_at(state: FitState, a: Any, b: Any, scale: ContrastScale) -> LabelledEstimand:
-    what, sample, tables = _comparison(state, scale), state.sample, []
+def compare_at(
+    state: FitState, quantity: Quantity, a: Any, b: Any, scale: ContrastScale
+) -> LabelledEstimand:
+    what, sample, tables = _comparison(quantity, scale), quantity.sample, []
     patterns = {"a": _settings(a, "a"), "b": _settings(b, "b")}
-    offset_cancels = scale == "ratio" and require_means(state.model).offset_cancels
+    offset_cancels = scale == "ratio" and quantity.means.offset_cancels
     needs_no_offset = offset_cancels and sample.offset not in {None, *patterns["a"], *patterns["b"]}
     for argument, pattern in patterns.items():
         for name in pattern:
@@ -162,29 +206,33 @@ def compare_at(state: FitState, a: Any, b: Any, scale: ContrastScale) -> Labelle
         if needs_no_offset:
             pattern[sample.offset] = 0.0
         tables.append(pattern_table(pattern, argument))
+    quantity = _for_scale(state, quantity, tables, scale)
     return LabelledEstimand(
-        estimand=standardised(state.model, _standardisation(sample, tables, np.ones(1), scale)),
-        label=f"({_pattern(b)}) vs ({_pattern(a)})",
+        estimand=_estimand(state, _standardisation(quantity, tables, np.ones(1), scale)),
+        label=quantity.labelled(f"({_pattern(b)}) vs ({_pattern(a)})"),
         description=f"{what}, for a subject with {_pattern(b)} against one with {_pattern(a)}.",
         at=sample.with_visit(dict(b)),
     )
 
 
 def _slope_rows(
-    model: Model, sample: Sample, table: Table, weight: np.ndarray, column: str
+    quantity: Quantity, table: Table, weight: np.ndarray, column: str
 ) -> Standardisation:
+    sample = quantity.sample
     name, ones = sample.frame.resolve(column, "column"), np.ones(len(table))
     slopes = Covariates(
         [design.slope_matrix(table, name) for design in sample.designs],
         ones * (name == sample.offset),
         np.outer([name == each for each in sample.columns], ones),
     )
-    return slope_standardisation(model, Covariates(*sample.inputs(table)), slopes, weight)
+    return slope_standardisation(quantity.means, Covariates(*sample.inputs(table)), slopes, weight)
 
 
-def marginal_effect(state: FitState, column: str, at: Any, over: Any) -> LabelledEstimand:
-    noun, sample, at = _noun(state), state.sample, _settings(at)
-    _check_moves_mean(sample, column, {})
+def marginal_effect(
+    state: FitState, quantity: Quantity, column: str, at: Any, over: Any
+) -> LabelledEstimand:
+    sample, at = quantity.sample, _settings(at)
+    _check_moves(quantity, column, {})
     frame = sample.frame.take(sample.is_known(sample.frame))
     is_numeric = frame.column(column).is_numeric
     levels: Any = (
@@ -194,25 +242,27 @@ def marginal_effect(state: FitState, column: str, at: Any, over: Any) -> Labelle
     )
     if len(levels) == 2 and not (is_numeric and levels[1] - levels[0] != 1):
         low, high = frame.factor(column, "column", already_checked=True)[1]
-        return compare(state, column, low, high, "difference", at, over)
+        return compare(state, quantity, column, low, high, "difference", at, over)
     if not is_numeric:
         raise DataError(
             f"{column!r} has {len(levels)} levels and no slope. Use .compare() on two of them."
         )
     table, weight = sample.population(over, at)
     steps = any(design.has_steps(table, column) for design in sample.designs)
-    what = f"Slope of the {noun} in {column}{', not counting its jumps' if steps else ''}"
-    rows = partial(_slope_rows, state.model, sample, table, weight, column)
-    return _averaged(state, rows, over, at, f"slope in {column}", what)
+    what = f"Slope of the {quantity.noun} in {column}{', not counting its jumps' if steps else ''}"
+    rows = partial(_slope_rows, quantity, table, weight, column)
+    return _averaged(state, sample, rows, over, at, quantity.labelled(f"slope in {column}"), what)
 
 
-def predict(state: FitState, data: Any) -> pd.Series:
-    means, sample = require_means(state.model), state.sample
+def predict(state: FitState, quantity: Quantity, data: Any) -> pd.Series:
+    sample, reason = quantity.sample, quantity.means.if_undefined
     table = sample.frame if data is None else read_table(data)
     known, predicted = sample.is_known(table), np.full(len(table), np.nan)
-    rows = Covariates(*sample.inputs(table.take(known)))
-    predicted[known] = means.each_row(state.mle.coefficients, rows)
-    values = pd.Series(predicted, table.labels, name=sample.outcome_name)
+    predicted[known] = _each_row(state, quantity, table.take(known))
+    if reason and (undefined := known & np.isnan(predicted)).any():
+        raise DataError(f"This measure is NaN in {table.describe_rows(undefined)}. {reason}")
+    name = sample.outcome_name if quantity.measure == MEAN else quantity.label
+    values = pd.Series(predicted, table.labels, name=name)
     if data is None or len(data) == len(table):
         return values
     # A wholly empty row keeps its place.

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxsel.inference.estimand import ContrastScale, Estimand, Standardisation, require_means
+from jaxsel.inference.estimand import ContrastScale, Estimand, Standardisation
+from jaxsel.models.means import Means
 from jaxsel.models.model import Model
 from jaxsel.numerics.blocks import Data
 from jaxsel.numerics.types import Array
@@ -15,8 +16,7 @@ def covariate_influence(
 ) -> np.ndarray:
     """How one subject of each row moves the contrast, on its working scale, by its covariates."""
     coefficients, total = model.space.coefficients(point), over.weight.sum()
-    each_row = require_means(model).each_row
-    rows = np.array([each_row(coefficients, side) / over.divisor for side in over.sides])
+    rows = np.array([over.means.each_row(coefficients, side) / over.divisor for side in over.sides])
     means = rows @ over.weight / total
     gradient = np.array([-1.0, 1.0])[-len(means) :]
     if over.scale == "odds_ratio":
@@ -29,6 +29,7 @@ def covariate_influence(
 class Reweighting(NamedTuple):
     """A `Standardisation` in the form that a batch of resamples needs."""
 
+    means: Means
     sides: tuple[Data, ...]
     weight: np.ndarray
     scale: ContrastScale
@@ -36,17 +37,15 @@ class Reweighting(NamedTuple):
 
     @classmethod
     def of(cls, model: Model, over: Standardisation) -> "Reweighting":
-        sides = tuple(
-            require_means(model).packed(side, over.weight, spare=False) for side in over.sides
-        )
-        return cls(sides, over.weight, over.scale, over.divisor)
+        sides = tuple(over.means.packed(side, over.weight, spare=False) for side in over.sides)
+        return cls(over.means, sides, over.weight, over.scale, over.divisor)
 
     def change(
         self, model: Model, estimand: Estimand, coefficients: Array, weights: np.ndarray
     ) -> np.ndarray:
         """What each resample's own `weights` on the rows add to its contrast's working value."""
         by_row = [
-            require_means(model).by_row(coefficients, side)[:, : len(self.weight)] / self.divisor
+            self.means.by_row(coefficients, side)[:, : len(self.weight)] / self.divisor
             for side in self.sides
         ]
 

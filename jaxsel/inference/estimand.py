@@ -10,9 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsel.errors import DataError
-from jaxsel.models.means import Combination, Comparison, Covariates, LinearForm, Means
+from jaxsel.models.means import (
+    MEAN,
+    Combination,
+    Comparison,
+    Covariates,
+    LinearForm,
+    Means,
+    Measure,
+)
 from jaxsel.models.model import Model
-from jaxsel.models.parameters import POSITIVE, REAL, UNIT, Bounds, unflatten
+from jaxsel.models.parameters import POSITIVE, REAL, Bounds, unflatten
 from jaxsel.models.scales import IDENTITY, LOG, Scale
 from jaxsel.models.space import SearchSpace
 from jaxsel.models.user.tracing import Snapshot
@@ -35,6 +43,7 @@ class Standardisation(NamedTuple):
     Each row's mean is divided by `divisor`, as a slope's is by the step between its two sides.
     """
 
+    means: Means
     sides: tuple[Covariates, ...]
     weight: np.ndarray
     scale: ContrastScale
@@ -159,36 +168,39 @@ def function_of_parameters(model: Model, g: Callable[[Any], Array]) -> Estimand:
     return Estimand(function, constants, of_parameters=snapshot, is_arbitrary=True)
 
 
-def require_means(model: Model) -> Means:
+def require_means(model: Model, measure: Measure = MEAN) -> Means:
     if model.means is None:
         raise DataError(
             "This model has no mean to compare. Use .contrast() with a function of the parameters."
         )
-    return model.means
+    means = model.means
+    if measure != MEAN and means.measures is not None:
+        return means.measures(measure)
+    if measure != MEAN or means.refusal:
+        raise DataError(means.refusal or f"This model gives only the mean, not of={measure!r}.")
+    return means
 
 
 def standardised(model: Model, over: Standardisation) -> Estimand:
     """One standardised mean, or the second of two against the first."""
-    means, size = require_means(model), len(model.space.origin)
-    if over.scale == "odds_ratio" and means.bounds != UNIT:
-        raise DataError('scale="odds_ratio" compares risks, so it needs a binary outcome.')
+    means, size = over.means, len(model.space.origin)
     shares = over.weight / over.weight.sum() / over.divisor
     sides: Any = tuple(means.average(rows, shares, size) for rows in over.sides)
     low, high = means.bounds
 
-    def comparison(combination: Combination) -> Comparison:
-        return Comparison(means.row, means.widths, combination)
+    def estimand(combination: Combination, bounds: Bounds, scale: Scale = IDENTITY) -> Estimand:
+        function = Comparison(means.row, means.widths, combination, means.transform)
+        is_ratio = combination != "difference"
+        return Estimand(function, sides, bounds, scale, is_ratio, is_arbitrary=means.is_arbitrary)
 
     if over.scale != "difference" and low < 0:
         # Means that can be negative give Fieller's sets, which the log scale cannot hold.
-        return Estimand(comparison("ratio"), sides, is_ratio=True)
+        return estimand("ratio", REAL)
     if over.scale != "difference":
-        function = comparison("log_ratio" if over.scale == "ratio" else "log_odds_ratio")
-        return Estimand(function, sides, POSITIVE, LOG, is_ratio=True)
+        return estimand("log_ratio" if over.scale == "ratio" else "log_odds_ratio", POSITIVE, LOG)
     if means.row is None:
         form = LinearForm(*(b - a for a, b in zip(*sides, strict=True))) if sides[1:] else sides[0]
         return Estimand(None, form)
     if np.ndim(over.divisor):
-        return Estimand(comparison("difference"), sides)
-    bounds = (low - high, high - low) if sides[1:] else (low, high)
-    return Estimand(comparison("difference"), sides, bounds)
+        return estimand("difference", REAL)
+    return estimand("difference", (low - high, high - low) if sides[1:] else (low, high))

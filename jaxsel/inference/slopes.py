@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from jaxsel.inference.estimand import Standardisation, require_means
-from jaxsel.models.means import Covariates
-from jaxsel.models.model import Model
+from jaxsel.inference.estimand import Standardisation
+from jaxsel.models.means import Covariates, Means
 
 # Each row moves this far along the tangent of its design, in the design's standard deviations. The
 # central difference is then good to about ten digits, however the formula bends or jumps.
@@ -12,10 +11,10 @@ _STEP = 1e-5
 
 
 def slope_standardisation(
-    model: Model, rows: Covariates, slopes: Covariates, weight: np.ndarray
+    means: Means, rows: Covariates, slopes: Covariates, weight: np.ndarray
 ) -> Standardisation:
     """`slopes` are the derivatives of `rows` in one column."""
-    factors = require_means(model).to_natural
+    factors = means.to_natural
     rates = [np.linalg.norm(f.T @ m, axis=0) for f, m in zip(factors, slopes.matrices, strict=True)]
     # A column that the model reads directly has no standard deviation, so it moves by a share of
     # itself, or of a typical value where it is zero.
@@ -31,4 +30,4 @@ def slope_standardisation(
         return Covariates(matrices, offset, rows.columns + distance * slopes.columns)
 
     divisor = np.where(rate > 0, 2 * step, np.inf)
-    return Standardisation((moved(-step), moved(step)), weight, "difference", divisor)
+    return Standardisation(means, (moved(-step), moved(step)), weight, "difference", divisor)

@@ -146,7 +146,7 @@ def _log_normal_density(y: Array, mean: Array, log_sigma: Array) -> Array:
     return -0.5 * ((y - mean) * jnp.exp(-log_sigma)) ** 2 - (log_sigma + LOG_ROOT_TWO_PI)
 
 
-def _capped(log_size: Array) -> Array:
+def capped(log_size: Array) -> Array:
     return jnp.where(log_size > _LOG_LIMIT, _LOG_LIMIT, log_size)
 
 
@@ -186,7 +186,7 @@ class StudentT(Family):
         return False
 
     def log_density(self, y: Array, eta: Array, *auxiliary: Array) -> Array:
-        log_sigma, log_df = auxiliary[0], _capped(auxiliary[1])
+        log_sigma, log_df = auxiliary[0], capped(auxiliary[1])
         df = jnp.exp(log_df)
         constant = log_rising(df / 2, 0.5) - log_sigma - LOG_ROOT_TWO_PI
         return constant - (df + 1) / 2 * jnp.log1p(
@@ -195,7 +195,7 @@ class StudentT(Family):
 
     def sample(self, key: Array, eta: Array, *auxiliary: Array) -> Array:
         # Bailey's (1994) polar method, which needs no rejection in this form.
-        df = jnp.exp(_capped(auxiliary[1]))
+        df = jnp.exp(capped(auxiliary[1]))
         radial, angular = jax.random.uniform(key, (2, *jnp.shape(eta)))
         radius = jnp.sqrt(df * jnp.expm1(-2 / df * jnp.log1p(-radial)))
         return eta + jnp.exp(auxiliary[0]) * radius * jnp.cos(math.pi * angular)
@@ -251,16 +251,16 @@ class Gamma(Positive):
     auxiliary = ("shape",)
 
     def log_density_of_log(self, log_y: Array, eta: Array, *auxiliary: Array) -> Array:
-        log_shape, log_ratio = _capped(auxiliary[0]), log_y - eta
+        log_shape, log_ratio = capped(auxiliary[0]), log_y - eta
         shape = jnp.exp(log_shape)
         constant = 0.5 * log_shape - LOG_ROOT_TWO_PI - stirling_error(shape)
         return constant + shape * (log_ratio - jnp.expm1(log_ratio))
 
     def bulk(self, eta: Array, *auxiliary: Array) -> tuple[Array, Array]:
-        return eta, jnp.exp(-0.5 * _capped(auxiliary[0]))
+        return eta, jnp.exp(-0.5 * capped(auxiliary[0]))
 
     def sample(self, key: Array, eta: Array, *auxiliary: Array) -> Array:
-        ratio = random.gamma(key, jnp.exp(_capped(auxiliary[0])), jnp.shape(eta))
+        ratio = random.gamma(key, jnp.exp(capped(auxiliary[0])), jnp.shape(eta))
         return jnp.maximum(jnp.exp(eta) * ratio, np.finfo(float).tiny)
 
     def start(self, y: Array, eta: Array, weights: Array) -> Start:
@@ -332,7 +332,7 @@ class NegativeBinomial(Family):
     separable = True
 
     def log_density(self, y: Array, eta: Array, *auxiliary: Array) -> Array:
-        size, mean = jnp.exp(_capped(-auxiliary[0])), jnp.exp(eta)
+        size, mean = jnp.exp(capped(-auxiliary[0])), jnp.exp(eta)
         # log((size + y) / (size + mean)), through whichever ratio is above one.
         sign = jnp.where(y > mean, 1.0, -1.0)
         log_ratio = sign * jnp.log1p(sign * (y - mean) / (size + jnp.where(y > mean, mean, y)))

@@ -10,6 +10,7 @@ from scipy.linalg import block_diag
 from jaxsel.models.families import Family
 from jaxsel.models.missingness import instrument_forms, response_parameters, working_response
 from jaxsel.models.model import Model, Rows
+from jaxsel.models.observed import heckman_measures, heckman_observed_mean
 from jaxsel.models.parameters import CORRELATION, REAL, Elementwise, Parameter, Parameters
 from jaxsel.models.regression import Outcome
 from jaxsel.models.rowwise import OrthonormalDesign, RowWise
@@ -18,7 +19,7 @@ from jaxsel.models.space import SearchSpace
 from jaxsel.numerics.blocks import Block, pack
 from jaxsel.numerics.predictors import Predictors
 from jaxsel.numerics.quadrature.bivariate import log_bivariate_ndtr
-from jaxsel.numerics.special import LOG_ROOT_TWO_PI, log_ndtr
+from jaxsel.numerics.special import log_ndtr
 from jaxsel.numerics.types import Array
 
 # Propensities that agree to this many decimals differ only by rounding.
@@ -52,12 +53,7 @@ class Heckman(RowWise):
 
     def missing_mean(self, coefficients: Array, block: Block) -> Array:
         eta, *log_sigma, response, atanh_rho = self.predictors(coefficients, block)
-        if log_sigma:
-            mills = jnp.exp(-0.5 * response**2 - LOG_ROOT_TWO_PI - log_ndtr(-response))
-            mean = eta - jnp.tanh(atanh_rho) * jnp.exp(log_sigma[0]) * mills
-        else:
-            both = log_bivariate_ndtr(eta, -response, -atanh_rho * jnp.ones_like(eta))
-            mean = jnp.exp(both - log_ndtr(-response))
+        mean = heckman_observed_mean((eta, *log_sigma, -response, -atanh_rho), block, False)
         return jnp.where(block["observed"] | block.get("unknown", False), jnp.nan, mean)
 
 
@@ -130,6 +126,6 @@ def heckman(
         parameters=parameters,
         traits=outcome.traits("heckman", concave=True, separable=True),
         rows=Rows(weight, np.arange(len(weight)), has_sampling_weights),
-        means=outcome.means(),
+        means=outcome.means(heckman_measures(outcome, design)),
         sensitivity=sensitivity,
     )

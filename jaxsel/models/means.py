@@ -1,9 +1,9 @@
 """Standardised means and the scales on which two of them are compared."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,13 +12,52 @@ from jaxsel.models.parameters import Bounds
 from jaxsel.numerics.batching import map_batch
 from jaxsel.numerics.blocks import Block, Data, map_blocks, pack
 from jaxsel.numerics.compiled import compiled
-from jaxsel.numerics.derivatives import Derivatives, difference_of, log_of, quotient_of
+from jaxsel.numerics.derivatives import (
+    Derivatives,
+    derivatives_of,
+    difference_of,
+    log_of,
+    quotient_of,
+)
 from jaxsel.numerics.predictors import Predictors, Widths, linear_predictors, total_derivatives
 from jaxsel.numerics.types import Array
 
 # Hashable, of (predictors, block, complement). The last asks for one minus a risk.
 RowMean: TypeAlias = Callable[[Predictors, Block, bool], Array]
+# Hashable, of the model's coefficients and some constants.
+Transform: TypeAlias = Callable[[Array, Any], Array]
 Combination: TypeAlias = Literal["difference", "ratio", "log_ratio", "log_odds_ratio"]
+MeasureKind: TypeAlias = Literal[
+    "mean", "at_most", "at_least", "restricted_mean", "observed_mean", "response_rate", "function"
+]
+
+
+@dataclass(frozen=True)
+class Measure:
+    """What is found for each row, and then averaged."""
+
+    kind: MeasureKind = "mean"
+    threshold: float = 0.0
+    function: Callable[[Any], Any] | None = None
+
+    @property
+    def has_threshold(self) -> bool:
+        return self.kind in ("at_most", "at_least", "restricted_mean")
+
+    @property
+    def is_probability(self) -> bool:
+        return self.kind in ("at_most", "at_least", "response_rate")
+
+    def __repr__(self) -> str:
+        """As it is typed."""
+        if self.function is not None:
+            return getattr(self.function, "__name__", "<lambda>")
+        return f"js.{self.kind}({self.threshold:.12g})" if self.has_threshold else f'"{self.kind}"'
+
+
+MEAN = Measure()
+# Gives a model's `Means` for a measure, or refuses it with a `DataError`.
+Measures: TypeAlias = Callable[[Measure], "Means"]
 
 
 class Covariates(NamedTuple):
@@ -38,12 +77,19 @@ class LinearForm(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Means:
-    """How a model's mean follows from its leading coefficients.
+    """How each row's mean, or another measure of it, follows from a model's leading coefficients.
 
     Attributes:
         to_natural: For each predictor that has a design, as in `OrthonormalDesign`.
         row: None if the mean is the first predictor itself.
         offset_cancels: Whether a common offset cancels from a ratio of means.
+        measures: Gives those of any other measure.
+        designs: The names of the designs that it reads, if they are not those of the mean.
+        shared: Arrays that all rows read, such as a threshold. `transform` reads "constants".
+        transform: Gives the predictors' coefficients, if they are not the model's leading ones.
+        refusal: Why there is no mean, for a model that has only other measures.
+        if_undefined: What it means if a row's value is NaN.
+        is_arbitrary: Whether it is a user's function, which may have kinks.
     """
 
     widths: Widths
@@ -51,6 +97,13 @@ class Means:
     bounds: Bounds
     row: RowMean | None
     offset_cancels: bool = False
+    measures: Measures | None = None
+    designs: tuple[str, ...] | None = None
+    shared: dict[str, Any] = field(default_factory=dict)
+    transform: Transform | None = None
+    refusal: str = ""
+    if_undefined: str = ""
+    is_arbitrary: bool = False
 
     def _design(self, rows: Covariates) -> np.ndarray:
         designs = iter(f.T @ m for f, m in zip(self.to_natural, rows.matrices, strict=True))
@@ -60,7 +113,7 @@ class Means:
 
     def packed(self, rows: Covariates, weight: np.ndarray, spare: bool = True) -> Data:
         columns = {"design": self._design(rows), "offset": rows.offset, "columns": rows.columns}
-        return pack(columns, weight, spare=spare)
+        return pack(columns, weight, self.shared, spare=spare)
 
     def average(self, rows: Covariates, shares: np.ndarray, size: int) -> LinearForm | Data:
         """The weighted sum of the rows' means, as `Comparison` takes it, of `size` coefficients."""
@@ -71,7 +124,8 @@ class Means:
 
     def by_row(self, coefficients: Array, rows: Data) -> np.ndarray:
         """For a batch of coefficients, the mean of each of the `packed` rows and their padding."""
-        return np.asarray(_by_row(self.row or _first_predictor, self.widths, coefficients, rows))
+        row = self.row or _first_predictor
+        return np.asarray(_by_row(row, self.widths, self.transform, coefficients, rows))
 
     def each_row(self, coefficients: Array, rows: Covariates) -> np.ndarray:
         if self.row is None:
@@ -85,12 +139,22 @@ def _first_predictor(predictors: Predictors, block: Block, complement: bool) -> 
     return predictors[0] + block["offset"]
 
 
-@compiled(2)
-def _by_row(row: RowMean, widths: Widths, coefficients: Array, data: Data) -> Array:
+def linear_map(coefficients: Array, matrix: Array) -> Array:
+    return matrix @ coefficients
+
+
+@compiled(3)
+def _by_row(
+    row: RowMean, widths: Widths, transform: Transform | None, coefficients: Array, data: Data
+) -> Array:
     def means(own: Array, block: Block) -> Array:
         return row(linear_predictors(widths, own, block["design"]), block, False)
 
-    return map_batch(lambda own: map_blocks(partial(means, own), data), coefficients)
+    def every_row(own: Array) -> Array:
+        own = own if transform is None else transform(own, data.shared["constants"])
+        return map_blocks(partial(means, own), data)
+
+    return map_batch(every_row, coefficients)
 
 
 @dataclass(frozen=True)
@@ -100,6 +164,7 @@ class Comparison:
     row: RowMean | None
     widths: Widths
     combination: Combination
+    transform: Transform | None = None
 
     def _mean(self, coefficients: Array, side: LinearForm | Data, complement: bool) -> Derivatives:
         size, row = len(coefficients), self.row
@@ -116,16 +181,31 @@ class Comparison:
         rest = (0, size - len(gradient))
         return Derivatives(value, jnp.pad(gradient, rest), jnp.pad(hessian, rest))
 
-    def _transformed(self, coefficients: Array, side: LinearForm | Data) -> Derivatives:
+    def _on_scale(self, coefficients: Array, side: LinearForm | Data) -> Derivatives:
         mean = self._mean(coefficients, side, complement=False)
         if self.combination == "log_odds_ratio":
             rest = self._mean(coefficients, side, complement=True)
             return difference_of(log_of(mean), log_of(rest))
         return log_of(mean) if self.combination == "log_ratio" else mean
 
-    def derivatives(self, coefficients: Array, sides: tuple[LinearForm | Data, ...]) -> Derivatives:
-        *first, second = (self._transformed(coefficients, side) for side in sides)
+    def _combined(self, coefficients: Array, sides: tuple[LinearForm | Data, ...]) -> Derivatives:
+        *first, second = (self._on_scale(coefficients, side) for side in sides)
         if not first:
             return second
         combine = quotient_of if self.combination == "ratio" else difference_of
         return combine(second, first[0])
+
+    def derivatives(self, coefficients: Array, sides: tuple[LinearForm | Data, ...]) -> Derivatives:
+        if (transform := self.transform) is None:
+            return self._combined(coefficients, sides)
+        assert isinstance(sides[0], Data)
+        constants = sides[0].shared["constants"]
+        own = transform(coefficients, constants)
+        value, gradient, hessian = self._combined(own, sides)
+
+        # The chain rule to second order, so that autodiff never sees the rows.
+        def expansion(varied: Array) -> Array:
+            change = transform(varied, constants) - own
+            return change @ (gradient + hessian @ change / 2)
+
+        return derivatives_of(expansion, coefficients)._replace(value=value)

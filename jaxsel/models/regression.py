@@ -1,6 +1,7 @@
 """Generalised linear models, and the outcome half of the selection models."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -9,7 +10,8 @@ from scipy.special import gammaln
 
 from jaxsel.errors import DataError
 from jaxsel.models.families import Family
-from jaxsel.models.means import Means
+from jaxsel.models.means import Means, Measure, Measures
+from jaxsel.models.measures import family_means
 from jaxsel.models.model import Kind, Model, Rows, Traits
 from jaxsel.models.parameters import POSITIVE, Parameter, Parameters
 from jaxsel.models.rowwise import OrthonormalDesign, RowWise
@@ -20,17 +22,6 @@ from jaxsel.numerics.types import Array
 
 # Residuals below this share of the outcome are rounding error.
 _EXACT_FIT = 1e-13
-
-
-@dataclass(frozen=True)
-class FamilyMean:
-    family: Family
-
-    def __call__(self, predictors: Predictors, block: Block, complement: bool) -> Array:
-        eta, *auxiliary = predictors
-        if complement:
-            return self.family.link.complement(eta + block["offset"])
-        return self.family.mean(eta + block["offset"], *auxiliary)
 
 
 class Outcome(NamedTuple):
@@ -78,15 +69,9 @@ class Outcome(NamedTuple):
         listed += [Parameter(name, POSITIVE, "dispersion") for name in self.family.auxiliary]
         return listed, block_diag(self.design.to_natural, np.eye(len(self.family.auxiliary)))
 
-    def means(self) -> Means:
-        family = self.family
-        return Means(
-            widths=self.widths,
-            to_natural=(self.design.to_natural,),
-            bounds=family.mean_bounds,
-            row=None if family.linear_mean else FamilyMean(family),
-            offset_cancels=family.mean_bounds == POSITIVE,
-        )
+    def means(self, of_response: Measures) -> Means:
+        """`of_response` gives the observed mean and the response rate."""
+        return family_means(self.family, self.widths, self.design.to_natural, of_response)
 
     def traits(
         self, model: str, concave: bool, separable: bool, links: tuple[str, ...] = ()
@@ -129,6 +114,18 @@ class Regression(RowWise):
         return super().expand_weights(data)
 
 
+def _without_response(
+    family: Family, widths: Widths, to_natural: np.ndarray, measure: Measure
+) -> Means:
+    if measure.kind == "response_rate":
+        raise DataError(
+            'of="response_rate" needs a model of who is observed, and js.glm has none. Use '
+            "js.selection, where delta=0 is missing at random."
+        )
+    # Missing at random, being observed says nothing of an outcome beyond its covariates.
+    return family_means(family, widths, to_natural, None)
+
+
 def regression(outcome: Outcome, trials: np.ndarray | None, has_sampling_weights: bool) -> Model:
     """`outcome` is by row, and counts events if there are `trials`. A missing one has no unit."""
     family, subjects, constant = outcome.family, outcome.weight, 0.0
@@ -155,6 +152,6 @@ def regression(outcome: Outcome, trials: np.ndarray | None, has_sampling_weights
         parameters=Parameters.elementwise(listed, matrix, np.zeros(len(listed), bool)),
         traits=replace(traits, least_squares=family.is_least_squares),
         rows=Rows(subjects, row_of_unit, has_sampling_weights, copies),
-        means=outcome.means(),
+        means=outcome.means(partial(_without_response, family, outcome.widths, design.to_natural)),
         constant=constant,
     )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.linalg import block_diag
+from scipy.linalg import block_diag, solve_triangular
 
 from jaxsel.models.families import Family
 from jaxsel.models.links import Link
@@ -19,6 +19,7 @@ from jaxsel.models.missingness import (
     working_response,
 )
 from jaxsel.models.model import Model, Rows
+from jaxsel.models.observed import selection_measures
 from jaxsel.models.parameters import Parameters
 from jaxsel.models.regression import Outcome
 from jaxsel.models.rowwise import OrthonormalDesign, RowWise
@@ -111,6 +112,10 @@ def selection(
     columns = outcome.columns(response.columns, slopes.members) | {"observed": observed}
     order = np.argsort(~observed, kind="stable")
     matrix = block_diag(to_natural, response.to_natural)
+    # Measures read the response as z'γ + δ·y, in the orthonormal design and with no centre.
+    gamma, delta = np.split(response.to_natural, [len(design.names)])
+    plain = np.concatenate([solve_triangular(design.to_natural, gamma), delta])
+    of_response = selection_measures(outcome, design, link, count, plain)
     return Model(
         likelihood=Selection(widths, family, link),
         data=pack(
@@ -124,6 +129,6 @@ def selection(
             "selection", family.linear_mean and family.concave, separable=True, links=(link.name,)
         ),
         rows=Rows(weight, order, has_sampling_weights),
-        means=outcome.means(),
+        means=outcome.means(of_response),
         sensitivity=sensitivity,
     )

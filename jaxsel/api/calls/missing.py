@@ -19,6 +19,7 @@ from jaxsel.api.calls.reading import (
 from jaxsel.api.fit import Fit
 from jaxsel.errors import DataError, check_choice, warn
 from jaxsel.frames import Formula, Table, count_recorded, read_formula, read_outcome
+from jaxsel.frames.indicators import Indicators
 from jaxsel.frames.sample import Predictor, Sample
 from jaxsel.models.families import Family, FamilyName, get_family
 from jaxsel.models.heckman import heckman as heckman_model
@@ -61,6 +62,7 @@ def _read_parts(
             y,
             name,
             designs=(design,),
+            measure_designs={"outcome": design, "response": response_design},
             predictors={"outcome": Predictor(outcome, known), "response": Predictor(response)},
             partly_known=partly_known,
             offset=None if offset is None else str(offset),
@@ -151,7 +153,10 @@ def selection(
         parts.has_instrument,
         rows.has_sampling_weights,
     )
-    return Fit(model, replace(parts.sample, by=by))
+    designs = dict(parts.sample.measure_designs)
+    if by is not None:
+        designs["slopes"] = Indicators({str(by): rows.table.factor(by, "by")[1]})
+    return Fit(model, replace(parts.sample, by=by, measure_designs=designs))
 
 
 def heckman(
