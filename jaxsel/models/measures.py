@@ -57,7 +57,7 @@ class Range(NamedTuple):
         return " and ".join(words for words, end in ends if math.isfinite(end))
 
     def measured(self, measure: Measure, means: Means) -> Means:
-        """`means` with the bounds of a measure, and the arrays `threshold` and `cut` for its rows."""
+        """`means` with a measure's bounds, and with `threshold` and `cut` for its rows to read."""
         low, high = self.bounds
         arrays = {"threshold": np.float64(measure.threshold), "cut": np.float64(self.cut(measure))}
         bounds = UNIT if measure.is_probability else (low, min(high, measure.threshold))
