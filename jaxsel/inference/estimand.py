@@ -174,11 +174,11 @@ def require_means(model: Model, measure: Measure = MEAN) -> Means:
             "This model has no mean to compare. Use .contrast() with a function of the parameters."
         )
     means = model.means
-    if measure != MEAN and means.measures is not None:
-        return means.measures(measure)
-    if measure != MEAN or means.refusal:
-        raise DataError(means.refusal or f"This model gives only the mean, not of={measure!r}.")
-    return means
+    if measure == MEAN and means.has_mean:
+        return means
+    if means.measures is None:
+        raise DataError(f"This model gives only the mean, not of={measure!r}.")
+    return means.measures(measure)
 
 
 def standardised(model: Model, over: Standardisation) -> Estimand:

@@ -87,7 +87,7 @@ class Means:
         designs: The names of the designs that it reads, if they are not those of the mean.
         shared: Arrays that all rows read, such as a threshold. `transform` reads "constants".
         transform: Gives the predictors' coefficients, if they are not the model's leading ones.
-        refusal: Why there is no mean, for a model that has only other measures.
+        has_mean: False if `measures` is to be asked for the mean too.
         if_undefined: What it means if a row's value is NaN.
         is_arbitrary: Whether it is a user's function, which may have kinks.
     """
@@ -101,7 +101,7 @@ class Means:
     designs: tuple[str, ...] | None = None
     shared: dict[str, Any] = field(default_factory=dict)
     transform: Transform | None = None
-    refusal: str = ""
+    has_mean: bool = True
     if_undefined: str = ""
     is_arbitrary: bool = False
 

@@ -20,11 +20,11 @@ from jaxsel.numerics.blocks import Block
 from jaxsel.numerics.derivatives import elementwise_derivatives, with_known_derivatives
 from jaxsel.numerics.predictors import Predictors
 from jaxsel.numerics.quadrature.bivariate import log_bivariate_ndtr
-from jaxsel.numerics.quadrature.logistic_normal import _logistic_as_mixture
+from jaxsel.numerics.quadrature.logistic_normal import logistic_as_mixture
 from jaxsel.numerics.special import LOG_ROOT_TWO_PI, log_ndtr, ndtr, scaled_ndtr
 from jaxsel.numerics.types import Array
 
-_SCALES, _SHARES = _logistic_as_mixture()
+_SCALES, _SHARES = logistic_as_mixture()
 
 
 def _inverse_mills(x: Array) -> Array:

@@ -7,6 +7,7 @@ discrete family is a whole number.
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 
 from jaxsel.models.families import Family, capped
@@ -81,6 +82,18 @@ def _negative_binomial(family: Family, v: Array, eta: Array, log_alpha: Array) -
     lower, upper = _sides(beta_odds_tail(*as_floats(size * jnp.exp(-eta), size, v + 1)))
     mass = jnp.exp(family.log_density(v, eta, log_alpha))
     return Split(lower, upper, jnp.exp(eta) * (lower - (1 + v / size) * mass))
+
+
+def weibull(v: Array, scale: Array, shape: Array) -> Split:
+    hazard, power = (v / scale) ** shape, 1 + 1 / shape
+    share = gamma_tail(*as_floats(hazard, power)).probability(upper=False, log=True)
+    partial_mean = scale * jnp.exp(jax.lax.lgamma(power) + share)
+    return Split(-jnp.expm1(-hazard), jnp.exp(-hazard), partial_mean)
+
+
+def exponential(v: Array, rate: Array) -> Split:
+    lower, upper = -jnp.expm1(-rate * v), jnp.exp(-rate * v)
+    return Split(lower, upper, lower / rate - v * upper)
 
 
 _SPLITS: dict[str, Callable[..., Split]] = {
