@@ -4,7 +4,7 @@ import jax
 
 from jaxsel import plot, special
 from jaxsel.api import pure
-from jaxsel.api.calls.longitudinal import diggle_kenward
+from jaxsel.api.calls.longitudinal import diggle_kenward, mmrm
 from jaxsel.api.calls.missing import heckman, selection
 from jaxsel.api.calls.own import custom, fit, from_numpyro
 from jaxsel.api.calls.published import wald
@@ -34,6 +34,7 @@ __all__ = [
     "from_numpyro",
     "glm",
     "heckman",
+    "mmrm",
     "plot",
     "pure",
     "restricted_mean",

@@ -30,11 +30,12 @@ def _variance_words(result: IntervalResult, spec: IntervalSpec) -> list[str]:
     return words + ["covariates sampled"] * spec.random_covariates
 
 
-def detail(result: IntervalResult, spec: IntervalSpec) -> str:
+def detail(result: IntervalResult, spec: IntervalSpec, model: Model | None = None) -> str:
     """How an interval was made or corrected, beyond what its method's name says."""
     t = [t_words(result.reference.df)] if result.reference.df < np.inf else []
     if spec.method == "wald":
-        words = _variance_words(result, spec) + t
+        words = [result.correction] if result.correction else _variance_words(result, spec)
+        words += t
     elif spec.method == "profile":
         words = ["calibrated"] * (result.calibration is not None)
         words += [result.correction, *t] if result.correction else t
@@ -45,6 +46,8 @@ def detail(result: IntervalResult, spec: IntervalSpec) -> str:
         words = ["percentile" if is_plain else spec.kind.replace("_", "-"), *t]
         if spec.resample:
             words.append(f"{'subjects' if spec.clusters is None else 'clusters'} resampled")
+    if model is not None and model.likelihood.is_gls:
+        words.insert(0, "REML" if model.likelihood.is_restricted else "ML")
     return ", ".join(words)
 
 
@@ -111,7 +114,7 @@ def as_interval(
         upper=result.upper,
         level=spec.level,
         method=spec.method,
-        detail=detail(result, spec),
+        detail=detail(result, spec, model),
         se=result.se,
         label=label,
         messages=result.all_messages,

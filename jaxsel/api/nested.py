@@ -9,9 +9,16 @@ from jaxsel.api.state import FitState
 from jaxsel.errors import DataError
 from jaxsel.frames.nesting import Pairing, Span, pairings, predictor_spans
 from jaxsel.inference.nested import NOT_NESTED, check_kinds, free_parameters, likelihood_ratio
+from jaxsel.models.repeated.likelihood import RepeatedNormal
 
 _OTHER_OUTCOMES = (
     "The two fits are not of the same outcomes and weights, so they cannot be compared."
+)
+
+_OTHER_MEANS = (
+    "REML likelihoods with different mean formulas are of different data, so neither a "
+    'likelihood-ratio test nor .aic can compare them. Fit both with method="ml", or test a '
+    "contrast with .wald() or .profile()."
 )
 
 
@@ -45,13 +52,16 @@ class LikelihoodRatioTest(NamedTuple):
 
 
 def _spans(state: FitState) -> dict[str, Span]:
-    """Those of the linear predictors, and of each row's δ or ρ."""
+    """Those of the linear predictors, of each row's δ or ρ, and of its covariance matrix."""
     spans, parameter = predictor_spans(state.sample), state.model.sensitivity
     if parameter is not None and "response" in spans:
         codes, levels = state.sample.groups(state.sample.by)
         is_free = state.model.space.free[parameter.indices]
         values = np.where(is_free, 0.0, parameter.scale.inverse(state.mle.point[parameter.indices]))
         spans[parameter.label] = Span(np.eye(len(levels))[is_free][:, codes], values[codes])
+    if state.sample.visits is not None:
+        codes, levels = state.sample.groups(state.sample.covariance_by)
+        spans["covariance"] = Span(np.eye(len(levels))[:, codes], np.zeros(len(codes)))
     return spans
 
 
@@ -79,14 +89,33 @@ def _check_designs(smaller: FitState, larger: FitState) -> None:
     for pairing in pairings(smaller.sample, larger.sample, units):
         if is_nested(pairing):
             return
-        message = NOT_NESTED
+        is_restricted = larger.model.likelihood.is_restricted
+        has_other_means = is_restricted and not outer["outcome"].contains(inner["outcome"], pairing)
+        message = _OTHER_MEANS if has_other_means else NOT_NESTED
     raise DataError(message)
+
+
+def _check_likelihoods(smaller: FitState, larger: FitState) -> None:
+    """Of repeated outcomes: what REML allows, and whether the covariances are nested."""
+    inner, outer = smaller.model.likelihood, larger.model.likelihood
+    if inner.is_restricted != outer.is_restricted:
+        raise DataError(
+            "One fit is by REML and the other is not, so neither a likelihood-ratio test nor .aic "
+            'can compare them. Fit both with js.mmrm and method="ml".'
+        )
+    if not (isinstance(inner, RepeatedNormal) and isinstance(outer, RepeatedNormal)):
+        return
+    if inner.restricted and inner.layout.columns != outer.layout.columns:
+        raise DataError(_OTHER_MEANS)
+    if not outer.layout.structure.contains(inner.layout.structure):
+        raise DataError(f"The covariances have different structures. {NOT_NESTED}")
 
 
 def lr_test(one: FitState, other: FitState) -> LikelihoodRatioTest:
     smaller, larger = pair = sorted([one, other], key=lambda each: free_parameters(each.mle))
     for each in pair:
         each.model.require_likelihood("A likelihood-ratio test")
+    _check_likelihoods(smaller, larger)
     check_kinds(smaller.model.traits, larger.model.traits)
     if smaller.model.nobs != larger.model.nobs:
         raise DataError(_OTHER_OUTCOMES)

@@ -14,6 +14,7 @@ from jaxsel.api.state import FitState
 from jaxsel.errors import DataError, check_choice, suggestion
 from jaxsel.inference.reference import chi2_level
 from jaxsel.inference.spec import Cutoff, DegreesOfFreedom, IntervalSpec, Simulation, Variance
+from jaxsel.models.model import Model
 from jaxsel.runtime.execution import run
 
 Covariates: TypeAlias = Literal["fixed", "sampled"]
@@ -59,6 +60,22 @@ def read_clusters(state: FitState, cluster: Any) -> np.ndarray | None:
     return codes
 
 
+def _check_named_df(model: Model, df: str, is_robust: bool) -> None:
+    of_gls = ["satterthwaite", "kenward_roger"]
+    if df in of_gls and not model.likelihood.is_gls:
+        raise DataError(
+            f"df={df!r} is for js.mmrm. Leave df out for this model's own small-sample correction."
+        )
+    check_choice("df", df, ["residual", *(of_gls if model.likelihood.is_gls else [])])
+    if df in of_gls and is_robust:
+        raise DataError(
+            f"df={df!r} is for the model's own variance. Leave df out, and the sandwich has Bell "
+            "and McCaffrey's degrees of freedom."
+        )
+    if df == "kenward_roger" and not model.likelihood.is_restricted:
+        raise DataError('Kenward and Roger\'s correction is for REML. Fit with method="reml".')
+
+
 def wald_spec(
     state: FitState,
     base: IntervalSpec,
@@ -78,7 +95,7 @@ def wald_spec(
                 'cluster and covariates="sampled" use the sandwich, so cov cannot be "information".'
             )
     if isinstance(df, str):
-        check_choice("df", df, ["residual"])
+        _check_named_df(state.model, df, cov == "robust" or needs_sandwich)
     elif df is not None:
         df = math.inf if np.ndim(df) == 0 and df == math.inf else number(df, "df", 0)
     is_robust = cov == "robust" or needs_sandwich or state.model.has_sampling_weights

@@ -37,7 +37,9 @@ def parameter_table(
     table["p_value"] = table["p_value"].where([low < 0 < high for low, high in known.bounds])
     table.insert(0, "parameter", list(known.names))
     table.insert(1, "estimate", state.mle.parameters.values)
-    details = pd.Series([detail(each, spec) for each in results], estimated, dtype=object)
+    details = pd.Series(
+        [detail(each, spec, state.model) for each in results], estimated, dtype=object
+    )
     return table.assign(fixed=known.fixed, detail=details.reindex(table.index, fill_value=""))
 
 
@@ -67,7 +69,8 @@ def assumption(state: FitState) -> str:
 def _facts(state: FitState) -> list[str]:
     sample, model = state.sample, state.model
     units = f", {model.nobs:,} units" if model.nobs else ""
-    facts = [f"Log-likelihood {state.mle.loglik + model.constant:.3f}{units}."]
+    name = "REML log-likelihood" if model.likelihood.is_restricted else "Log-likelihood"
+    facts = [f"{name} {state.mle.loglik + model.constant:.3f}{units}."]
     if sample.outcome is not None:
         counts, visits = sample.missing_counts(None, {}).iloc[0], sample.visits
         place = f" at {visits.visit} {visits.levels[-1]}" if visits else ""

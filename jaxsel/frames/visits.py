@@ -54,7 +54,8 @@ def read_visits(
         )
     visit_is_text = table.column(visit).kind == "text"
     if visit_is_text:
-        visit_codes, levels = _reorder(visit_codes, levels, _natural_keys(levels, visit))
+        keys = _visit_numbers(table, visit, visit_codes) or _natural_keys(levels, visit)
+        visit_codes, levels = _reorder(visit_codes, levels, keys)
 
     shape = len(subjects), len(levels)
     cells = subject_codes * shape[1] + visit_codes
@@ -70,14 +71,12 @@ def read_visits(
     source_rows[cells] = np.arange(len(table))
     outcome = np.append(read_outcome(outcome_formula, table), np.nan)[source_rows].reshape(shape)
     unseen = np.isnan(outcome)
-    for name, values, axis in ((subject, subjects, 1), (visit, levels, 0)):
-        if len(empty := np.flatnonzero(unseen.all(axis=axis))):
-            raise DataError(
-                f"The outcome {outcome_formula.left!r} is never observed for {len(empty)} of the "
-                f"{len(values)} values of {name!r}: {examples(values[i] for i in empty)}. The "
-                "model needs an outcome for every subject and every visit. Remove those rows."
-            )
-
+    if len(empty := np.flatnonzero(unseen.all(axis=0))):
+        raise DataError(
+            f"The outcome {outcome_formula.left!r} is never observed for {len(empty)} of the "
+            f"{len(levels)} values of {visit!r}: {examples(levels[i] for i in empty)}. The model "
+            "needs an outcome at every visit. Remove those rows."
+        )
     _check_varies(outcome, outcome_formula, visit, levels)
 
     # An outcome such as I(score - baseline) may share a column with the covariates.
@@ -113,6 +112,17 @@ def _check_varies(outcome: np.ndarray, formula: Formula, visit: str, levels: lis
 def _reorder(codes: np.ndarray, levels: list[Any], keys: list[Any]) -> tuple[np.ndarray, list[Any]]:
     order = sorted(range(len(levels)), key=keys.__getitem__)
     return np.argsort(order)[codes], [levels[i] for i in order]
+
+
+def _visit_numbers(table: Table, visit: str, codes: np.ndarray) -> list[Any]:
+    """Each visit's number, if a column has them as ADaM's AVISITN has those of AVISIT."""
+    name = visit + ("N" if visit.isupper() else "n")
+    if name not in table.columns or not table.column(name).is_numeric:
+        return []
+    given, numbers = table.column(name).values, np.full(codes.max() + 1, np.nan)
+    np.fmax.at(numbers, codes, given)
+    is_one_each = not (given < numbers[codes]).any() and len(np.unique(numbers)) == len(numbers)
+    return numbers.tolist() if is_one_each and np.isfinite(numbers).all() else []
 
 
 def _natural_keys(levels: list[str], visit: str) -> list[tuple[float, ...]]:

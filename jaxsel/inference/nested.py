@@ -25,12 +25,17 @@ def free_parameters(mle: MLE) -> int:
 
 def akaike(mle: MLE) -> float:
     mle.model.require_likelihood("AIC")
-    return 2 * (free_parameters(mle) - mle.loglik - mle.model.constant)
+    count = free_parameters(mle)
+    if mle.model.likelihood.is_restricted:  # It is a likelihood of the covariance alone.
+        count = int(mle.model.parameters.with_role("dispersion").sum())
+    return 2 * (count - mle.loglik - mle.model.constant)
 
 
 def _reference(mle: MLE) -> Reference:
     """Which parameters a test constrains is not known, so this is that of a typical one."""
     fit, fixed = SingleFit.of(mle), mle.model.parameters.fixed
+    if mle.model.likelihood.is_restricted:
+        return NORMAL  # Only covariances are compared, for which F is no better.
     if mle.model.traits.declares_dispersion:
         has_dispersion = mle.model.parameters.with_role("dispersion").any()
         return residual_reference(mle.model) if has_dispersion else NORMAL
@@ -79,9 +84,10 @@ def _is_on_edge(smaller: MLE, larger: MLE) -> bool:
 def likelihood_ratio(smaller: MLE, larger: MLE) -> tuple[float, int, float]:
     """The statistic, its degrees of freedom and the p-value."""
     df = free_parameters(larger) - free_parameters(smaller)
-    statistic = 2 * (
-        larger.loglik + larger.model.constant - smaller.loglik - smaller.model.constant
-    )
+    # REML's constant depends on how the mean is coded, and the rest only on its span.
+    is_restricted = larger.model.likelihood.is_restricted
+    constants = 0.0 if is_restricted else larger.model.constant - smaller.model.constant
+    statistic = 2 * (larger.loglik - smaller.loglik + constants)
     held, names = _fixed_values(smaller), smaller.model.parameters.names
     differs = any(held.get(k) != value for k, value in _fixed_values(larger).items() if k in names)
     if not df or statistic < -_SHORTFALL or differs:

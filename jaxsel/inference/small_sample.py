@@ -15,6 +15,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.linalg import null_space
 
+from jaxsel.inference.kenward_roger import gls_error
 from jaxsel.inference.mle.mode import DeltaMethod, Mode
 from jaxsel.inference.mle.result import MLE
 from jaxsel.inference.objective import Objective
@@ -44,10 +45,13 @@ _RESCALING_SHARE = 0.5
 
 
 def residual_reference(model: Model) -> Reference:
-    """As in least squares. With no outcome to spare, there is one degree of freedom."""
+    """As in least squares. With no outcome to spare, there is one degree of freedom.
+
+    REML has already allowed for the coefficients, so its variances need no factor.
+    """
     outcomes = max(model.n_outcomes, 2)
     df = max(outcomes - model.traits.n_coefficients, 1)
-    return Reference(float(df), outcomes / df)
+    return Reference(float(df), 1.0 if model.likelihood.is_restricted else outcomes / df)
 
 
 def mean_directions(mle: MLE, basis: np.ndarray) -> np.ndarray:
@@ -118,6 +122,14 @@ def _satterthwaite(
     return [NORMAL if none else each for none, each in zip(is_constant, references, strict=True)]
 
 
+def _restricted(mle: MLE, gradient: Array, residual: Reference) -> Reference:
+    """Kenward and Roger's, with half of their inflation: the full information has the other."""
+    if not mle.is_regular:
+        return residual
+    error = gls_error(mle, gradient, residual.df)
+    return Reference(error.df, 1 + error.inflation)
+
+
 def dispersion_references(
     mle: MLE, modes: Mode, curvature: Quadratic, flat: Array, delta: DeltaMethod
 ) -> list[Reference]:
@@ -127,6 +139,8 @@ def dispersion_references(
     if model.rows is None or (is_declared and not model.parameters.with_role("dispersion").any()):
         return [NORMAL] * count
     residual = residual_reference(model)
+    if model.likelihood.is_restricted:
+        return [_restricted(mle, matvec(modes.information, delta.cov_gradient)[0], residual)]
     references = [residual if is_declared else NORMAL] * count
     slight = _SLIGHT_WIDENING if is_declared else _SLIGHT_WIDENING / 2
     if model.traits.least_squares or residual.widening(0.95) < 1 + slight:

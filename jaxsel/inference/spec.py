@@ -15,8 +15,9 @@ from jaxsel.runtime.job import Job
 
 Method: TypeAlias = Literal["wald", "profile", "bootstrap"]
 Variance: TypeAlias = Literal["information", "robust"]
-DegreesOfFreedom: TypeAlias = float | Literal["residual"] | None
+DegreesOfFreedom: TypeAlias = float | Literal["residual", "satterthwaite", "kenward_roger"] | None
 Cutoff: TypeAlias = float | Literal["chi2", "bootstrap"] | None
+Correction: TypeAlias = Literal["exact", "modified root", "Kenward–Roger", "Satterthwaite"]
 BootstrapKind: TypeAlias = Literal[
     "expanded", "percentile", "basic", "bias_corrected", "studentised"
 ]
@@ -66,6 +67,11 @@ class IntervalSpec:
     keep_parameters: bool = False
     check: bool = True
 
+    @property
+    def is_corrected(self) -> bool:
+        """Whether Wald limits take their degrees of freedom from the contrast's own variance."""
+        return self.df in (None, "satterthwaite", "kenward_roger")
+
 
 class NullTest(NamedTuple):
     p_value: float
@@ -92,7 +98,8 @@ class IntervalResult:
         null: The value that `test` tests.
         test: Tests the null. A profile's test is a further solve, so it waits until it is wanted.
         better_point: A point above the fit's maximum, if a solve came across one.
-        correction: How a default profile was calibrated for sparse counts, if it was.
+        correction: How a default profile was calibrated for sparse counts, if it was; or whose
+            error and degrees of freedom a Wald interval of repeated measures has.
     """
 
     estimate: float
@@ -108,7 +115,7 @@ class IntervalResult:
     verdicts: tuple[Verdict, Verdict] = ("crossing", "crossing")
     cutoffs: tuple[float, float] = (np.nan, np.nan)
     calibration: Calibration | None = None
-    correction: Literal["exact", "modified root"] | None = None
+    correction: Correction | None = None
     monte_carlo_error: tuple[float, float] = (0.0, 0.0)
     draws: np.ndarray | None = None
     parameter_draws: np.ndarray | None = None

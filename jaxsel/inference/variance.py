@@ -7,11 +7,13 @@ import numpy as np
 from jaxsel.errors import DataError
 from jaxsel.inference.covariates import covariate_influence
 from jaxsel.inference.fits import Estimates
+from jaxsel.inference.kenward_roger import gls_error
 from jaxsel.inference.mle.mode import is_undetermined
 from jaxsel.inference.mle.result import MLE
 from jaxsel.inference.reference import Reference
 from jaxsel.inference.sandwich import RobustError
-from jaxsel.inference.spec import IntervalSpec
+from jaxsel.inference.small_sample import residual_reference
+from jaxsel.inference.spec import Correction, IntervalSpec
 from jaxsel.models.model import Model
 
 TOO_FEW_CLUSTERS = (
@@ -26,6 +28,7 @@ class WaldErrors(NamedTuple):
 
     se: np.ndarray
     references: list[Reference]
+    correction: Correction | None = None
 
 
 def parameter_covariance(mle: MLE) -> np.ndarray:
@@ -97,8 +100,25 @@ def _stated_reference(model: Model, spec: IntervalSpec) -> Reference:
     return Reference(residual, outcomes / residual if is_biased else 1.0)
 
 
+def _gls_errors(estimates: Estimates, spec: IntervalSpec) -> WaldErrors:
+    """Such a model has no sensitivity grid, so there is one fit."""
+    mle, se = estimates.fits.mle(0), np.asarray(estimates.delta_method.se)
+    residual = residual_reference(mle.model)
+    if not mle.is_regular:
+        return WaldErrors(se, [residual])
+    error = gls_error(mle, estimates.contrast.gradient[0], residual.df)
+    if not error.has_mean:
+        return WaldErrors(se, [residual])
+    se = np.sqrt([error.variance])
+    if spec.df == "satterthwaite" or not mle.model.likelihood.is_restricted:
+        return WaldErrors(se, [Reference(error.df)], "Satterthwaite")
+    return WaldErrors(se, [Reference(error.df, 1 + 2 * error.inflation)], "Kenward–Roger")
+
+
 def wald_errors(estimates: Estimates, spec: IntervalSpec) -> WaldErrors:
     fits, se = estimates.fits, np.asarray(estimates.delta_method.se)
+    if fits.model.likelihood.is_gls and spec.variance == "information" and spec.is_corrected:
+        return _gls_errors(estimates, spec)
     stated = None if spec.df is None else [_stated_reference(fits.model, spec)] * len(fits)
     if spec.variance == "information":
         return WaldErrors(se, stated or estimates.references)

@@ -75,7 +75,7 @@ def _each(references: list[Reference], function: Callable[[Reference], float]) -
 def _asymmetry(estimates: Estimates, spec: IntervalSpec) -> tuple[np.ndarray, dict[int, Candidate]]:
     """The worst share by which the root at a model-based limit misses the profile's own."""
     fits, estimand, contrast = estimates.fits, estimates.estimand, estimates.contrast
-    is_corrected = spec.df is None
+    is_corrected = spec.is_corrected
     if is_corrected and fits.model.traits.least_squares and estimand.is_linear:
         return np.zeros(len(fits)), {}
     references = estimates.references if is_corrected else [NORMAL] * len(fits)
@@ -114,7 +114,7 @@ def _has_dominant_clusters(spec: IntervalSpec, reference: Reference) -> bool:
 
 def wald_intervals(estimates: Estimates, spec: IntervalSpec, null: float) -> list[IntervalResult]:
     fits, estimand = estimates.fits, estimates.estimand
-    se, references = wald_errors(estimates, spec)
+    se, references, correction = wald_errors(estimates, spec)
     lacks_clusters = np.isnan(se) & np.isfinite(estimates.delta_method.se)
     se = se * np.sqrt([reference.factor for reference in references])
     critical = _each(references, lambda each: each.critical_value(spec.level))
@@ -151,6 +151,7 @@ def wald_intervals(estimates: Estimates, spec: IntervalSpec, null: float) -> lis
                 if index in higher
                 else None,
                 asymmetry=share,
+                correction=correction,
             )
         )
     return results

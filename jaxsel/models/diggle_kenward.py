@@ -1,273 +1,240 @@
 """Diggle and Kenward's model for repeated normal outcomes with dropout. A unit is a subject.
 
-The covariance is held as the regression of each visit on the earlier ones, so the visit at which
-a subject drops out is one more normal outcome to integrate over.
+It is the mixed model for repeated measures, times the chance of staying or leaving at each visit.
+The visit at which a subject drops out is one more normal outcome to integrate over.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import solve_triangular
 from scipy.linalg import block_diag
 
-from jaxsel.models.likelihood import Likelihood
-from jaxsel.models.means import Means
 from jaxsel.models.missingness import Response, Slopes, response_parameters, working_response
-from jaxsel.models.model import Kind, Model, Rows, Traits
-from jaxsel.models.parameters import CORRELATION, POSITIVE, REAL, Parameter, Parameters
+from jaxsel.models.model import Kind, Model, Rows
+from jaxsel.models.parameters import Parameter
+from jaxsel.models.repeated.dropout import (
+    Leavers,
+    Leaving,
+    Stayers,
+    staying_derivatives,
+    staying_scores,
+)
+from jaxsel.models.repeated.gls import GlsFit
+from jaxsel.models.repeated.likelihood import RepeatedNormal, Sums, by_subject
+from jaxsel.models.repeated.matrices import namespace, stacked
+from jaxsel.models.repeated.model import layout_of, means_of, packed, space_around, traits_of
+from jaxsel.models.repeated.normal import Normal, batch_size
+from jaxsel.models.repeated.parameters import covariance_parameters, reported
+from jaxsel.models.repeated.subjects import find_gaps
 from jaxsel.models.rowwise import OrthonormalDesign
 from jaxsel.models.sensitivity import Instruments, response_slopes
 from jaxsel.models.space import SearchSpace
-from jaxsel.numerics.blocks import Block, Data, pack
+from jaxsel.numerics.batching import take
+from jaxsel.numerics.blocks import Block
+from jaxsel.numerics.derivatives import Derivatives
+from jaxsel.numerics.linalg import dot, matvec
 from jaxsel.numerics.quadrature.logistic_normal import log_logistic_normal
-from jaxsel.numerics.special import LOG_ROOT_TWO_PI, expit, log_expit
+from jaxsel.numerics.special import expit, log_expit
 from jaxsel.numerics.types import Array
 
 
-def _inverse(lower: Array) -> Array:
-    return solve_triangular(lower, jnp.eye(len(lower)), lower=True)
-
-
-def _whitener(log_sds: Array, regressions: Array) -> Array:
-    """The lower-triangular matrix that turns residuals into independent standard normals."""
-    count = len(log_sds)
-    places = np.zeros((count, count), int)
-    places[np.tril_indices(count, -1)] = 1 + np.arange(len(regressions))
-    lower = jnp.concatenate([jnp.zeros(1), regressions])[places]
-    return (np.eye(count) - lower) * jnp.exp(-log_sds)[:, None]
-
-
-class _Terms(NamedTuple):
-    """Arrays of shape (visits, subjects), with one fewer visit for `response`."""
-
-    means: Array
-    whitener: Array  # (visits, visits), and subjects too if their gaps differ
-    response: Array
-    psi: Array
-    delta: Array
-
-    def whiten(self, residuals: Array) -> tuple[Array, Array]:
-        """Standardised innovations, and each visit's precision given the earlier ones."""
-        if self.whitener.ndim == 2:
-            return self.whitener @ residuals, jnp.diag(self.whitener)[:, None]
-        return (self.whitener * residuals).sum(1), jnp.diagonal(self.whitener).T
-
-    def colour(self, innovations: Array) -> Array:
-        if self.whitener.ndim == 2:
-            return _inverse(self.whitener) @ innovations
-        return (jax.vmap(_inverse, 2, 2)(self.whitener) * innovations).sum(1)
-
-
 class _Dropout(NamedTuple):
-    innovations: Array
-    precision: Array
-    staying: Array  # the log-odds, at each visit after the first
-    leaves: Array  # whether the subject drops out there
-    # The mean and standard deviation of those log-odds at the visit of dropout.
-    centre: Array
-    spread: Array
+    stayers: Stayers
+    leavers: Leavers
+    refine: Array
 
 
-def _dropout(terms: _Terms, block: Block) -> _Dropout:
-    y, observed = block["y"] - block["centre"], block["observed"]
-    innovations, precision = terms.whiten(jnp.where(observed, block["y"] - terms.means, 0.0))
-    history = terms.response + terms.psi * y[:-1]
-    leaves = observed[:-1] & ~observed[1:] & ~block["gap"][1:]
-    expected = (terms.means - innovations / precision)[1:] - block["centre"]
-    centre = jnp.where(leaves, history + terms.delta * expected, 0.0).sum(0)
-    spread = jnp.where(leaves, terms.delta / precision[1:], 0.0).sum(0)
-    return _Dropout(innovations, precision, history + terms.delta * y[1:], leaves, centre, spread)
+def _staying_design(subjects: Block, y: Array) -> Array:
+    """The columns of (γ, ψ, δ), by subject and by visit after the first."""
+    centred, members = (y - subjects["centre"])[..., None], subjects["members"][:, None]
+    parts = [subjects["response"], centred[:, :-1], members * centred[:, 1:]]
+    return namespace(y).concatenate(parts, -1)
+
+
+def _leaves(subjects: Block) -> Array:
+    """Whether a subject drops out at each visit after the first."""
+    observed = subjects["observed"]
+    return observed[:, :-1] & ~observed[:, 1:] & ~subjects["gap"][:, 1:]
+
+
+def _padded(array: Array, axes: int, before: int, after: int) -> Array:
+    widths = [(0, 0)] * (array.ndim - axes) + [(before, after)] * axes
+    return namespace(array).pad(array, widths) if axes else array
 
 
 @dataclass(frozen=True)
-class DiggleKenward(Likelihood):
-    """Without dropout the chance of staying is estimated as one at any δ, so it has no term."""
+class DiggleKenward(RepeatedNormal):
+    """The coefficients after β and θ are (γ, ψ, δ). A subject has `response` and `members` too.
 
-    has_gaps: bool
+    Without dropout the chance of staying is estimated as one at any δ, so it has no term, and
+    only δ is among the coefficients.
+    """
+
     has_dropout: bool
 
-    def _terms(self, coefficients: Array, block: Block) -> _Terms:
-        visits = len(block["y"])
-        sizes = [
-            len(block["design"]),
-            visits,
-            visits * (visits - 1) // 2,
-            len(block["response"]) if self.has_dropout else 0,
-            int(self.has_dropout),
-        ]
-        beta, log_sds, regressions, gamma, psi, delta = jnp.split(coefficients, np.cumsum(sizes))
-        whitener = _whitener(log_sds, regressions)
-        if self.has_gaps:
-            factor = _inverse(whitener)
-            covariance = factor @ factor.T
+    @property
+    def is_gls(self) -> bool:
+        return False
 
-            def without(gaps: Array) -> Array:
-                masked = jnp.where(gaps | gaps[:, None], jnp.eye(visits), covariance)
-                return _inverse(jnp.linalg.cholesky(masked))
+    def _gamma(self, coefficients: Array) -> Array:
+        return coefficients[..., self.layout.thetas.stop :]
 
-            whitener = jax.vmap(without, out_axes=2)(block["patterns"])[..., block["pattern"]]
-        means = jnp.tensordot(beta, block["design"], 1)
-        response = jnp.tensordot(gamma, block["response"], 1) if self.has_dropout else jnp.zeros(())
-        return _Terms(
-            means, whitener, response, psi.sum(), jnp.tensordot(delta, block["members"], 1)
+    def _sums(self, subjects: Block) -> Sums:
+        sums = super()._sums(subjects)
+        if not self.has_dropout:
+            return sums
+        observed, weight, members = subjects["observed"], subjects["weight"], subjects["members"]
+        xp, leaves = namespace(weight), _leaves(subjects)
+        # At the centre, an unseen outcome adds nothing to the log-odds.
+        design = _staying_design(subjects, xp.where(observed, subjects["y"], subjects["centre"]))
+        stays = (observed[:, :-1] & observed[:, 1:]) * weight[:, None]
+        history, is_leaver = dot(design.mT, leaves[:, None]), leaves.any(1)
+        # One who never leaves has no weight, but must have a visit.
+        visit = (np.arange(observed.shape[1]) == leaves.argmax(1)[:, None] + 1).astype(float)
+        leavers = Leavers(
+            units=sums.units._replace(weight=weight * is_leaver),
+            visit=visit,
+            history=history,
+            slope=_padded(members * is_leaver[:, None], 1, history.shape[1] - members.shape[1], 0),
+            offset=dot(subjects["design"] @ sums.origin, visit) - subjects["centre"],
         )
+        stayers = Stayers(stacked(design), stays.ravel())
+        return sums._replace(rest=_Dropout(stayers, leavers, subjects["refine"]))
+
+    def _reduced(self, sums: Sums) -> Sums:
+        if self.has_dropout:
+            stayers, leavers, refine = sums.rest
+            # A simulated trial may have no leaver. One of no weight then keeps the shapes.
+            rows = np.flatnonzero(leavers.units.weight) if leavers.units.weight.any() else [0]
+            kept = _Dropout(take(stayers, stayers.weight > 0), take(leavers, rows), refine)
+            sums = sums._replace(rest=kept)
+        return super()._reduced(sums)
+
+    def _batch_size(self, sums: Sums) -> int:
+        leavers = len(sums.rest.leavers.visit) if self.has_dropout else 0
+        return batch_size(sums.units, self.layout.groups, leavers)
+
+    def _leaving(self, coefficients: Array, sums: Sums, normal: Normal, beta: Array) -> Leaving:
+        _, leavers, refine = sums.rest
+        own = Normal(normal.covariance, normal.patterns, normal.whiteners, leavers.units)
+        return Leaving(own, leavers, beta, self._gamma(coefficients), refine)
+
+    def _derivatives(self, coefficients: Array, sums: Sums) -> Derivatives:
+        (normal, beta), gamma = self._normal(coefficients, sums), self._gamma(coefficients)
+        outcomes = normal.derivatives(beta, False)
+        parts = [[_padded(part, axes, 0, gamma.shape[-1]) for axes, part in enumerate(outcomes)]]
+        if self.has_dropout:
+            staying, first = staying_derivatives(gamma, sums.rest.stayers), self.layout.thetas.stop
+            parts.append([_padded(part, axes, first, 0) for axes, part in enumerate(staying)])
+            parts.append(list(self._leaving(coefficients, sums, normal, beta).derivatives))
+        return Derivatives(*(sum(rest, first) for first, *rest in zip(*parts, strict=True)))
+
+    def _scores(self, coefficients: Array, sums: Sums) -> Array:
+        (normal, beta), gamma = self._normal(coefficients, sums), self._gamma(coefficients)
+        outcomes, xp = normal.scores(beta, False), namespace(coefficients)
+        if not self.has_dropout:
+            return _padded(outcomes, 1, 0, len(gamma))
+        staying = staying_scores(gamma, sums.rest.stayers).reshape(len(outcomes), -1, len(gamma))
+        weighted = self._leaving(coefficients, sums, normal, beta).scores
+        weighted = weighted + _padded(staying.sum(1), 1, outcomes.shape[1], 0)
+        weight = xp.where(sums.units.weight > 0, sums.units.weight, 1.0)
+        return _padded(outcomes, 1, 0, len(gamma)) + weighted / weight[:, None]
 
     def unit_loglik(self, coefficients: Array, block: Block) -> Array:
-        dropout, observed = _dropout(self._terms(coefficients, block), block), block["observed"]
-        density = jnp.log(dropout.precision) - 0.5 * dropout.innovations**2 - LOG_ROOT_TWO_PI
-        outcomes = jnp.where(observed, density, 0.0).sum(0)
+        outcomes = super().unit_loglik(coefficients, block)
         if not self.has_dropout:
             return outcomes
-        leaving = log_logistic_normal(dropout.centre, dropout.spread, block["refine"])
+        subjects = by_subject(block)
+        sums, observed = self._sums(subjects), subjects["observed"]
+        staying = log_expit(sums.rest.stayers.design @ self._gamma(coefficients))
+        leaving = self._leaving(coefficients, sums, *self._normal(coefficients, sums))
         return (
             outcomes
-            + jnp.where(observed[:-1] & observed[1:], log_expit(dropout.staying), 0.0).sum(0)
-            + jnp.where(dropout.leaves.any(0), leaving, 0.0)
+            + dot(observed[:, :-1] & observed[:, 1:], staying.reshape(len(observed), -1))
+            + _leaves(subjects).any(1) * log_logistic_normal(*leaving.log_odds, block["refine"])
         )
 
     def sample(self, key: Array, coefficients: Array, block: Block) -> dict[str, Array]:
-        terms, gap = self._terms(coefficients, block), block["gap"]
+        subjects, gap = by_subject(block), block["gap"]
         outcome_key, response_key = jax.random.split(key)
-        y = terms.means + terms.colour(jax.random.normal(outcome_key, gap.shape))
+        y = self._complete_sample(outcome_key, coefficients, subjects)
         if not self.has_dropout:
-            return {"y": jnp.where(gap, 0.0, y)}
-        centred = y - block["centre"]
-        chance = expit(terms.response + terms.psi * centred[:-1] + terms.delta * centred[1:])
+            return {"y": jnp.where(gap, 0.0, y.T)}
+        chance = expit(_staying_design(subjects, y) @ self._gamma(coefficients)).T
         # Gaps are kept where they were, and nobody leaves where the likelihood has no term.
         stays = (jax.random.uniform(response_key, chance.shape) < chance) | gap[:-1] | gap[1:]
         present = jnp.cumprod(jnp.concatenate([jnp.ones_like(stays[:1]), stays]), axis=0) > 0
-        return {"y": jnp.where(present & ~gap, y, 0.0), "observed": present & ~gap}
+        return {"y": jnp.where(present & ~gap, y.T, 0.0), "observed": present & ~gap}
 
     def missing_mean(self, coefficients: Array, block: Block) -> Array:
         """By subject and visit."""
-        terms, observed = self._terms(coefficients, block), block["observed"]
-        dropout = _dropout(terms, block)
+        subjects = by_subject(block)
+        sums, observed = self._sums(subjects), subjects["observed"]
+        if not self.has_dropout:
+            return jnp.full(observed.shape, jnp.nan)
+        normal, beta = self._normal(coefficients, sums)
+        centre, spread = self._leaving(coefficients, sums, normal, beta).log_odds
         # Stein's identity gives the innovation expected of those who leave.
-        gradient = jax.grad(lambda m: log_logistic_normal(m, dropout.spread).sum())
-        expected = dropout.leaves * dropout.spread * gradient(dropout.centre)
-        known = jnp.where(observed, dropout.innovations, 0.0).at[1:].add(expected)
-        return jnp.where(observed | block["gap"], jnp.nan, terms.means + terms.colour(known)).T
-
-    def has_outcome(self, data: Data) -> Array:
-        """At the last visit, which has the fewest."""
-        return np.asarray(data.columns["observed"])[:, -1]
-
-
-@dataclass(frozen=True)
-class _WithCovariance:
-    """Reports standard deviations and correlations in place of the regressions."""
-
-    first: int
-    visits: int
-
-    def __call__(self, coefficients: Array, matrix: Array) -> Array:
-        edges = np.cumsum([self.first, self.visits, self.visits * (self.visits - 1) // 2])
-        beta, log_sds, regressions, rest = jnp.split(matrix @ coefficients, edges)
-        factor = _inverse(_whitener(log_sds, regressions))
-        sds = jnp.linalg.norm(factor, axis=1)
-        correlations = (factor @ factor.T / jnp.outer(sds, sds))[np.tril_indices(self.visits, -1)]
-        return jnp.concatenate([beta, sds, correlations, rest])
-
-
-def find_gaps(observed: np.ndarray) -> np.ndarray:
-    """Visits missed before a later observed one, for an array of (visits, subjects)."""
-    return ~observed & np.logical_or.accumulate(observed[::-1])[::-1]
+        expected = spread * jax.grad(lambda m: log_logistic_normal(m, spread).sum())(centre)
+        known = observed * matvec(normal.unit_whiteners, normal.residuals(beta))
+        innovations = known + sums.rest.leavers.visit * expected[:, None]
+        means = self._means(coefficients, subjects)
+        means = means + matvec(self._factors(coefficients, subjects), innovations)
+        return jnp.where(observed | subjects["gap"], jnp.nan, means)
 
 
 def response_terms(observed: np.ndarray) -> np.ndarray:
-    """Which visits after the first add a term for staying or leaving."""
-    return observed[:-1] & ~find_gaps(observed)[1:]
-
-
-def _gap_patterns(gap: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct patterns, padded to a power of two to share programs, and each subject's."""
-    bits = np.arange(len(gap))
-    codes, pattern = np.unique(gap.T @ (1 << bits), return_inverse=True)
-    codes = np.resize(codes, 1 << (len(codes) - 1).bit_length())
-    return (codes[:, None] >> bits) & 1 > 0, pattern
+    """Which visits after the first add a term for staying or leaving, as (subjects, visits)."""
+    return observed[:, :-1] & ~find_gaps(observed)[:, 1:]
 
 
 def diggle_kenward(
-    y: np.ndarray,
+    fit: GlsFit,
     name: str,
-    visits: list[str],
     outcome: OrthonormalDesign,
     staying: OrthonormalDesign | None,
     slopes: Slopes,
     has_instrument: bool,
 ) -> Model:
-    """`y` is (visits, subjects), and so is each design column.
+    """`fit` is that of the outcomes alone, by maximum likelihood.
 
-    `staying` starts at visit two, and is None if nobody drops out.
+    `staying` has a row for each subject's visits after the first, and is None if nobody drops out.
     """
-    count, subjects = y.shape
-    observed = ~np.isnan(y)
-    y, gap = np.where(observed, y, 0.0), find_gaps(observed)
-    beta = outcome.project(y.ravel(), observed.ravel())
-    residuals = np.where(observed, y - (beta @ outcome.columns).reshape(y.shape), 0.0)
-    spread = np.sqrt((residuals**2).sum() / observed.sum()) or 1.0
-    pairs = list(zip(*np.tril_indices(count, -1), strict=True))
-    origin = np.r_[beta, np.full(count, np.log(spread)), np.zeros(len(pairs))]
-    units = np.r_[np.full(len(beta), spread), np.ones(count + len(pairs))]
-
-    centre = y[observed].mean()
+    (design, y, weight, _), observed = fit.subjects, fit.subjects.observed
+    subjects, count = y.shape
+    counts = (observed * weight[:, None])[observed]
+    centre = np.average(y[observed], weights=counts)
+    spread = np.average((y - design @ fit.origin)[observed] ** 2, weights=counts) ** 0.5
+    listed = [Parameter(f"outcome:{term}") for term in outcome.names]
+    listed += covariance_parameters(fit.structure, fit.labels)
+    columns = {"members": slopes.members.T}
     if staying is None:
         own = np.eye(len(slopes.names))
         response = Response(np.zeros(0), SearchSpace.around(np.zeros(len(own)), own / spread), own)
     else:
         # Everyone has the slope psi on the last outcome.
-        members = np.tile(np.concatenate([np.ones((1, subjects)), slopes.members]), count - 1)
-        start = working_response(observed[1:].ravel(), "logit")
-        at_risk = response_terms(observed).ravel()
+        members = np.repeat(np.concatenate([np.ones((1, subjects)), slopes.members]), count - 1, 1)
+        start = working_response(observed[:, 1:].ravel(), "logit")
+        at_risk = (response_terms(observed) * weight[:, None]).ravel()
         response = Response.of(staying, at_risk, start, members, centre, 1 / spread)
-
-    listed = [Parameter(f"outcome:{term}") for term in outcome.names]
-    listed += [Parameter(f"sigma[{visit}]", POSITIVE, "dispersion") for visit in visits]
-    listed += [
-        Parameter(f"corr[{visits[k]},{visits[j]}]", CORRELATION, "dispersion") for j, k in pairs
-    ]
-    if staying is not None:
+        columns["response"] = response.columns.T.reshape(subjects, count - 1, -1)
         listed += [*response_parameters(staying), Parameter("psi")]
     listed += slopes.parameters
     instruments = Instruments(has_instrument)
     sensitivity = response_slopes(len(listed), slopes.names, 1 / spread, name, instruments)
-    space = SearchSpace.around(origin, np.diag(units)).joined(response.space)
-    space = sensitivity.confine(space, slopes.values)
-    matrix = block_diag(outcome.to_natural, np.eye(count + len(pairs)), response.to_natural)
-    parameters = Parameters.elementwise(listed, matrix, ~space.free)
-
-    patterns, pattern = _gap_patterns(gap)
-    columns = {
-        "design": outcome.columns.reshape(-1, count, subjects),
-        "members": slopes.members,
-        "y": y,
-        "observed": observed,
-        "gap": gap,
-        "pattern": pattern,
-    }
-    if staying is not None:
-        columns["response"] = response.columns.reshape(-1, count - 1, subjects)
-    shared = {"patterns": patterns, "centre": centre, "refine": np.int8(0)}
+    space = sensitivity.confine(space_around(fit).joined(response.space), slopes.values)
+    matrix = block_diag(outcome.to_natural, np.eye(len(fit.theta)), response.to_natural)
+    kind, layout = Kind("diggle_kenward", "gaussian", ("identity", "logit")), layout_of(fit)
     return Model(
-        likelihood=DiggleKenward(bool(gap.any()), staying is not None),
-        data=pack(columns, np.ones(subjects), shared),
+        likelihood=DiggleKenward(layout, False, staying is not None),
+        data=packed(fit, columns, {"centre": np.array(centre), "refine": np.zeros((), np.int8)}),
         space=space,
-        parameters=replace(parameters, transform=_WithCovariance(len(beta), count)),
-        traits=Traits(
-            n_coefficients=-(-len(beta) // count),
-            concave=True,
-            separable=True,
-            known_smooth=True,
-            preconditioned=True,
-            has_scale=True,
-            declares_dispersion=True,
-            kind=Kind("diggle_kenward", "gaussian", ("identity", "logit")),
-            discrete=False,
-        ),
-        rows=Rows(np.ones(subjects), np.arange(subjects)),
-        means=Means((len(beta),), (outcome.to_natural,), REAL, None),
+        parameters=reported(layout, listed, matrix, ~space.free),
+        traits=traits_of(fit, kind, separable=True),
+        rows=Rows(weight, fit.counted),
+        means=means_of(fit, outcome),
         sensitivity=sensitivity,
     )

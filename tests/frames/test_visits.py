@@ -82,7 +82,7 @@ def test_faults_are_named():
         read(data.dropna(), ["dose"])
     with pytest.raises(DataError, match=r"more than one row: \(0, 'Week 2'\)"):
         read(pd.concat([data, data.head(1)]))
-    with pytest.raises(DataError, match="never observed.*'id': 3"):
-        read(data.assign(y=data["y"].where(data["id"] != 3)))
+    with pytest.raises(DataError, match="never observed.*'visit': 'Week 4'"):
+        read(data.assign(y=data["y"].where(data["visit"] != "Week 4")))
     with pytest.raises(DataError, match="from 2 to 30"):
         read(data[data["visit"] == "Week 2"])

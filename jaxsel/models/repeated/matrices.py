@@ -1,0 +1,80 @@
+"""Stacks of small matrices, in NumPy on the host and in JAX in compiled code."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import solve_triangular
+
+from jaxsel.numerics.types import Array
+
+
+def namespace(array: Array) -> Any:
+    return np if isinstance(array, np.ndarray) else jnp
+
+
+def inverse_lower(lower: Array) -> Array:
+    if isinstance(lower, np.ndarray):
+        return _or_nan(np.linalg.inv, lower)
+    identity = jnp.broadcast_to(jnp.eye(lower.shape[-1]), lower.shape)
+    return solve_triangular(lower, identity, lower=True)
+
+
+def cholesky(matrix: Array) -> Array:
+    """NaN for each matrix that is not positive definite."""
+    if isinstance(matrix, np.ndarray):
+        return _or_nan(np.linalg.cholesky, matrix)
+    return jnp.linalg.cholesky(matrix)
+
+
+def whitener(matrix: Array) -> Array:
+    """The lower-triangular W for which W'W is the inverse of `matrix`."""
+    return inverse_lower(cholesky(matrix))
+
+
+def _or_nan(function: Any, matrices: np.ndarray) -> np.ndarray:
+    """NumPy refuses a whole stack for one bad matrix, which bisection then finds."""
+    try:
+        return function(matrices)
+    except np.linalg.LinAlgError:
+        stack = matrices.reshape(-1, *matrices.shape[-2:])
+        if len(stack) == 1:
+            return np.full_like(matrices, np.nan)
+        halves = [_or_nan(function, half) for half in np.array_split(stack, 2)]
+        return np.concatenate(halves).reshape(matrices.shape)
+
+
+def diagonal(matrix: Array) -> Array:
+    return matrix.diagonal(0, -2, -1)
+
+
+def flat(matrix: Array) -> Array:
+    """With the last two axes as one."""
+    return matrix.reshape(*matrix.shape[:-2], matrix.shape[-2] * matrix.shape[-1])
+
+
+def stacked(matrices: Array) -> Array:
+    """Those along the third axis from the end, one below another."""
+    *batch, count, rows, columns = matrices.shape
+    return matrices.reshape(*batch, count * rows, columns)
+
+
+def product(left: Array, right: Array) -> Array:
+    """The outer product of two vectors."""
+    return left[..., :, None] * right[..., None, :]
+
+
+def plus_transpose(matrix: Array) -> Array:
+    return matrix + matrix.mT
+
+
+def symmetric_blocks(first: Array, below: Array, last: Array) -> Array:
+    xp = namespace(last)
+    rows = xp.concatenate([first, below.mT], -1), xp.concatenate([below, last], -1)
+    return xp.concatenate(rows, -2)
+
+
+def block_diagonal(blocks: Array) -> Array:
+    *batch, count, size, _ = blocks.shape
+    spread = blocks[..., None, :] * np.eye(count)[:, None, :, None]
+    return spread.reshape(*batch, count * size, count * size)
