@@ -4,9 +4,10 @@ import jax
 
 from jaxsel import plot, special
 from jaxsel.api import pure
+from jaxsel.api.calls.custom import custom
 from jaxsel.api.calls.longitudinal import diggle_kenward, mmrm
 from jaxsel.api.calls.missing import heckman, selection
-from jaxsel.api.calls.own import custom, fit, from_numpyro
+from jaxsel.api.calls.own import fit, from_numpyro
 from jaxsel.api.calls.published import wald
 from jaxsel.api.calls.regression import glm, two_binomial
 from jaxsel.api.contrast import Contrast

@@ -9,6 +9,7 @@ from jaxsel.api.options import IntervalOptions, LimitMethod
 from jaxsel.api.sensitivity import Sensitivity
 from jaxsel.api.state import ContrastState
 from jaxsel.api.tipping import TippingPoint, tipping_curve, tipping_point
+from jaxsel.inference.sensitivity.differences import slopes_across_zero
 from jaxsel.inference.sensitivity.refits import FixedRefits
 
 
@@ -28,8 +29,9 @@ class SensitivityCalls:
         """Refit at fixed departures from missing at random, in one batch.
 
         Args:
-            delta: A list of slopes (for `heckman`, of ρ), or a dict of lists by level for their
-                full grid. By default, a range out to strong selection.
+            delta: A list of slopes (for `heckman`, of ρ; for your own model, of its
+                `departure`), or a dict of lists by level for their full grid. By default, a
+                range out to strong selection.
             shift: The same in outcome units: how much the mean of the missing differs from what
                 missing at random implies.
             method: `"wald"` or `"profile"` limits.
@@ -146,5 +148,9 @@ class SensitivityCalls:
             {'delta': -38.1}
         """
         refits = FixedRefits.of(self._state.fit.model)
-        slopes = refits.local_slopes(self._state.labelled.estimand)
+        estimand = self._state.labelled.estimand
+        is_smooth = refits.model.traits.known_smooth
+        slopes = (
+            refits.local_slopes(estimand) if is_smooth else slopes_across_zero(refits, estimand)
+        )
         return pd.Series(slopes, refits.parameter.names, name="slope")

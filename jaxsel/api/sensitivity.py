@@ -14,11 +14,13 @@ from jaxsel.api.options import read_null, read_specs
 from jaxsel.api.report import flag_text
 from jaxsel.api.state import ContrastState, FitState
 from jaxsel.errors import DataError, warn
+from jaxsel.inference.mle.mode import Mode
 from jaxsel.inference.sensitivity.analysis import SensitivityAnalysis
 from jaxsel.inference.sensitivity.likelihood import logliks_along, spanning_values
 from jaxsel.inference.sensitivity.refits import FixedRefits, require_sensitivity
 from jaxsel.inference.sensitivity.shifts import Shifts
 from jaxsel.models.sensitivity import SensitivityParameter
+from jaxsel.progress import progress
 
 # A couple of minutes for a small trial. A larger grid is most likely a slip.
 MOST_REFITS = 100_000
@@ -37,6 +39,14 @@ def arm_column(state: ContrastState) -> str | None:
     return None
 
 
+def departure_levels(state: FitState) -> list[Any]:
+    """What names each of several departures: a level of `by`, or a position in a user's vector."""
+    if (by := state.sample.by) is not None:
+        return state.sample.frame.factor(by, "by")[1]
+    count = len(require_sensitivity(state.model).names)
+    return list(range(count)) if count > 1 else []
+
+
 def _check_bounds(parameter: SensitivityParameter, values: np.ndarray) -> None:
     low, high = parameter.bounds
     if ((values <= low) | (values >= high)).any():
@@ -45,6 +55,7 @@ def _check_bounds(parameter: SensitivityParameter, values: np.ndarray) -> None:
         )
 
 
+@progress("Sensitivity analysis")
 def departure_curve(state: FitState, values: Any) -> pd.DataFrame:
     parameter = require_sensitivity(state.model)
     state.model.require_likelihood("A likelihood curve")
@@ -56,6 +67,11 @@ def departure_curve(state: FitState, values: Any) -> pd.DataFrame:
         for name, loglik in zip(parameter.names, logliks, strict=True)
     ]
     return pd.concat(curves, ignore_index=True)
+
+
+class _NoShifts(Shifts):
+    def of(self, modes: Mode) -> np.ndarray:
+        return np.zeros((len(modes.loglik), 0))
 
 
 class Sensitivity:
@@ -76,19 +92,21 @@ class Sensitivity:
         [spec] = read_specs(state.fit, [method], level, null, options, seed=seed)
         self.analysis = SensitivityAnalysis(refits, state.estimates, spec)
         self.parameter = refits.parameter
-        by = self.sample.by
-        self.levels = [] if by is None else self.sample.frame.factor(by, "by")[1]
+        self.levels = departure_levels(state.fit)
 
     @cached_property
     def arms(self) -> tuple[list[Any], np.ndarray]:
         """The arms whose missing subjects are described, and who is in each."""
-        codes, levels = self.sample.groups(
-            self.sample.by if self.levels else arm_column(self.state)
-        )
+        if not self.parameter.has_shifts:
+            return [], np.zeros((0, 0), bool)
+        by = self.sample.by
+        codes, levels = self.sample.groups(arm_column(self.state) if by is None else by)
         return levels, codes[self.sample.rows_at({})] == np.arange(len(levels))[:, None]
 
     def _shifts(self, pooled: bool) -> Shifts:
         _, members = self.arms
+        if not self.parameter.has_shifts:
+            return _NoShifts(self.analysis.refits, members, None)
         visits = self.sample.visits
         visit = visits.position(self.state.labelled.at) if visits else None
         return Shifts(self.analysis.refits, np.ones_like(members[:1]) if pooled else members, visit)
@@ -102,7 +120,9 @@ class Sensitivity:
                 f"{argument} has values by level, so fit the model with by= naming their column."
             )
         else:
-            given = by_level(values, self.levels, argument, str(self.sample.by))
+            given = by_level(
+                values, self.levels, argument, str(self.sample.by or self.parameter.label)
+            )
             lists = [numbers(each, argument) for each in given]
         if any(each.ndim > 1 for each in lists):
             raise DataError(
@@ -114,6 +134,7 @@ class Sensitivity:
             )
         return np.array(list(product(*map(np.atleast_1d, lists))))
 
+    @progress("Sensitivity analysis")
     def table(self, values: np.ndarray) -> pd.DataFrame:
         """A row for each row of natural departures. One of NaN keeps its row."""
         names, (arms, _) = list(self.parameter.names), self.arms
@@ -129,10 +150,21 @@ class Sensitivity:
         details = [detail(row.interval, self.analysis.spec) if row.interval else "" for row in rows]
         return pd.DataFrame(np.array(numbers), columns=columns).assign(detail=details, flags=flags)
 
+    @progress("Sensitivity analysis")
     def grid(self, delta: Any, shift: Any) -> pd.DataFrame:
         parameter, estimand = self.parameter, self.state.labelled.estimand
         if shift is not None and delta is not None:
             raise DataError("Give the grid as delta or as shift, not both.")
+        if shift is not None and not parameter.has_shifts:
+            raise DataError(
+                "shift needs the mean of a missing outcome, which js.custom gets from a "
+                f"js.Selected or from a missing_mean. Give values of {parameter.label}."
+            )
+        if isinstance(shift, Mapping) and self.levels and self.sample.by is None:
+            raise DataError(
+                f"Which rows each element of {parameter.label} belongs to is not known. Give one "
+                f"list of shifts, or values of {parameter.label} by position."
+            )
         if shift is None and delta is None:
             delta = parameter.default_grid
             delta = dict.fromkeys(self.levels, delta) if len(self.levels) == 2 else delta
@@ -159,6 +191,7 @@ class Sensitivity:
             "is_log": estimand.is_ratio and not (table["estimate"] <= 0).any(),
             "level": self.analysis.spec.level,
             "outcome": self.sample.outcome_name,
+            "meaning": parameter.meaning,
         }
         if troubled := int((table["flags"] != "").sum()):
             warn(f"{troubled} of {len(table)} rows carry flags. Read the flags column first.")

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from jaxsel.api.pickling import frozen, thawed
 from jaxsel.errors import DataError, warn
 from jaxsel.frames.sample import Sample
 from jaxsel.inference.estimand import Estimand, Standardisation
@@ -16,7 +17,9 @@ from jaxsel.inference.mle.result import MLE, global_maximum
 from jaxsel.inference.mle.scaling import precondition
 from jaxsel.inference.spec import IntervalResult, IntervalSpec, NullTest
 from jaxsel.models.model import Model
+from jaxsel.models.user.differentiability import differentiating
 from jaxsel.numerics.types import Array
+from jaxsel.progress import progress
 
 T = TypeVar("T")
 
@@ -39,9 +42,21 @@ class LabelledEstimand:
 class FitState:
     """What a fit and all its contrasts share."""
 
+    @progress("Fitting")
     def __init__(self, model: Model, sample: Sample) -> None:
         self.sample = sample
-        self._adopt(global_maximum(precondition(model)), set())
+        with differentiating("The log-likelihood"):
+            self._adopt(global_maximum(precondition(model)), set())
+
+    def __getstate__(self) -> tuple[str, bytes]:
+        """Without what was only kept to save time."""
+        mle = MLE(self.mle.model, self.mle.modes, self.mle.scan)
+        kept = {name: value for name, value in vars(self).items() if name != "fit"}
+        return frozen((kept, mle))
+
+    def __setstate__(self, state: tuple[str, bytes]) -> None:
+        kept, mle = thawed(*state)
+        vars(self).update(kept, fit=SingleFit.of(mle))
 
     def _adopt(self, mle: MLE, already_told: set[str]) -> None:
         self.model, self.fit = mle.model, SingleFit.of(mle)
@@ -53,6 +68,7 @@ class FitState:
     def mle(self) -> MLE:
         return self.fit.mle()
 
+    @progress("Computing")
     def settled(self, work: Callable[[], tuple[T, Array | None]]) -> T:
         """Do `work`, and do all of it again from a corrected fit if it returns a better point."""
         for _ in range(_MOST_CORRECTIONS):
@@ -86,7 +102,8 @@ class FitState:
             better = (each.better_point for results in table for each in results)
             return table, next((point for point in better if point is not None), None)
 
-        return self.settled(work)
+        with differentiating("The log-likelihood"):
+            return self.settled(work)
 
 
 def _tested(result: IntervalResult) -> IntervalResult:
@@ -103,9 +120,18 @@ class ContrastState:
         self.fit, self.labelled = fit, labelled
         self._estimates = self._evaluate()
 
+    def __getstate__(self) -> tuple[FitState, tuple[str, bytes]]:
+        return self.fit, frozen(self.labelled)
+
+    def __setstate__(self, state: tuple[FitState, tuple[str, bytes]]) -> None:
+        self.fit, self.labelled = state[0], thawed(*state[1])
+        self._estimates = self._evaluate()
+
     def _evaluate(self) -> Estimates:
         estimates = Estimates(self.fit.fit, self.labelled.estimand, self.labelled.own_rows)
-        if np.isnan(estimates.contrast.value).any():
+        with differentiating(f"The contrast {self.labelled.label}"):
+            value = estimates.contrast.value
+        if np.isnan(value).any():
             raise DataError(f"The contrast {self.labelled.label} is NaN at the estimate.")
         return estimates
 

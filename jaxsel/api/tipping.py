@@ -11,6 +11,7 @@ from jaxsel.api.report import Report, Reported, digits, flag_text, percent
 from jaxsel.api.sensitivity import Sensitivity
 from jaxsel.errors import DataError, suggestion
 from jaxsel.inference.sensitivity.analysis import Side
+from jaxsel.progress import progress
 
 # An arm whose slope stays put may have a shift below this share of the largest: rounding error.
 _ROUNDING = 1e-6
@@ -21,7 +22,8 @@ class TippingPoint(Reported):
     """The departure from missing at random, nearest to none, at which a limit meets the null.
 
     Attributes:
-        delta: The slope there (for `heckman`, ρ), or NaN if there is none.
+        delta: The slope there, or NaN if there is none. For `heckman` it is ρ, and for your own
+            model its `departure`.
         shift: By arm, how far the mean of the missing is from what missing at random implies.
         reason: Why there is no tipping point; empty if there is one.
         estimate: The contrast there.
@@ -103,6 +105,7 @@ def _moving(levels: list[Any], group: Any) -> np.ndarray:
     return np.array([group is None or level == group for level in levels or [None]])
 
 
+@progress("Tipping point")
 def tipping_point(
     request: Sensitivity, group: Any, held: Any = None, side: Side | None = None
 ) -> TippingPoint:
@@ -115,7 +118,7 @@ def tipping_point(
     row, (arms, _) = table.iloc[0], request.arms
     return TippingPoint(
         delta=float(parameter.scale.inverse(position)),
-        shift=pd.Series(table.filter(regex="^shift").to_numpy(float)[0], arms, name="shift"),
+        shift=pd.Series(table.filter(regex=r"^shift(\[|$)").to_numpy(float)[0], arms, name="shift"),
         reason=reason,
         estimate=float(row["estimate"]),
         lower=float(row["lower"]),
@@ -128,6 +131,7 @@ def tipping_point(
     )
 
 
+@progress("Tipping point")
 def tipping_curve(request: Sensitivity, group: Any, others: Any) -> pd.DataFrame:
     if len(request.levels) != 2:
         raise DataError("A tipping curve needs a fit whose by= column has two levels.")

@@ -14,6 +14,8 @@ from jaxsel.optimize import Quadratic
 # Chosen by simulation: see benchmarks/thresholds.py.
 WEAK_DEPARTURE = 0.3
 WEAK_INSTRUMENT = 16.0
+# About the information on atanh(rho), at missing at random, that so weak an instrument gives.
+WEAK_AT_RANDOM = 4.0
 # The information's own condition number is the square of this, which leaves six digits.
 ILL_CONDITIONED = 1e5
 # In standard errors for the estimates, and as a share for the standard errors.
@@ -63,7 +65,7 @@ class Diagnostics:
         return set(self.messages)
 
 
-def _names_along(mle: MLE, directions: Array) -> tuple[str, ...]:
+def names_along(mle: MLE, directions: Array) -> tuple[str, ...]:
     """The parameters that move most, each against its own scale, along any of `directions`."""
     jacobian = mle.parameters.jacobian @ mle.model.space.basis * mle.mode.free
     moves = np.linalg.norm(jacobian @ directions, axis=1)
@@ -100,9 +102,20 @@ def _instrument_strength(mle: MLE) -> float:
     forms, space = parameter.instruments.forms, model.space.holding(parameter.indices, 0.0)
     at_random = mle.scan.points[0, 0, len(mle.scan.positions) // 2]
     curvature = Quadratic.of(-Objective(model).loglik(at_random[None]).hessian[0], space.free)
-    effects = forms @ space.coefficients(at_random)[: space.size]
-    covariance = curvature.solve(forms) @ forms.T
+    leading = slice(forms.shape[1])
+    effects, slopes = forms @ space.coefficients(at_random)[leading], forms @ space.basis[leading]
+    covariance = curvature.solve(slopes) @ slopes.T
     return float(effects @ np.linalg.solve(covariance, effects) - len(effects))
+
+
+def _is_level_at_random(mle: MLE) -> bool:
+    """Without a covariate in the response alone, the profile has no curvature there."""
+    scan, parameter = mle.scan, mle.model.sensitivity
+    assert scan is not None and parameter is not None
+    middle = len(scan.positions) // 2
+    fall = scan.slopes[0, 0, middle - 1] - scan.slopes[0, 0, middle + 1]
+    information = fall / (2 * scan.positions[middle + 1]) * parameter.z_unit(np.zeros(1))[0] ** 2
+    return bool(np.abs(information) < WEAK_AT_RANDOM)
 
 
 def _is_separation(mle: MLE) -> bool:
@@ -129,7 +142,7 @@ def _trouble_at_mode(mle: MLE, weak: str) -> dict[str, str]:
         }
     remedy = advice.for_parameters_in_doubt(mle.model)
     if mle.mode.diverges:
-        running = ", ".join(_names_along(mle, mle.mode.divergent_direction[:, None]))
+        running = ", ".join(names_along(mle, mle.mode.divergent_direction[:, None]))
         if _is_separation(mle):
             return {
                 "separation": "Some rows are predicted perfectly (separation), so there is no "
@@ -155,7 +168,7 @@ def _rivalry(mle: MLE) -> str:
     height = f"{gap:.3g} units below this one"
     if gap < mle.margin:
         height = "as high as this one (as when labels can be swapped)"
-    names = ", ".join(_names_along(mle, (rival.point - mle.point)[:, None]))
+    names = ", ".join(names_along(mle, (rival.point - mle.point)[:, None]))
     return (
         f"The likelihood has another maximum, {height}, with other values of {names}: see "
         f".maxima(). {advice.for_several_maxima(mle.model)}"
@@ -169,8 +182,12 @@ def _weakness(mle: MLE, found: Diagnostics) -> str:
         "so only the assumed shape of the outcome's distribution says how missingness depends on "
         f"the outcome. {remedy}"
     )
-    if mle.model.estimates_sensitivity and parameter and not parameter.instruments.exist:
-        return f"No covariate is in the response formula alone, {shape}"
+    if mle.model.estimates_sensitivity and parameter:
+        if parameter.instruments.exist is None:
+            if mle.scan is not None and _is_level_at_random(mle):
+                return f"Near missing at random the likelihood has almost no curvature, {shape}"
+        elif not parameter.instruments.exist:
+            return f"No covariate is in the response formula alone, {shape}"
     if not mle.is_regular:
         return ""
     if found.instrument_strength < WEAK_INSTRUMENT:
@@ -193,7 +210,7 @@ def diagnose(mle: MLE) -> Diagnostics:
         remaining_gain=float(mle.mode.decrement),
         distance=float(np.abs(mle.point * mle.mode.free).max()),
         condition=float(np.sqrt(eigenvalues.max() / max(eigenvalues.min(), _LEAST_EIGENVALUE))),
-        weak_parameters=_names_along(
+        weak_parameters=names_along(
             mle, curvature.eigenvectors[:, flat] if flat.any() else weakest
         ),
         departure_error=_departure_error(mle),

@@ -43,6 +43,9 @@ class Traits:
         count_family: The family of an outcome that is binary or a count. Each unit then has one,
             in the column `y`, with the leading rows of `design` and an `offset` for its predictor,
             and `observed` if it can be missing.
+        counts_events: Its column `y` holds binary outcomes or counts, NaN if they are missing, of
+            no known family. The likelihood is `RowWise`.
+        needs_search: Other modes are looked for, beyond those that its own starts lead to.
     """
 
     n_coefficients: int
@@ -57,6 +60,8 @@ class Traits:
     kind: Kind | None = None
     discrete: bool | None = None
     count_family: Family | None = None
+    counts_events: bool = False
+    needs_search: bool = True
 
 
 @dataclass(frozen=True, eq=False)

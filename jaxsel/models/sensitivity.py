@@ -1,9 +1,9 @@
 """The parameters that measure a departure from missing at random, which is at zero."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ _LOGISTIC_SCALE = 1.7
 # The default grid of slopes has ten round steps each way, of about this many log-odds for each
 # standard deviation of the outcome.
 _SLOPE_STEP = 0.15
+_CORRELATIONS = np.arange(-8, 9) / 10
 
 
 class Grids(NamedTuple):
@@ -54,10 +55,11 @@ _CORRELATION_GRIDS = Grids(
 class Instruments(NamedTuple):
     """Whether some covariate moves the response alone, and the size of its effect.
 
-    `forms` are linear forms in the coordinates' coefficients, all zero if it has no effect.
+    `exist` is None if the model does not show it. `forms` are linear forms in the leading
+    coefficients, all zero if it has no effect.
     """
 
-    exist: bool
+    exist: bool | None
     forms: np.ndarray | None = None
 
 
@@ -74,6 +76,7 @@ class SensitivityParameter:
         bounds: Their natural range, which is open.
         default_grid: Natural values for a sensitivity analysis.
         z_unit: At given coordinates, the step that moves the implied correlation's Fisher z by one.
+        has_shifts: Whether the likelihood gives the mean of a missing outcome.
     """
 
     indices: np.ndarray
@@ -86,6 +89,7 @@ class SensitivityParameter:
     default_grid: np.ndarray
     z_unit: Callable[[np.ndarray], np.ndarray]
     instruments: Instruments
+    has_shifts: bool = True
 
     def confine(self, space: SearchSpace, values: np.ndarray | None) -> SearchSpace:
         """`space` with their bound, and with them held at any natural `values`."""
@@ -93,6 +97,10 @@ class SensitivityParameter:
         bound[self.indices] = self.grids.bound
         space = space._replace(bound=bound)
         return space if values is None else space.holding(self.indices, self.scale.forward(values))
+
+    def with_unit(self, unit: float) -> "SensitivityParameter":
+        """An unbounded one, for which a unit step in a coordinate is this much."""
+        return replace(self, scale=in_units(unit), default_grid=_round_slopes(unit))
 
 
 def _round_slopes(unit: float) -> np.ndarray:
@@ -130,7 +138,53 @@ def response_correlation(size: int, outcome: str, instruments: Instruments) -> S
         scale=FISHER_Z,
         bounds=CORRELATION,
         grids=_CORRELATION_GRIDS,
-        default_grid=np.arange(-8, 9) / 10,
+        default_grid=_CORRELATIONS,
         z_unit=np.ones_like,
         instruments=instruments,
+    )
+
+
+def _weight(bounds: Bounds) -> float:
+    return 0.5 if np.isfinite(bounds).all() else 1.0
+
+
+def _to_coordinate(bounds: Bounds, natural: Any) -> Any:
+    """Zero at zero and infinite at the bounds. From -1 to 1, it is Fisher's z."""
+    low, high = bounds
+    return _weight(bounds) * (np.log1p(-natural / low) - np.log1p(-natural / high))
+
+
+def _to_natural(bounds: Bounds, coordinate: Any) -> Any:
+    (low, high), log_odds = bounds, coordinate / _weight(bounds)
+    return np.expm1(log_odds) / (np.exp(log_odds) / high - 1 / low)
+
+
+def _natural_slope(bounds: Bounds, coordinate: Any) -> Any:
+    (low, high), natural = bounds, _to_natural(bounds, coordinate)
+    return 1 / (1 / (natural - low) + 1 / (high - natural)) / _weight(bounds)
+
+
+def stated_departure(
+    indices: np.ndarray,
+    names: tuple[str, ...],
+    label: str,
+    bounds: Bounds,
+    instruments: Instruments,
+) -> SensitivityParameter:
+    """One of a user's. Without bounds it is taken for a slope, and with any for a correlation."""
+    like_slopes = response_slopes(len(names), names, 1.0, "", instruments)
+    stated = replace(
+        like_slopes, indices=indices, label=label, meaning="departure from missing at random"
+    )
+    if bounds == REAL:
+        return stated
+    scale = Scale(*(partial(f, bounds) for f in (_to_coordinate, _to_natural, _natural_slope)))
+    grid = scale.inverse(np.arctanh(_CORRELATIONS))
+    return replace(
+        stated,
+        scale=scale,
+        bounds=bounds,
+        grids=_CORRELATION_GRIDS,
+        default_grid=np.array([float(f"{value:.2g}") for value in grid]),
+        z_unit=np.ones_like,
     )

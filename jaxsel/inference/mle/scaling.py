@@ -8,9 +8,11 @@ import jax
 import numpy as np
 
 from jaxsel.errors import DataError
+from jaxsel.inference.mle.departure_scale import with_scaled_departure
 from jaxsel.inference.objective import Objective
 from jaxsel.models.likelihood import Likelihood
 from jaxsel.models.model import Model
+from jaxsel.models.parameters import Parameters
 from jaxsel.models.space import SearchSpace
 from jaxsel.numerics.batching import take
 from jaxsel.numerics.blocks import Data
@@ -96,27 +98,28 @@ def approach(model: Model, start: Array) -> Array:
     return point if np.isfinite(point).all() else start
 
 
-def _check_start(loglik: Derivatives) -> None:
-    if not np.isfinite(loglik.value):
-        raise DataError(
-            f"The log-likelihood is {loglik.value} at init. Check for missing values in data, for "
-            "parameters that need constraints, and that init is not too far from the data."
-        )
-    if not (np.isfinite(loglik.gradient).all() and np.isfinite(loglik.hessian).all()):
-        raise DataError(
-            "The log-likelihood has NaN or infinite derivatives at init. jnp.where does not stop "
-            "a NaN from reaching the gradient: replace missing values in data before using them."
-        )
+class NotFinite(DataError):
+    """The log-likelihood or a derivative is NaN or infinite at these starting `coefficients`."""
+
+    coefficients: np.ndarray
+    parameters: Parameters
 
 
-def precondition(model: Model) -> Model:
-    """The model with a search space that has the data's scale."""
-    if model.traits.preconditioned:
-        return model
+def _checked_start(model: Model, start: Array) -> Derivatives:
+    loglik = take(Objective(model).loglik(start[None]), 0)
+    if not all(np.isfinite(part).all() for part in loglik):
+        what = "has NaN or infinite derivatives" if np.isfinite(loglik.value) else "is not finite"
+        error = NotFinite(f"The log-likelihood {what} at its starting values.")
+        error.coefficients = model.space.coefficients(start)
+        error.parameters = model.parameters
+        raise error
+    return loglik
+
+
+def _scaled(model: Model) -> Model:
+    """Of a model with every coordinate free, and one start at the origin."""
     origin = model.space.starts[0]
-    loglik = take(Objective(model).loglik(origin[None]), 0)
-    _check_start(loglik)
-    model = _recentred(model, origin, loglik)
+    model = _recentred(model, origin, _checked_start(model, origin))
     start = approach(model, origin) if suits_lbfgs(model) else origin
     for _ in range(_ROUNDS):
         found = Objective(model).maximize(
@@ -129,4 +132,36 @@ def precondition(model: Model) -> Model:
         if (found.point == start).all():
             break
         start = origin
-    return replace(model, traits=replace(model.traits, preconditioned=True))
+    return model
+
+
+def _scaled_at_random(model: Model, departure: np.ndarray) -> Model:
+    """The other coordinates are scaled at missing at random, and `departure`'s stay its own."""
+    space = model.space
+    others = np.setdiff1d(np.arange(space.size), departure)
+    if not len(others):
+        _checked_start(model, np.zeros(space.size))
+        return model
+    at_random = SearchSpace.around(space.origin, space.basis[:, others])
+    scaled, basis = _scaled(replace(model, space=at_random)).space, space.basis.copy()
+    basis[:, others] = scaled.basis
+    return with_scaled_departure(
+        replace(model, space=space._replace(origin=scaled.origin, basis=basis))
+    )
+
+
+def precondition(model: Model) -> Model:
+    """The model with a search space that has the data's scale. Further starts keep their place."""
+    if model.traits.preconditioned:
+        return model
+    space, further = model.space, model.space.starts[1:]
+    alone = replace(model, space=space._replace(starts=space.starts[:1]))
+    parameter = model.sensitivity
+    scaled = _scaled(alone) if parameter is None else _scaled_at_random(alone, parameter.indices)
+    for start in further:
+        _checked_start(model, start)
+    new, moves = scaled.space, space.basis.any(1)
+    points = np.linalg.solve(new.basis[moves], (space.coefficients(further) - new.origin).T[moves])
+    starts = np.concatenate([new.starts, np.where(new.free, points.T, new.starts)])
+    traits = replace(model.traits, preconditioned=True)
+    return replace(scaled, space=new._replace(starts=starts), traits=traits)

@@ -105,6 +105,8 @@ def _other_modes(model: Model, first: Mode, starts: Array) -> Array:
 
 def further_starts(model: Model, first: Mode) -> Array:
     """A start for each other mode that is found, with any sensitivity parameter held."""
+    if not model.traits.needs_search:
+        return model.space.starts[:0]
     screen = subsample(model)
     if screen is model:
         return _other_modes(model, first, _unreturned(model, first))

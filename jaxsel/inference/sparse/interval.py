@@ -17,6 +17,7 @@ from jaxsel.inference.sparse import exact
 from jaxsel.inference.sparse.counts import Counts
 from jaxsel.inference.sparse.risks import TwoRisks, deviance
 from jaxsel.inference.sparse.table import Table, recognise
+from jaxsel.inference.sparse.unknown_family import Events
 from jaxsel.inference.spec import Calibration, IntervalResult, IntervalSpec, NullTest
 from jaxsel.numerics.batching import take
 from jaxsel.numerics.types import Array
@@ -33,7 +34,7 @@ _EVENTS_PER_COEFFICIENT = 14
 _SCORE_TOLERANCE = 1e-20
 
 
-def _effective_events(counts: Counts, estimates: Estimates, index: int, mle: MLE) -> float:
+def _effective_events(counts: Counts | Events, estimates: Estimates, index: int, mle: MLE) -> float:
     se, cov_gradient = take(estimates.delta_method, index)
     if not 0 < se < np.inf:
         return 0.0
@@ -59,8 +60,21 @@ def sparse_counts(estimates: Estimates, index: int) -> Table | Counts | None:
         events = _effective_events(counts, estimates, index, mle)
         if events < _EVENTS_FOR_TABLE and (table := recognise(counts, estimates.estimand)):
             return table
-    is_sparse = counts.events_per_coefficient < _EVENTS_PER_COEFFICIENT
-    return counts if is_sparse or events < _EVENTS_FOR_MODEL else None
+    return counts if _are_few(counts, events) else None
+
+
+def _are_few(counts: Counts | Events, events: float) -> bool:
+    return counts.events_per_coefficient < _EVENTS_PER_COEFFICIENT or events < _EVENTS_FOR_MODEL
+
+
+@np.errstate(all="ignore")
+def needs_calibration(estimates: Estimates, index: int) -> bool:
+    """Whether a user's model has counts so sparse that a built-in one's limits would be moved."""
+    model = estimates.fits.model
+    if not model.traits.counts_events or model.estimates_sensitivity:
+        return False
+    events, mle = Events(model), estimates.fits.mle(index)
+    return mle.converged and _are_few(events, _effective_events(events, estimates, index, mle))
 
 
 def calibration_at(limits: Array, cutoffs: tuple[float, float]) -> Calibration:

@@ -1,6 +1,6 @@
 """Users' parameters: their starting values, constraints and fixed values."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -8,7 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsel.errors import DataError, check_choice, suggestion
-from jaxsel.models.parameters import POSITIVE, REAL, UNIT, Bounds, Layout, flat_names, unflatten
+from jaxsel.models.parameters import (
+    POSITIVE,
+    REAL,
+    UNIT,
+    Bounds,
+    Layout,
+    Named,
+    flat_names,
+    unflatten,
+)
 from jaxsel.models.user.tied import Stereographic, element_ranges, innermost, is_sphere
 from jaxsel.numerics.types import Array
 
@@ -20,22 +29,60 @@ _GOLDEN_RATIO = 0.618034
 
 
 class Unconstrained(NamedTuple):
-    """Coefficients that range over the whole real line, and the way back to the parameters."""
+    """Coefficients that range over the whole real line, and the way back to the parameters.
+
+    A parameter that is fixed whole has no coefficients, so no derivative is ever taken in it.
+    """
 
     layout: Layout
     raw_layout: Layout
     transforms: dict[str, Any]
+    constraints: dict[str, Any]
     bounds: tuple[Bounds, ...]
     fixed: Array  # for each parameter, its value or NaN
     start: Array
     free: Array
 
+    def named(self, coefficients: Array, fixed: Array) -> Named:
+        named, is_free = unflatten(self.layout, fixed), unflatten(self.layout, np.isnan(self.fixed))
+        for name, raw in unflatten(self.raw_layout, coefficients).items():
+            value = self.transforms[name](raw) if name in self.transforms else raw
+            # A fixed element may lie on the edge of its range, where it has no coefficient.
+            is_whole = is_free[name].all()
+            named[name] = value if is_whole else jnp.where(is_free[name], value, named[name])
+        return named
+
     def parameters(self, coefficients: Array, fixed: Array) -> Array:
-        raw = unflatten(self.raw_layout, coefficients)
-        parts = [self.transforms[k](v) if k in self.transforms else v for k, v in raw.items()]
-        values = jnp.concatenate([jnp.ravel(part) for part in parts])
-        # A fixed value may lie on the edge of its range, where it has no coefficient.
-        return jnp.where(np.isnan(self.fixed), values, fixed)
+        parts = self.named(coefficients, fixed).values()
+        return jnp.concatenate([np.zeros(0), *map(jnp.ravel, parts)])
+
+    def start_at(self, values: Mapping[str, Any], argument: str) -> Array:
+        """The coefficients of `start`, with some parameters at other values."""
+        start, shapes = self.start.copy(), dict(self.layout)
+        raw, is_free = (
+            unflatten(self.raw_layout, start),
+            unflatten(self.layout, np.isnan(self.fixed)),
+        )
+        for name, given in values.items():
+            label = f"{argument}[{name!r}]"
+            if name not in raw:
+                reason = (
+                    "is fixed." if name in shapes else f"is not in init. {suggestion(name, raw)}"
+                )
+                raise DataError(f"{argument} names {name!r}, which {reason}")
+            value = _numbers(given, label)
+            if value.shape != shapes[name]:
+                raise DataError(f"{label} has shape {value.shape}, but init has {shapes[name]}.")
+            if name in self.transforms:
+                # What a tied constraint decides is marked as fixed, but is part of the value.
+                constraint = self.constraints[name]
+                transform, value = _coordinates(
+                    name, constraint, value, is_free[name] | bool(constraint.event_dim), argument
+                )
+                if isinstance(transform, Stereographic):
+                    value = self.transforms[name].inv(transform.centre)
+            raw[name][...] = value
+        return np.where(self.free, start, self.start)
 
     @property
     def has_spheres(self) -> bool:
@@ -119,11 +166,14 @@ def _check_shape(name: str, constraint: Any, shape: tuple[int, ...]) -> None:
         raise DataError(f"init[{name!r}] has shape {shape}, but {constraint!r} needs {wanted}.")
 
 
-def _coordinates(name: str, constraint: Any, value: Array, is_free: Array) -> tuple[Any, Array]:
+def _coordinates(
+    name: str, constraint: Any, value: Array, is_free: Array, argument: str = "init"
+) -> tuple[Any, Array]:
     """The map from coordinates to a constrained parameter, and where they start."""
+    label = f"{argument}[{name!r}]"
     if is_sphere(constraint):
         if value.shape[-1] < 2 or not np.all(constraint(value)):
-            raise DataError(f"init[{name!r}] must have length 1, and two or more elements.")
+            raise DataError(f"{label} must have length 1, and two or more elements.")
         centre = value / np.linalg.norm(value, axis=-1, keepdims=True)
         return Stereographic(centre), np.zeros_like(value[..., 1:])
     transform = bijection(name, constraint)
@@ -133,11 +183,12 @@ def _coordinates(name: str, constraint: Any, value: Array, is_free: Array) -> tu
     start, (low, high) = np.asarray(transform.inv(value)), element_ranges(constraint, value.shape)
     inside = np.all((low < value) & (value < high) | (low == high)) and np.all(constraint(value))
     if not inside or not np.isfinite(start).all():
-        raise DataError(f"init[{name!r}] must be strictly inside its constraint.")
+        raise DataError(f"{label} must be strictly inside its constraint.")
     return transform, start
 
 
-def _fixed_values(layout: Layout, fixed: Mapping[str, Any]) -> Array:
+def fixed_values(layout: Layout, fixed: Mapping[str, Any]) -> Array:
+    """For each parameter, its value or NaN."""
     names = flat_names(layout)
     values = np.full(len(names), np.nan)
     whole, single = unflatten(layout, values), unflatten(tuple((n, ()) for n in names), values)
@@ -154,24 +205,29 @@ def _fixed_values(layout: Layout, fixed: Mapping[str, Any]) -> Array:
 
 
 def unconstrain(
-    init: Mapping[str, Any], constraints: Mapping[str, Any], fixed: Mapping[str, Any]
+    init: Mapping[str, Any],
+    constraints: Mapping[str, Any],
+    fixed: Mapping[str, Any],
+    released: Collection[str] = (),
 ) -> Unconstrained:
+    """`released` names parameters or elements that keep their coefficients, fixed or not."""
     values = {name: _numbers(value, f"init[{name!r}]") for name, value in init.items()}
     for name in constraints.keys() - values.keys():
         raise DataError(
             f"constraints names {name!r}, which is not in init. {suggestion(name, values)}"
         )
     layout = tuple((name, value.shape) for name, value in values.items())
-    fixed_values = _fixed_values(layout, fixed)
-    transforms, free = {}, []
+    held_values = fixed_values(layout, fixed)
+    held_values[~np.isnan(fixed_values(layout, dict.fromkeys(released, 0)))] = np.nan
+    transforms, read, free = {}, {}, []
     starts: dict[str, Array] = {}
     bounds: list[Bounds] = []
-    for name, held in unflatten(layout, fixed_values).items():
+    for name, held in unflatten(layout, held_values).items():
         value, is_free = values[name], np.isnan(held)
         low, high = np.full(value.shape, -np.inf), np.full(value.shape, np.inf)
         starts[name] = np.where(is_free, value, held)
         if name in constraints:
-            constraint = _constraint(name, constraints[name])
+            constraint = read[name] = _constraint(name, constraints[name])
             _check_shape(name, constraint, value.shape)
             low, high = element_ranges(constraint, value.shape)
             is_tied = innermost(constraint).event_dim > 0
@@ -189,11 +245,16 @@ def unconstrain(
             held[is_decided] = low[is_decided]
             low, high = np.where(is_decided, -np.inf, low), np.where(is_decided, np.inf, high)
         bounds += zip(low.ravel().tolist(), high.ravel().tolist(), strict=True)
-        free.append(np.resize(is_free, starts[name].size))
+        if is_free.any():
+            free.append(np.resize(is_free, starts[name].size))
+        else:
+            del starts[name]
     raw_layout = tuple((name, start.shape) for name, start in starts.items())
     start = np.concatenate([np.zeros(0), *(np.ravel(start) for start in starts.values())])
     mask = np.concatenate([np.zeros(0, bool), *free])
-    return Unconstrained(layout, raw_layout, transforms, tuple(bounds), fixed_values, start, mask)
+    return Unconstrained(
+        layout, raw_layout, transforms, read, tuple(bounds), held_values, start, mask
+    )
 
 
 def off_ties(coefficients: Array) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 from jaxsel.errors import DataError, warn
 from jaxsel.models.likelihood import Likelihood
 from jaxsel.models.model import Model, Rows, Traits
-from jaxsel.models.parameters import Named, Parameters, Role, unflatten
+from jaxsel.models.parameters import Named, Parameters, Role
 from jaxsel.models.space import SearchSpace
 from jaxsel.models.user.constraints import Unconstrained, off_ties
 from jaxsel.models.user.tracing import Snapshot
@@ -125,7 +125,7 @@ def user_model(
 
     def arguments(coefficients: Array, fixed: Array, arrays: dict[int, Array]) -> tuple[Any, Any]:
         data = structure.unflatten([arrays.get(i, leaf) for i, leaf in enumerate(others)])
-        return unflatten(space.layout, space.parameters(coefficients, fixed)), data
+        return space.named(coefficients, fixed), data
 
     def units(*inputs: Any) -> Array:
         values = loglik(*arguments(*inputs))

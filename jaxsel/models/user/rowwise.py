@@ -1,21 +1,22 @@
 """A user's model for one row, in terms of linear predictors."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.linalg import block_diag
 
 from jaxsel.errors import DataError
 from jaxsel.models.means import Means
 from jaxsel.models.model import Model, Rows, Traits
-from jaxsel.models.parameters import REAL, UNIT, Named, Parameters, Role, unflatten
-from jaxsel.models.rowwise import OrthonormalDesign, RowWise
-from jaxsel.models.user.constraints import Unconstrained, off_ties
+from jaxsel.models.parameters import REAL, UNIT, Parameters, Role
+from jaxsel.models.rowwise import RowWise
+from jaxsel.models.user.coefficients import LinearPredictors
+from jaxsel.models.user.constraints import off_ties
 from jaxsel.models.user.function import is_discrete, unscaled_space, warn_of_float32
+from jaxsel.models.user.row import LACKING, Row
 from jaxsel.models.user.tracing import Snapshot
 from jaxsel.numerics.blocks import Block, Data, pack
 from jaxsel.numerics.derivatives import Derivatives
@@ -24,22 +25,36 @@ from jaxsel.numerics.types import Array
 
 
 def _each_row(function: Snapshot, predictors: Predictors, block: Block, *more: Array) -> Array:
+    """Each of `more` has its rows along the first axis."""
     axes = tuple(0 if value.ndim else None for value in predictors)
     return jax.vmap(function, (axes, 1, *(0 for _ in more)))(predictors, block["columns"], *more)
 
 
 @dataclass(frozen=True)
 class Custom(RowWise):
+    """Several `outcomes` are the rows of the column `y`."""
+
+    outcomes: tuple[str, ...]
     log_prob: Snapshot
     sampler: Snapshot | None
+    mean_if_missing: Snapshot | None
 
     def row_loglik(self, predictors: Predictors, block: Block) -> Array:
-        return _each_row(self.log_prob, predictors, block, block["y"])
+        return _each_row(self.log_prob, predictors, block, block["y"].T)
 
     def row_sample(self, key: Array, predictors: Predictors, block: Block) -> dict[str, Array]:
         assert self.sampler is not None
-        keys = jax.random.split(key, len(block["y"]))
-        return {"y": _each_row(self.sampler, predictors, block, keys)}
+        keys = jax.random.split(key, block["y"].shape[-1])
+        drawn = _each_row(self.sampler, predictors, block, keys)
+        stacked = jnp.stack([drawn[name].astype(float) for name in self.outcomes])
+        return {"y": stacked.reshape(block["y"].shape)}
+
+    def missing_mean(self, coefficients: Array, block: Block) -> Array:
+        if self.mean_if_missing is None:
+            return super().missing_mean(coefficients, block)
+        mean = _each_row(self.mean_if_missing, self.predictors(coefficients, block), block)
+        is_missing = jnp.isnan(block["y"]).reshape(len(self.outcomes), -1).any(0)
+        return jnp.where(is_missing, mean, jnp.nan)
 
     def summed_derivatives(self, coefficients: Array, data: Data) -> Derivatives:
         return super().summed_derivatives(off_ties(coefficients), data)
@@ -62,95 +77,90 @@ class _CustomMean:
         return 1 - mean if complement else mean
 
 
-def custom(
-    model: Callable[[Named], Any],
-    y: np.ndarray,
-    rows: Rows,
-    designs: dict[str, OrthonormalDesign],
-    levels: dict[str, float],
-    space: Unconstrained,
-    columns: dict[str, np.ndarray],
-) -> Model:
-    """`levels` are where the predictors start; `space` holds the parameters that rows share."""
-    count, column_names = len(designs), tuple(columns)
-    declared: list[bool | None] = []  # The distribution exists only while it is traced.
+def _optional(row: Row, name: str) -> Snapshot | None:
+    def value(values: Predictors, own: Array) -> Array:
+        return jnp.asarray(getattr(row.distribution(values, own), name), float)
 
-    def distribution(values: tuple[Array, ...], own: Array) -> Any:
-        named = Named(zip([*predictor_names, *column_names], [*values[:count], *own], strict=True))
-        if shared := values[count:]:
-            named |= unflatten(space.layout, space.parameters(jnp.stack(shared), space.fixed))
-        return model(named)
+    try:
+        return Snapshot(value, *row.examples, what="model")
+    except LACKING:
+        return None
 
-    def log_prob(values: tuple[Array, ...], own: Array, y: Array) -> Array:
-        result = distribution(values, own)
-        if not (callable(result) or hasattr(result, "log_prob")):
-            raise DataError(
-                "model must return a distribution, or the log-likelihood as a function of y."
-            )
-        declared.append(is_discrete(getattr(result, "outcome", result)))
-        value = getattr(result, "log_prob", result)(y)
-        if jnp.ndim(value):
-            raise DataError(
-                f"model describes one row, but its log-likelihood has shape {value.shape}."
-            )
-        return value
 
-    predictor_names = tuple(designs)
-    examples = (tuple(np.zeros(count + len(space.start))), np.zeros(len(columns)))
-    density = Snapshot(log_prob, *examples, np.zeros(()), what="model")
-    warn_of_float32(density)
+def _mean_if_missing(row: Row) -> Snapshot | None:
+    def mean(values: Predictors, own: Array) -> Array:
+        found = row.distribution(values, own)
+        if np.ndim(found.missing_mean):
+            raise DataError("model describes one row, so its missing_mean must be one number.")
+        return jnp.asarray(found.missing_mean, float)
 
-    def optional(read: Callable[..., Array], *more: Array) -> Snapshot | None:
-        def value(values: tuple[Array, ...], own: Array, *rest: Array) -> Array:
-            return jnp.asarray(read(distribution(values, own), *rest), float)
+    try:
+        return Snapshot(mean, *row.examples, what="model")
+    except LACKING:
+        return None
 
-        try:
-            return Snapshot(value, *examples, *more, what="model")
-        except (AttributeError, NotImplementedError):
-            return None
 
-    sample, mean = (
-        optional(lambda d, key: d.sample(key), jax.random.key(0)),
-        optional(lambda d: d.mean),
-    )
-    widths = (*(len(design.names) for design in designs.values()), *(0 for _ in space.start))
-    factors = tuple(design.to_natural for design in designs.values())
-    size, ones = sum(widths), np.ones((len(space.start), len(y)))
+def _parameters(row: Row, predictors: LinearPredictors, is_held: np.ndarray) -> Parameters:
+    space, size = row.space, len(predictors.names)
 
     def natural(coefficients: Array, matrix: Array) -> Array:
-        shared = [space.parameters(coefficients[size:], space.fixed)] if space.layout else []
-        return jnp.concatenate([matrix @ coefficients[:size], *shared])
+        shared = space.parameters(coefficients[size:], space.fixed)
+        return jnp.concatenate([matrix @ coefficients[:size], shared])
 
-    starts = [
-        d.project(np.full(len(y), levels.get(name, 0.0)), rows.weight)
-        for name, d in designs.items()
-    ]
-    start, matrix = np.concatenate([*starts, space.start]), block_diag(*factors)
-    is_binary = np.isin(y[~np.isnan(y)], (0, 1)).all()
-    mean_bounds = UNIT if is_binary else REAL
-    free = np.r_[np.ones(size, bool), space.free]
-    names = [f"{predictor}:{term}" for predictor, d in designs.items() for term in d.names]
     roles: list[Role] = [
         "coefficient" if k < size else "other" for k in range(size + len(space.bounds))
     ]
+    examples = np.zeros(size + len(space.start)), predictors.to_natural
+    return Parameters(
+        layout=(*((name, ()) for name in predictors.names), *space.layout),
+        bounds=(REAL,) * size + space.bounds,
+        roles=tuple(roles),
+        fixed=np.r_[is_held, ~np.isnan(space.fixed)],
+        transform=Snapshot(natural, *examples, what="constraints"),
+        constants=predictors.to_natural,
+    )
+
+
+def custom(
+    row: Row,
+    y: np.ndarray,
+    rows: Rows,
+    predictors: LinearPredictors,
+    columns: Mapping[str, np.ndarray],
+    stated: Mapping[str, float],
+    is_held: np.ndarray,
+    has_departure: bool,
+) -> Model:
+    """`stated` are levels and coefficients of the predictors, to start from or to be held at."""
+    warn_of_float32(row.density)
+    space, designs, count = row.space, predictors.designs.values(), y.shape[-1]
+    widths = (*(len(design.names) for design in designs), *(0 for _ in space.start))
+    free = np.r_[~is_held, space.free]
+    search_space = unscaled_space(np.r_[predictors.start(stated), space.start], free)
     by_row = {
-        "design": np.concatenate([*(design.columns for design in designs.values()), ones]),
-        "columns": np.reshape(list(columns.values()), (len(columns), len(y))),
+        "design": np.concatenate(
+            [*(design.columns for design in designs), np.ones((len(space.start), count))]
+        ),
+        "columns": np.reshape(list(columns.values()), (len(columns), count)),
         "y": y,
     }
+    discrete = row.inspect(lambda each: is_discrete(getattr(each, "outcome", each)))
+    observed = y[~np.isnan(y)]
+    is_binary = bool(np.isin(observed, (0, 1)).all())
+    missing_mean = _mean_if_missing(row) if has_departure else None
+    mean = _optional(row, "mean")
+    factors, mean_bounds = tuple(each.to_natural for each in designs), UNIT if is_binary else REAL
     return Model(
-        likelihood=Custom(widths, density, sample),
+        likelihood=Custom(widths, row.outcome_names, row.density, row.sampler, missing_mean),
         data=pack(by_row, rows.weight),
-        space=unscaled_space(start, free),
-        parameters=Parameters(
-            layout=(*((name, ()) for name in names), *space.layout),
-            bounds=(REAL,) * size + space.bounds,
-            roles=tuple(roles),
-            fixed=np.r_[np.zeros(size, bool), ~np.isnan(space.fixed)],
-            transform=Snapshot(natural, start, matrix, what="constraints"),
-            constants=matrix,
+        space=search_space,
+        parameters=_parameters(row, predictors, is_held),
+        traits=Traits(
+            n_coefficients=int(free.sum()),
+            cheap_hessian=True,
+            discrete=discrete,
+            counts_events=is_binary if discrete is None else discrete and observed.min() >= 0,
         ),
-        traits=Traits(n_coefficients=int(free.sum()), cheap_hessian=True, discrete=declared[0]),
         rows=rows,
         means=Means(widths, factors, mean_bounds, _CustomMean(mean)) if mean else None,
     )

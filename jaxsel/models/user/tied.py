@@ -8,6 +8,9 @@ import numpy as np
 from jaxsel.models.parameters import CORRELATION, POSITIVE, REAL, UNIT
 from jaxsel.numerics.types import Array
 
+# Within about eight degrees of the far pole, coordinates are too large to climb from.
+_LEAST_HEIGHT = 0.01
+
 
 def innermost(constraint: Any) -> Any:
     """Without any `independent` around it."""
@@ -57,9 +60,21 @@ class Stereographic(NamedTuple):
 
     centre: np.ndarray
 
-    def __call__(self, coordinates: Array) -> Array:
+    @property
+    def _tangents(self) -> np.ndarray:
         # The right singular vectors after the first are orthogonal to the centre.
-        tangents = np.linalg.svd(self.centre[..., None, :]).Vh[..., 1:, :]
+        return np.linalg.svd(self.centre[..., None, :]).Vh[..., 1:, :]
+
+    def inv(self, unit: np.ndarray) -> np.ndarray:
+        """The centre's opposite has no coordinates, so it gets those of a point beside it."""
+        height = 1 + (unit * self.centre).sum(-1, keepdims=True)
+        across = np.einsum("...ij,...j->...i", self._tangents, unit)
+        is_opposite = height < _LEAST_HEIGHT
+        return np.where(
+            is_opposite, _LEAST_HEIGHT**-0.5, across / np.maximum(height, _LEAST_HEIGHT)
+        )
+
+    def __call__(self, coordinates: Array) -> Array:
         square = (coordinates**2).sum(-1, keepdims=True)
-        across = jnp.einsum("...i,...ij->...j", coordinates, tangents)
+        across = jnp.einsum("...i,...ij->...j", coordinates, self._tangents)
         return ((1 - square) * self.centre + 2 * across) / (1 + square)
