@@ -1,17 +1,32 @@
 """A model's log-likelihood on its own data or on a batch of data sets, ready to solve."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
+from jaxsel.inference.batched import Solves, solve_compiled
 from jaxsel.inference.estimand import Estimand
 from jaxsel.models.model import Model
-from jaxsel.numerics.batching import derivatives_at
+from jaxsel.numerics.batching import derivatives_at, put, tree_map
 from jaxsel.numerics.blocks import Data
 from jaxsel.numerics.derivatives import Derivatives
 from jaxsel.numerics.types import Array, ArrayLike
-from jaxsel.optimize import Iterate, Maximize, Problem, Solution, solve_on_host
+from jaxsel.optimize import (
+    EqualityConstrained,
+    Iterate,
+    LocalProblem,
+    Maximize,
+    Problem,
+    Solution,
+    newton_on_host,
+    solve_on_host,
+)
 from jaxsel.optimize.options import MAX_STEPS, TIGHT_TOLERANCE
+
+# Stepping on the host costs a solve some tens of microseconds, so fewer than this many on one data
+# set would not repay even the loading of a compiled program.
+_FEWEST_TO_COMPILE = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,18 +39,29 @@ class Objective:
 
     def subset(self, chosen: Array) -> "Objective":
         """Some of the data sets, numbered afresh."""
-        return replace(self, chosen=chosen)
+        return replace(self, chosen=self._places(chosen))
 
     def loglik(self, points: Array, dataset_index: Array | None = None) -> Derivatives:
         model, space = self.model, self.model.space
         if self.datasets is None:
             found = model.likelihood.derivatives_at(space.coefficients(points), model.data)
         else:
-            index = dataset_index if self.chosen is None else self.chosen[dataset_index]
+            index = self._places(dataset_index)
             found = derivatives_at(
                 model.likelihood, space.coefficients(points), self.datasets, index
             )
         return space.pull_back(found)
+
+    def _places(self, dataset_index: Array | None) -> Array:
+        assert dataset_index is not None
+        return dataset_index if self.chosen is None else self.chosen[dataset_index]
+
+    def _iterate(
+        self, estimand: Estimand | None, dataset_index: Array | None, points: Array, elements: Array
+    ) -> Iterate:
+        loglik = self.loglik(points, None if dataset_index is None else dataset_index[elements])
+        contrast = None if estimand is None else estimand.derivatives(self.model.space, points)
+        return Iterate(points, loglik, contrast)
 
     def solve(
         self,
@@ -46,15 +72,61 @@ class Objective:
         free: Array | None = None,
         max_steps: int = MAX_STEPS,
     ) -> Solution:
-        space = self.model.space
-
-        def evaluate(points: Array, elements: Array) -> Iterate:
-            loglik = self.loglik(points, None if dataset_index is None else dataset_index[elements])
-            contrast = None if estimand is None else estimand.derivatives(space, points)
-            return Iterate(points, loglik, contrast)
-
+        """By the trust-region method, from anywhere."""
+        space, evaluate = self.model.space, partial(self._iterate, estimand, dataset_index)
         free = space.free if free is None else free
         return solve_on_host(problem, evaluate, starts, free, space.bound, max_steps)
+
+    def _is_worth_compiling(self, count: int) -> bool:
+        """A replicate's result must not depend on how many others are solved with it."""
+        if self.datasets is not None:
+            return True
+        return count >= _FEWEST_TO_COMPILE and not self.model.likelihood.runs_on_host
+
+    def solve_locally(
+        self,
+        problem: LocalProblem,
+        starts: Array,
+        estimand: Estimand | None = None,
+        dataset_index: Array | None = None,
+        free: Array | None = None,
+    ) -> Solution:
+        """By plain Newton steps, which stall unless a start is near its answer.
+
+        A maximum needs no `estimand`. Given one, it shares that estimand's compiled program.
+        """
+        space, count = self.model.space, len(starts)
+        problem = problem.for_each(count)
+        free = (space.free if free is None else free) & np.ones(starts.shape, bool)
+        has_contrast = bool(np.isfinite(problem.scale).any())
+        if self._is_worth_compiling(count):
+            index = np.zeros(count, int) if self.datasets is None else self._places(dataset_index)
+            solves = Solves(np.asarray(starts), problem, free, np.asarray(index))
+            state = solve_compiled(self.model, self.datasets, estimand, solves)
+        else:
+            evaluate = partial(self._iterate, estimand if has_contrast else None, None)
+            state = newton_on_host(problem, evaluate, starts, free, space.bound)
+        found = state.solution(free)
+        return found if has_contrast else found._replace(contrast=None)
+
+    def solve_near(
+        self,
+        problem: Maximize | EqualityConstrained,
+        starts: Array,
+        estimand: Estimand | None = None,
+        dataset_index: Array | None = None,
+        free: Array | None = None,
+        max_steps: int = MAX_STEPS,
+    ) -> Solution:
+        """`solve` for starts that are mostly near their answers: it takes only those that stall."""
+        found = self.solve_locally(LocalProblem.of(problem), starts, estimand, dataset_index, free)
+        if not len(rest := np.flatnonzero(~found.converged)):
+            return found
+        own = tree_map(lambda leaf: np.broadcast_to(leaf, len(starts))[rest], problem)
+        index = None if dataset_index is None else dataset_index[rest]
+        estimand = None if found.contrast is None else estimand
+        again = self.solve(own, starts[rest], estimand, index, found.free[rest], max_steps)
+        return put(found, rest, again)
 
     def maximize(
         self,

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from jaxsel.inference.mle.mode import Candidate, Mode
-from jaxsel.inference.mle.scan import BOUNDARY_DEPTH, Scan
+from jaxsel.inference.mle.scan import BOUNDARY_DEPTH, Scan, arm_depths
 from jaxsel.inference.mle.search import distinct, is_same, merit, search
 from jaxsel.inference.mle.spikes import are_spikes
 from jaxsel.inference.mle.starts import further_starts
@@ -72,6 +72,16 @@ class MLE:
     def is_regular(self) -> bool:
         """Whether the mode is finite and curved in every direction."""
         return self.converged and not self.flat_directions.any() and not self.mode.diverges
+
+    @cached_property
+    def unimodal_depth(self) -> float:
+        """How far down the first secondary mode or long arm lies. Zero unless `is_regular`."""
+        if not self.is_regular:
+            return 0.0
+        depths = [np.inf, *(self.loglik - float(mode.loglik) for mode in self.modes[1:])]
+        if self.scan is not None:
+            depths += list(arm_depths(self.scan, take(self.mode, None)))
+        return float(min(depths))
 
     @cached_property
     def parameters(self) -> ParameterValues:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxsel.inference.mle.mode import Mode
 from jaxsel.inference.objective import Objective
 from jaxsel.numerics.batching import take
 from jaxsel.numerics.linalg import dot, matvec
@@ -29,6 +30,8 @@ _MAX_STEPS = 40
 _PARTS = 8
 # Along directions with less information than this many rounding errors, a mode does not move.
 _STILL_ROUNDINGS = 1e6
+# A scanned point is on a long arm if a quadratic would fall this many times as far, and one more.
+_ARM_RATIO = 3
 
 
 class Scan(NamedTuple):
@@ -126,6 +129,15 @@ def _scan_from(start: Array, objective: Objective, count: int) -> Scan:
 
     profile = map(along_lines, zip(*rings, strict=True), (1.0, 1.0, -1.0))
     return Scan(np.r_[-radii[::-1], 0.0, radii], *profile)
+
+
+def arm_depths(found: Scan, modes: Mode) -> np.ndarray:
+    """For each data set, how far below its mode the highest point of any long arm lies."""
+    count, size = modes.point.shape
+    gaps = found.points.reshape(count, -1, size) - modes.point[:, None]
+    drops = modes.loglik[:, None] - found.logliks.reshape(count, -1)
+    quadratic = 0.5 * dot(gaps, gaps @ modes.information)
+    return drops.min(1, where=quadratic > _ARM_RATIO * drops + 1, initial=np.inf)
 
 
 def promising_starts(found: Scan) -> tuple[np.ndarray, np.ndarray]:

@@ -127,14 +127,15 @@ def constrained_fits(profile: Profile, targets: np.ndarray) -> tuple[Constrained
         points = np.tile(mle.point, (len(targets), 1))
         return ConstrainedFits(logliks, points, points), Candidate.among()
     found, is_done = _blank(np.full(len(targets), np.nan), size), np.zeros(len(targets), bool)
-    if profile.local.is_regular:
-        near = np.flatnonzero(profile.local.reaches(residuals / region.se))
-        if len(near):
-            solution, is_done[near] = profile.local.constrained(
-                targets[near], CONSTRAINED_TOLERANCE
-            )
-            found = found.improved(near, ConstrainedFits.of(solution))
-            met.append(Candidate.among(solution))
+    only = np.zeros(len(targets), int)
+    with np.errstate(all="ignore"):
+        roots = (targets - region.centre) / region.se
+    if len(near := np.flatnonzero(profile.local.reaches(only, roots))):
+        solution, is_done[near] = profile.local.constrained(
+            only[near], targets[near], CONSTRAINED_TOLERANCE
+        )
+        found = found.improved(near, ConstrainedFits.of(solution))
+        met.append(Candidate.among(solution))
     rest = np.flatnonzero(~is_done)
     for batch in filter(len, np.array_split(rest, 1 + len(rest) * size**2 // _BATCH_CELLS)):
         fits, best = _from_many_starts(profile, targets[batch])

@@ -1,6 +1,6 @@
 """The profile-likelihood confidence set: the image of the region under the contrast.
 
-1. If the region is an ellipsoid, over which the contrast does not bend (`probes`), one barrier
+1. If the region is an ellipsoid, over which the contrast does not bend (`probes`), one Newton
    solve finds each limit (`local`).
 2. Otherwise each connected part of it holds a mode, and maps to an interval. So solves start from
    points around every mode (`starts`), and each gives a segment of the set (`extremes`).
@@ -12,12 +12,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from jaxsel.inference.mle.mode import NO_CANDIDATE, Candidate
-from jaxsel.inference.profile.ends import End, Piece, Verdict, union, verdict_of
+from jaxsel.inference.profile.ellipsoid import Ellipsoid
+from jaxsel.inference.profile.ends import End, Piece, Verdict, union
 from jaxsel.inference.profile.extremes import GlobalSearch
-from jaxsel.inference.profile.local import LocalSearch
+from jaxsel.inference.profile.local import SIGNS, LocalSearch
 from jaxsel.inference.profile.region import Region
 from jaxsel.inference.profile.starts import Survey, survey
+from jaxsel.numerics.batching import take
 
 
 class ConfidenceSet(NamedTuple):
@@ -35,11 +39,22 @@ class Profile:
 
     @cached_property
     def local(self) -> LocalSearch:
-        return LocalSearch(self.region)
+        region, mode = self.region, self.region.mle.mode
+        own = Ellipsoid(
+            mode.point,
+            mode.loglik,
+            mode.information,
+            mode.free,
+            region.contrast,
+            np.asarray(region.se),
+            region.cov_gradient,
+        )
+        depth = np.array([region.mle.unimodal_depth])
+        return LocalSearch(region.objective, region.estimand, take(own, None), depth)
 
     @cached_property
     def is_ellipsoid(self) -> bool:
-        return bool(self.local.reaches(self.region.root))
+        return bool(self.local.reaches(np.zeros(2, int), SIGNS * self.region.root).all())
 
     @cached_property
     def _survey(self) -> Survey:
@@ -59,11 +74,9 @@ class Profile:
             return self._single_value("boundary")
         if not self.region.mle.converged:
             return self._single_value("failed")
-        if self.is_ellipsoid:
-            solution, is_trusted = self.local.limits()
-            if is_trusted.all():
-                ends = map(End, solution.optimum.tolist(), map(verdict_of, solution.status))
-                return ConfidenceSet([Piece(*ends)], Candidate.among(solution))
+        [limits] = self.local.limits(np.zeros(1, int), np.array([2 * self.region.half_cutoff]))
+        if not np.isnan(limits).any():
+            return ConfidenceSet([Piece(*(End(value, "crossing") for value in limits.tolist()))])
         segments, best = self.search.extremes
         pieces = union(segments.pieces(), self.width)
         return ConfidenceSet(pieces, best) if pieces else self._single_value("failed")

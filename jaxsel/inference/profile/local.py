@@ -1,7 +1,7 @@
 """The local tier: one solve for each answer, from where a quadratic likelihood would put it.
 
-Near an ordinary mode the region is an ellipsoid, over which the contrast is nearly linear. Each
-answer comes with whether that held. Distances are signed roots: standard errors from the mode.
+It takes a batch of fits: one, those of a sensitivity grid, or the trials of a study. Each answer
+comes with whether it can be trusted (`ellipsoid`), and the others are left to the global search.
 """
 
 from dataclasses import dataclass
@@ -9,121 +9,99 @@ from functools import cached_property
 
 import numpy as np
 
+from jaxsel.inference.estimand import Estimand
+from jaxsel.inference.objective import Objective
+from jaxsel.inference.profile.ellipsoid import MOST_TURN, Ellipsoid
 from jaxsel.inference.profile.probes import probe
-from jaxsel.inference.profile.region import START_SLACK, Region, whitener
-from jaxsel.inference.profile.starts import toward_edge
-from jaxsel.numerics.linalg import dot
-from jaxsel.numerics.types import Array, ArrayLike
-from jaxsel.optimize import EqualityConstrained, Solution, Status
+from jaxsel.inference.profile.region import whitener
+from jaxsel.numerics.batching import take
+from jaxsel.numerics.types import Array
+from jaxsel.optimize import LocalProblem, Quadratic, Solution
 
-# How far the contrast's gradient may turn, and a solution stray from its predicted place, as a
-# share of its distance, before a second branch has to be looked for. That needs a turn near 0.5.
-_MOST_TURN = 0.25
-_MOST_STRAY = 0.25
-# A squared distance this small is the solver's own error.
-_SOLVER_ERROR = 1e-6
-# Curvature along the gradient alone only changes the scale, unless it ends in a pole. So this
-# share of it is ignored.
-_ALONG_GRADIENT = 0.75
 # The region must stop this far, in log-likelihood, above any secondary mode or long arm.
 _CLEARANCE = 0.5
-# A scanned point is on a long arm if a quadratic would fall this many times as far, and one more.
-_ARM_RATIO = 3
 # Nearer than this, probes would measure the rounding of the contrast.
 _LEAST_PROBED = 0.1
-# A solve that needs more steps than these is not local.
-_LIMIT_STEPS = 20
-_CONSTRAINED_STEPS = 30
 
 SIGNS = np.array([-1.0, 1.0])
 
 
+def can_have_pole(estimand: Estimand) -> bool:
+    return not (estimand.is_linear or estimand.is_log or np.isfinite(estimand.bounds).all())
+
+
 @dataclass(frozen=True, eq=False)
 class LocalSearch:
-    region: Region
+    """Each fit has its own data set in `objective`, if that has several.
 
-    @property
-    def is_regular(self) -> bool:
-        return self.region.mle.is_regular and 0 < self.region.se < np.inf
+    Attributes:
+        unimodal_depth: For each fit, how far its log-likelihood falls before it meets a secondary
+            mode or a long arm. It is zero unless the mode is finite and curved in every direction.
+    """
 
-    @cached_property
-    def _turn_rate(self) -> float:
-        """How fast the contrast's gradient turns, per standard error travelled."""
-        region = self.region
-        if region.estimand.is_linear:
-            return 0.0
-        axes = whitener(region.mle.curvature)
-        normal = axes.T @ region.contrast.gradient / region.se
-        hessian = axes.T @ region.contrast.hessian @ axes / region.se
-        across = hessian - _ALONG_GRADIENT * np.outer(normal, normal @ hessian)
-        return float(np.linalg.norm(across, 2))
+    objective: Objective
+    estimand: Estimand
+    ellipsoids: Ellipsoid
+    unimodal_depth: np.ndarray
 
     @cached_property
-    def _unimodal_depth(self) -> float:
-        """How far the log-likelihood falls before it meets a secondary mode or a long arm."""
-        mle = self.region.mle
-        depths = [np.inf, *(mle.loglik - float(mode.loglik) for mode in mle.modes[1:])]
-        if mle.scan is not None:
-            gaps = (mle.scan.points - mle.point).reshape(-1, len(mle.point))
-            drops = mle.loglik - mle.scan.logliks.ravel()
-            quadratic = 0.5 * dot(gaps, gaps @ mle.mode.information)
-            depths += list(drops[quadratic > _ARM_RATIO * drops + 1])
-        return float(min(depths))
+    @np.errstate(all="ignore")
+    def _turn_rates(self) -> Array:
+        return self.ellipsoids.turn_rate()
 
-    def reaches(self, distance: ArrayLike) -> np.ndarray:
-        """Whether the region can be trusted to have one branch out to `distance`."""
-        if not self.is_regular:
-            return np.zeros(np.shape(distance), bool)
-        is_straight = distance * self._turn_rate < _MOST_TURN
-        is_near = np.asarray(is_straight & (distance**2 / 2 + _CLEARANCE < self._unimodal_depth))
-        farthest = float(np.max(distance, where=is_near, initial=0.0))
-        if self.region.estimand.is_arbitrary and farthest > 0:
-            return np.asarray(is_near & (distance <= self._straight_distance(farthest)))
+    def _straight_distance(self, fit: int, farthest: float) -> float:
+        """How far, up to `farthest`, the contrast is seen not to bend."""
+        own, space = take(self.ellipsoids, fit), self.objective.model.space
+        axes = whitener(Quadratic.of(own.information, own.free))
+        found = probe(self.estimand, space, own.point, axes, max(farthest, _LEAST_PROBED))
+        return float(found.passed.min(where=found.turn > MOST_TURN, initial=np.inf))
+
+    @np.errstate(all="ignore")
+    def reaches(self, fits: np.ndarray, roots: np.ndarray) -> np.ndarray:
+        """For each pair, whether the fit's region seems to have one branch out to the root."""
+        estimand, se, distance = self.estimand, self.ellipsoids.se[fits], np.abs(roots)
+        is_near = (se > 0) & (se < np.inf) & (roots**2 / 2 + _CLEARANCE < self.unimodal_depth[fits])
+        if estimand.is_linear or not is_near.any():
+            return is_near
+        if not (can_have_pole(estimand) or estimand.is_arbitrary):
+            return is_near & take(self.ellipsoids, fits).is_concave_to(roots)
+        is_near &= distance * self._turn_rates[fits] < MOST_TURN
+        for fit in np.unique(fits[is_near & (distance > 0)]) if estimand.is_arbitrary else ():
+            own = is_near & (fits == fit)
+            is_near[own] = distance[own] <= self._straight_distance(fit, distance[own].max())
         return is_near
 
-    def _straight_distance(self, farthest: float) -> float:
-        """How far, up to `farthest`, the contrast is seen not to bend."""
-        mle = self.region.mle
-        found = probe(self.region, mle.point, whitener(mle.curvature), max(farthest, _LEAST_PROBED))
-        return float(found.passed.min(where=found.turn > _MOST_TURN, initial=np.inf))
+    @np.errstate(all="ignore")
+    def _solve(
+        self, fits: np.ndarray, own: Ellipsoid, problem: LocalProblem, roots: Array
+    ) -> tuple[Solution, np.ndarray]:
+        model, estimand = self.objective.model, self.estimand
+        found = self.objective.solve_locally(
+            problem, own.predicted(roots), estimand, fits, own.free
+        )
+        is_concave = model.traits.concave and not model.estimates_sensitivity
+        is_trusted = np.array(found.converged)
+        if not estimand.is_linear:
+            is_trusted &= own.is_concave_at(found)
+        if not (is_concave and estimand.is_linear):
+            is_trusted &= own.is_near_prediction(found, roots, is_concave)
+        return found, is_trusted
 
-    def _predicted(self, roots: Array) -> Array:
-        region = self.region
-        return region.mle.point + roots[:, None] * region.cov_gradient / region.se
+    def limits(self, fits: np.ndarray, cutoffs: np.ndarray) -> np.ndarray:
+        """Both limits of each fit at its own cutoff, as a row. NaN unless both can be trusted."""
+        pairs, roots = np.repeat(fits, 2), np.outer(np.sqrt(cutoffs), SIGNS).ravel()
+        values = np.full((len(fits), 2), np.nan)
+        if (is_near := self.reaches(pairs, roots).reshape(-1, 2).all(1)).any():
+            pairs, roots = pairs[np.repeat(is_near, 2)], roots[np.repeat(is_near, 2)]
+            own = take(self.ellipsoids, pairs)
+            found, is_trusted = self._solve(pairs, own, own.limit_problem(roots), roots)
+            values[is_near] = np.where(is_trusted, found.optimum, np.nan).reshape(-1, 2)
+        values[np.isnan(values).any(1)] = np.nan
+        return values
 
-    def _is_trusted(self, solution: Solution, roots: Array) -> Array:
-        mle = self.region.mle
-        is_concave = mle.model.traits.concave and not mle.model.estimates_sensitivity
-        if is_concave and self.region.estimand.is_linear:
-            return solution.converged
-        gaps = solution.point - self._predicted(roots)
-        strayed = dot(gaps, gaps @ mle.mode.information)
-        return solution.converged & (strayed <= (_MOST_STRAY * roots) ** 2 + _SOLVER_ERROR)
-
-    def limits(self) -> tuple[Solution, Array]:
-        """The solves for the lower and upper limits, and whether each can be trusted."""
-        region, mle = self.region, self.region.mle
-        roots = SIGNS * region.root
-        problem = region.limit_problem(SIGNS, region.centre, region.se * region.root)
-
-        def solve(starts: Array) -> Solution:
-            return region.objective.solve(problem, starts, region.estimand, max_steps=_LIMIT_STEPS)
-
-        starts = self._predicted(roots * (1 - START_SLACK))
-        solution = solve(starts)
-        if (solution.status == Status.NOT_FINITE).any():
-            # A skewed likelihood puts a predicted start outside the region.
-            solution = solve(toward_edge(region, mle.point, mle.loglik, starts - mle.point))
-        return solution, self._is_trusted(solution, roots)
-
-    def constrained(self, targets: Array, tolerance: float) -> tuple[Solution, Array]:
+    def constrained(
+        self, fits: np.ndarray, targets: np.ndarray, tolerance: float
+    ) -> tuple[Solution, np.ndarray]:
         """The solves with the contrast at each target, and whether each can be trusted."""
-        region = self.region
-        roots = (targets - region.centre) / region.se
-        problem = EqualityConstrained.of(
-            targets, region.se, tolerance, multiplier=roots / region.se
-        )
-        solution = region.objective.solve(
-            problem, self._predicted(roots), region.estimand, max_steps=_CONSTRAINED_STEPS
-        )
-        return solution, self._is_trusted(solution, roots)
+        own = take(self.ellipsoids, fits)
+        return self._solve(fits, own, own.held_problem(targets, tolerance), own.roots_of(targets))

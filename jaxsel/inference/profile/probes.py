@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxsel.inference.profile.region import Region
+from jaxsel.inference.estimand import Estimand
+from jaxsel.models.space import SearchSpace
 from jaxsel.numerics.batching import take
 from jaxsel.numerics.linalg import dot
 from jaxsel.numerics.types import TINY, Array
@@ -34,15 +35,17 @@ class Probes(NamedTuple):
     turn: np.ndarray
 
 
-def probe(region: Region, centre: Array, axes: Array, distance: float) -> Probes:
+def probe(
+    estimand: Estimand, space: SearchSpace, centre: Array, axes: Array, distance: float
+) -> Probes:
     """Out to `distance` from `centre`. The columns of `axes` are one standard error long."""
     random = np.random.default_rng(0).normal(size=(_RANDOM_RAYS, axes.shape[1]))
-    rays = np.r_[region.mle.model.space.basis @ axes, random]
+    rays = np.r_[space.basis @ axes, random]
     rays = rays / (np.linalg.norm(rays, axis=1, keepdims=True) + TINY)
     rays = np.r_[rays, -rays] @ axes.T
     radii = np.linspace(0, distance, 1 + np.clip(_PROBES // len(rays), 1, _MOST_ON_A_RAY))
     steps = np.concatenate(radii[1:, None, None] * rays)
-    found = region.contrast_at(np.r_[centre[None], centre + steps])
+    found = estimand.derivatives(space, np.r_[centre[None], centre + steps])
     first, (values, gradients, _) = take(found, 0), take(found, slice(1, None))
     with np.errstate(all="ignore"):
         se = np.linalg.norm(first.gradient @ axes)

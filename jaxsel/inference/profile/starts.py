@@ -118,7 +118,7 @@ def _rays(axes: Array, contrast: Derivatives) -> np.ndarray:
 def _probed(region: Region, base: Array, loglik: float, axes: Array) -> np.ndarray:
     """Points of the region toward which a user's function is least, is greatest, and bends most."""
     distance = np.sqrt(2 * (1 - START_SLACK) * (loglik - region.loglik_threshold))
-    steps, values, _, turn = probe(region, base, axes, distance)
+    steps, values, _, turn = probe(region.estimand, region.mle.model.space, base, axes, distance)
     chosen = [np.argsort(key)[:_PROBES_KEPT] for key in (values, -values, -turn)]
     return toward_edge(region, base, loglik, steps[np.unique(chosen)], farthest=1.0)
 

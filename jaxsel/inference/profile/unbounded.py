@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from jaxsel.inference.profile.local import can_have_pole
 from jaxsel.inference.profile.region import Region
 from jaxsel.numerics.linalg import dot
 from jaxsel.numerics.types import Array
@@ -74,7 +75,7 @@ def across_poles(solution: Solution) -> np.ndarray:
 def past_poles(region: Region, width: float) -> np.ndarray:
     """Points just past any pole that the contrast meets when it is driven to extremes."""
     estimand, starts = region.estimand, np.tile(region.mle.mode.warm_start, (2, 1))
-    if estimand.is_linear or estimand.is_log or np.isfinite(estimand.bounds).all():
+    if not can_have_pole(estimand):
         return starts[:0]
     residuals = np.array([-_EXTREME_WIDTHS, _EXTREME_WIDTHS]) * width
     problem = EqualityConstrained.of(

@@ -1,0 +1,94 @@
+"""The local tier's solves as one compiled program, for each likelihood and kind of contrast."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsel.inference.estimand import ContrastFunction, Estimand
+from jaxsel.models.likelihood import Likelihood
+from jaxsel.models.means import LinearForm
+from jaxsel.models.model import Model
+from jaxsel.models.space import SearchSpace
+from jaxsel.numerics.batching import concatenate, map_batch, padded_size, require_float64, tree_map
+from jaxsel.numerics.blocks import Data
+from jaxsel.numerics.compiled import compiled
+from jaxsel.numerics.derivatives import Derivatives
+from jaxsel.numerics.types import Array
+from jaxsel.optimize import Iterate, LocalProblem, NewtonState, newton_traced
+
+# On one data set, a call returns about this many entries of Hessians.
+_CELLS = 2**18
+
+
+class Solves(NamedTuple):
+    """Each field has a row for each solve."""
+
+    start: Array
+    problem: LocalProblem
+    free: Array
+    dataset_index: Array
+
+
+@compiled(3, wide_vectors=True)
+def _solve(
+    likelihood: Likelihood,
+    function: ContrastFunction | None,
+    is_stacked: bool,
+    solves: Solves,
+    count: Array,
+    data: Data,
+    constants: Any,
+    space: SearchSpace,
+) -> NewtonState:
+    def contrast(coefficients: Array) -> Derivatives:
+        if function is not None:
+            return space.pull_back(function.derivatives(coefficients, constants))
+        intercept, slopes = constants
+        flat = jnp.zeros((space.size, space.size))
+        return Derivatives(intercept + coefficients @ slopes, slopes @ space.basis, flat)
+
+    def unused(_: Array) -> Derivatives:
+        return Derivatives(*(jnp.zeros((space.size,) * order) for order in range(3)))
+
+    def solve(one: Solves) -> NewtonState:
+        own = jax.tree.map(lambda leaf: leaf[one.dataset_index], data) if is_stacked else data
+
+        def evaluate(point: Array) -> Iterate:
+            coefficients = space.coefficients(point)
+            loglik = space.pull_back(likelihood.derivatives(coefficients, own))
+            is_used = one.problem.scale < jnp.inf
+            return Iterate(point, loglik, jax.lax.cond(is_used, contrast, unused, coefficients))
+
+        return newton_traced(one.problem, evaluate, one.start, one.free, space.bound)
+
+    return map_batch(solve, solves, count)
+
+
+def solve_compiled(
+    model: Model, datasets: Data | None, estimand: Estimand | None, solves: Solves
+) -> NewtonState:
+    """On the model's own data if there are no `datasets`."""
+    require_float64()
+    space = model.space._replace(starts=model.space.starts[:0])
+    function, constants = None, LinearForm(0.0, np.zeros(len(space.origin)))
+    if estimand is not None:
+        function, constants = estimand.function, estimand.constants
+    if function is None:
+        constants = LinearForm(*(np.asarray(part, float) for part in constants))
+    data = model.data if datasets is None else datasets
+    # A batch of data sets is already sized for the device, and most requests are for two limits.
+    most = max(1, _CELLS // space.size**2) if datasets is None else 2 * len(datasets.weight)
+    total = len(solves.start)
+    length = padded_size(min(total, most), most)
+
+    def run(first: int) -> NewtonState:
+        count = min(length, total - first)
+        places = first + np.minimum(np.arange(length), count - 1)
+        padded = tree_map(lambda leaf: leaf[places], solves)
+        arrays = padded, np.int64(count), data, constants, space
+        found = _solve(model.likelihood, function, datasets is not None, *arrays)
+        return tree_map(lambda leaf: np.asarray(leaf)[:count], found)
+
+    return concatenate([run(first) for first in range(0, total, length)])

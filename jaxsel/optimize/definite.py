@@ -1,0 +1,54 @@
+"""Cholesky's method on a batch of matrices, of which some may not be positive definite."""
+
+from contextlib import suppress
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsel.numerics.linalg import outer
+from jaxsel.numerics.types import Array
+
+# A pivot below this share of its own diagonal entry shows a direction without information.
+_LEAST_PIVOT = 1e-8
+
+
+def _restricted(matrix: Array, free: Array) -> Array:
+    xp = matrix.__array_namespace__()
+    return xp.where(outer(free), matrix, xp.eye(free.shape[-1]))
+
+
+def _factor(matrix: Array) -> Array:
+    """NaN where there is none. NumPy would raise for the whole batch."""
+    if not isinstance(matrix, np.ndarray):
+        return jnp.linalg.cholesky(matrix)
+    with suppress(np.linalg.LinAlgError):
+        return np.linalg.cholesky(matrix)
+    if matrix.ndim == 2 or len(matrix) == 1:
+        return np.full_like(matrix, np.nan)
+    return np.concatenate([_factor(part) for part in np.array_split(matrix, min(len(matrix), 8))])
+
+
+def _has_pivots(matrix: Array, factor: Array) -> Array:
+    pivots, diagonal = factor.diagonal(0, -2, -1) ** 2, matrix.diagonal(0, -2, -1)
+    return (pivots > _LEAST_PIVOT * diagonal).all(-1)
+
+
+def is_definite(matrix: Array, free: Array) -> Array:
+    """Whether each matrix is positive definite in the `free` coordinates."""
+    matrix = _restricted(matrix, free)
+    return _has_pivots(matrix, _factor(matrix))
+
+
+def solve_definite(matrix: Array, free: Array, columns: Array) -> Array:
+    """The inverse times `columns`, in the `free` coordinates. NaN unless `is_definite`."""
+    xp = matrix.__array_namespace__()
+    matrix, columns = _restricted(matrix, free), xp.where(free[..., None], columns, 0.0)
+    factor = _factor(matrix)
+    is_usable = _has_pivots(matrix, factor)[..., None, None]
+    if isinstance(matrix, np.ndarray):
+        # NumPy has no triangular solve for a batch.
+        solved = np.linalg.solve(np.where(is_usable, matrix, np.eye(free.shape[-1])), columns)
+    else:
+        solved = jax.scipy.linalg.cho_solve((factor, True), columns)
+    return xp.where(is_usable, solved, xp.nan)
