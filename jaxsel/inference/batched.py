@@ -11,7 +11,7 @@ from jaxsel.models.likelihood import Likelihood
 from jaxsel.models.means import LinearForm
 from jaxsel.models.model import Model
 from jaxsel.models.space import SearchSpace
-from jaxsel.numerics.batching import concatenate, map_batch, padded_size, require_float64, tree_map
+from jaxsel.numerics.batching import Packed, concatenate, map_packed, padded_size, require_float64, tree_map
 from jaxsel.numerics.blocks import Data
 from jaxsel.numerics.compiled import compiled
 from jaxsel.numerics.derivatives import Derivatives
@@ -41,7 +41,7 @@ def _solve(
     data: Data,
     constants: Any,
     space: SearchSpace,
-) -> NewtonState:
+) -> Packed:
     def contrast(coefficients: Array) -> Derivatives:
         if function is not None:
             return space.pull_back(function.derivatives(coefficients, constants))
@@ -63,7 +63,7 @@ def _solve(
 
         return newton_traced(one.problem, evaluate, one.start, one.free, space.bound)
 
-    return map_batch(solve, solves, count)
+    return map_packed(solve, solves, count)
 
 
 def solve_compiled(
@@ -89,6 +89,6 @@ def solve_compiled(
         padded = tree_map(lambda leaf: leaf[places], solves)
         arrays = padded, np.int64(count), data, constants, space
         found = _solve(model.likelihood, function, datasets is not None, *arrays)
-        return tree_map(lambda leaf: np.asarray(leaf)[:count], found)
+        return found.unpacked(count)
 
     return concatenate([run(first) for first in range(0, total, length)])

@@ -25,12 +25,15 @@ _MOST_BEND = 0.5
 _ACROSS = 100
 # The gradient of a contrast that can have a pole or a kink may turn this far. A pole needs 0.5.
 MOST_TURN = 0.4
+# That of any other may turn further. Its slope must keep this share, or a fold may lie between.
+MOST_SMOOTH_TURN = 0.8
+_LEAST_SLOPE = 0.1
 # Curvature along the gradient alone only changes the scale, unless it ends in a pole. So this
 # share of it is ignored.
 _ALONG_GRADIENT = 0.75
 # How far a solution may stray from its predicted place, as a share of its distance.
 _MOST_STRAY = 0.4
-_MOST_STRAY_IF_CONCAVE = 1.0
+_MOST_STRAY_IF_CONCAVE = 0.7
 # A squared distance this small is the solver's own error.
 _SOLVER_ERROR = 1e-6
 
@@ -87,10 +90,12 @@ class Ellipsoid(NamedTuple):
         """Whether the Lagrangian of `roots` is concave by a margin, at the mode."""
         return self._is_concave(self.information, self.contrast, roots / self.se)
 
-    def is_concave_at(self, found: Solution) -> Array:
+    def is_same_branch(self, found: Solution) -> Array:
+        """Whether the contrast still rises as at the mode, and the Lagrangian is still concave."""
         normal = found.contrast.gradient * self.free
         multiplier = -dot(found.loglik.gradient, normal) / (dot(normal, normal) + TINY)
-        return self._is_concave(-found.loglik.hessian, found.contrast, multiplier)
+        rises = dot(normal, self.cov_gradient) > _LEAST_SLOPE * self.se**2
+        return rises & self._is_concave(-found.loglik.hessian, found.contrast, multiplier)
 
     def is_near_prediction(self, found: Solution, roots: Array, is_concave: bool) -> Array:
         strayed = quadratic_form(self.information, found.point - self.predicted(roots))

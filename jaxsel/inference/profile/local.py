@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxsel.inference.estimand import Estimand
 from jaxsel.inference.objective import Objective
-from jaxsel.inference.profile.ellipsoid import MOST_TURN, Ellipsoid
+from jaxsel.inference.profile.ellipsoid import MOST_SMOOTH_TURN, MOST_TURN, Ellipsoid
 from jaxsel.inference.profile.probes import probe
 from jaxsel.inference.profile.region import whitener
 from jaxsel.numerics.batching import take
@@ -63,9 +63,11 @@ class LocalSearch:
         is_near = (se > 0) & (se < np.inf) & (roots**2 / 2 + _CLEARANCE < self.unimodal_depth[fits])
         if estimand.is_linear or not is_near.any():
             return is_near
+        turn = distance * self._turn_rates[fits]
         if not (can_have_pole(estimand) or estimand.is_arbitrary):
+            is_near &= turn < MOST_SMOOTH_TURN
             return is_near & take(self.ellipsoids, fits).is_concave_to(roots)
-        is_near &= distance * self._turn_rates[fits] < MOST_TURN
+        is_near &= turn < MOST_TURN
         for fit in np.unique(fits[is_near & (distance > 0)]) if estimand.is_arbitrary else ():
             own = is_near & (fits == fit)
             is_near[own] = distance[own] <= self._straight_distance(fit, distance[own].max())
@@ -82,7 +84,7 @@ class LocalSearch:
         is_concave = model.traits.concave and not model.estimates_sensitivity
         is_trusted = np.array(found.converged)
         if not estimand.is_linear:
-            is_trusted &= own.is_concave_at(found)
+            is_trusted &= own.is_same_branch(found)
         if not (is_concave and estimand.is_linear):
             is_trusted &= own.is_near_prediction(found, roots, is_concave)
         return found, is_trusted
