@@ -1,5 +1,7 @@
 """Wald, profile-likelihood and bootstrap intervals for contrasts, with outcomes missing or not."""
 
+import os
+
 import jax
 
 from jaxsel import plot, special
@@ -17,8 +19,10 @@ from jaxsel.api.measures import at_least, at_most, restricted_mean
 from jaxsel.errors import DataError, FitWarning
 from jaxsel.models.user.selected import Selected
 
-# Nothing above makes a JAX array at import, so this comes in time.
+# Nothing above makes a JAX array at import, so these come in time.
 jax.config.update("jax_enable_x64", True)
+# Otherwise each process takes 75% of a GPU as it starts, and a second worker finds no room.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 __all__ = [
     "Contrast",

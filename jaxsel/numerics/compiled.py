@@ -8,9 +8,11 @@ import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cache, lru_cache, partial
 from itertools import takewhile
 from operator import attrgetter
+from threading import Lock
 from typing import Any, TypeAlias
 
 import jax
@@ -20,6 +22,7 @@ from jax.extend.backend import register_backend_cache
 
 from jaxsel.numerics import cache_folder, devices, sizing
 from jaxsel.numerics.fingerprint import SOFTWARE, digest, fingerprint
+from jaxsel.progress import progress
 
 Executable: TypeAlias = Callable[..., Any]
 
@@ -102,6 +105,7 @@ def _serialized(executable: Any, text: str, device: Any, arrays: tuple[Any, ...]
     return None
 
 
+@progress("Compiling")
 def _first_call(
     function: Callable[..., Any], static: tuple[Any, ...], arrays: tuple[Any, ...], wide: bool
 ) -> tuple[Executable, Any]:
@@ -142,6 +146,13 @@ def _first_call(
     return executable, executable(*arrays)
 
 
+@dataclass
+class _Slot:
+    executable: Executable | None = None
+    # Held while compiling, so that other threads wait for the result.
+    lock: Lock = field(default_factory=Lock)
+
+
 def compiled(n_static: int, wide_vectors: bool = False) -> Callable[[Executable], Executable]:
     """Decorate a function whose first `n_static` arguments are hashable, and the rest arrays.
 
@@ -150,8 +161,8 @@ def compiled(n_static: int, wide_vectors: bool = False) -> Callable[[Executable]
 
     def decorate(function: Executable) -> Executable:
         @lru_cache(_MOST_LOADED)
-        def slot(*signature: Any) -> list[Executable]:
-            return []
+        def slot(*signature: Any) -> _Slot:
+            return _Slot()
 
         register_backend_cache(slot, function.__name__)
 
@@ -159,22 +170,23 @@ def compiled(n_static: int, wide_vectors: bool = False) -> Callable[[Executable]
             static, arrays = arguments[:n_static], arguments[n_static:]
             options = _live_options(_config)
             # An executable checks its arguments far faster than Python can, so try the last one.
-            if last := slot(static, options, getattr(arrays[0], "shape", ())):
+            last = slot(static, options, getattr(arrays[0], "shape", ()))
+            if last.executable:
                 try:
-                    return last[0](*arrays)
+                    return last.executable(*arrays)
                 except TypeError:
                     pass
             leaves, structure = jax.tree.flatten(arrays)
             if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
                 return function(*arguments)
             exact = slot(static, options, structure, *map(jax.typeof, leaves))
-            if exact:
-                result = exact[0](*arrays)
-            else:
-                executable, result = _first_call(function, static, arrays, wide_vectors)
-                exact.append(executable)
-            last[:] = exact[:1]
-            return result
+            with exact.lock:
+                if exact.executable is None:
+                    exact.executable, result = _first_call(function, static, arrays, wide_vectors)
+                    last.executable = exact.executable
+                    return result
+            last.executable = exact.executable
+            return exact.executable(*arrays)
 
         return call
 

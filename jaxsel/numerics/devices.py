@@ -1,7 +1,7 @@
 """The devices that compiled code runs on, and how much of it runs side by side on each."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -46,6 +46,11 @@ def batch_devices() -> list[Any]:
     if not on_accelerator() or isinstance(_config.jax_default_device, jax.Device):
         return [device]
     return list(jax.local_devices(backend=device.platform))
+
+
+def placed_on(device: Any) -> AbstractContextManager[Any]:
+    """Naming the device that is in use already would make JAX compile again."""
+    return nullcontext() if device == current_device() else jax.default_device(device)
 
 
 def memory_budget() -> int:

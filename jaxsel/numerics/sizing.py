@@ -1,6 +1,7 @@
 """The widest form of a program that fits an accelerator's memory, by the compiler's own count."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import jax
@@ -36,21 +37,27 @@ def _power_of_two_below(number: float) -> int:
 
 def widest_executable(lower: Callable[[int], Any]) -> Any:
     """`lower(width)` compiled at the largest width whose working arrays are within the budget."""
-    budget, executables = devices.memory_budget(), {}
+    budget = devices.memory_budget()
+    executables: dict[str, Any] = {}
 
-    def measured(width: int) -> tuple[Any, int]:
+    @cache
+    def at(width: int) -> Any:
+        # A program with little to run side by side is the same at many widths.
         lowered = lower(width)
         if (text := lowered.as_text()) not in executables:
             executables[text] = lowered.compile()
-        return executables[text], executables[text].memory_analysis().temp_size_in_bytes
+        return executables[text]
 
-    executable, used = measured(FIRST_WIDTH)
-    width, last_used = FIRST_WIDTH, None
-    if used <= budget:
-        width = min(_power_of_two_below(width * budget / max(used, 1)), _WIDEST)
-        executable, used = measured(width)
-    # What a narrower program would need as well, such as a copy of the data, cannot be helped.
-    while used > budget and width > 1 and used != last_used:
-        width, last_used = _power_of_two_below(width * budget / used), used
-        executable, used = measured(width)
-    return executable
+    def used(width: int) -> int:
+        return max(int(at(width).memory_analysis().temp_size_in_bytes), 1)
+
+    def scaled(width: int) -> int:
+        return min(_power_of_two_below(width * budget / used(width)), _WIDEST)
+
+    tried = [FIRST_WIDTH, scaled(FIRST_WIDTH)]
+    while used(tried[-1]) > budget and tried[-1] > 1:
+        tried.append(scaled(tried[-1]))
+    if used(tried[-1]) <= budget:
+        return at(tried[-1])
+    # What even the narrowest program needs, such as a copy of the data, cannot be helped.
+    return at(max(width for width in tried if used(width) <= used(1) + budget))

@@ -1,17 +1,17 @@
 """Run a job over numbered replicates, on all cores or an executor."""
 
 import os
-import sys
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from jaxsel.numerics.devices import on_accelerator
-from jaxsel.runtime.job import Job, in_batches
+from jaxsel.numerics import devices
+from jaxsel.progress import progress
+from jaxsel.runtime.job import Job, evenly_split, in_batches, on_next_device
 from jaxsel.runtime.transport import Submit, remote
 
 # Enough to keep a large cluster busy, and few enough for its scheduler.
@@ -23,7 +23,8 @@ _MOST_BATCHES_IN_TASK = 16
 _LEAST_TASKS = 64
 # The memory that all threads' batches may take.
 _THREAD_BYTES = 2**30
-_SECONDS_BEFORE_PROGRESS = 5
+# While one thread's batch is on an accelerator, the others' results are worked up on the host.
+_THREADS_FOR_ACCELERATOR = 4
 
 
 def _completed(
@@ -60,27 +61,14 @@ def _completed(
 
 def _threads(job: Job) -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return 1 if on_accelerator() else max(1, min(cores or 1, _THREAD_BYTES // job.batch_bytes))
+    if devices.on_accelerator():
+        return len(devices.batch_devices()) * min(cores or 1, _THREADS_FOR_ACCELERATOR)
+    return max(1, min(cores or 1, _THREAD_BYTES // job.batch_bytes))
 
 
 def run_in_place(job: Job, count: int) -> np.ndarray:
     """`run` for a job that is itself part of a replicate."""
     return in_batches(job, np.arange(count))
-
-
-@contextmanager
-def _progress(label: str, done: int, total: int) -> Iterator[Callable[[int], object]]:
-    """A function that counts replicates, on a bar if a terminal or a notebook is there to see."""
-    stream = sys.stderr
-    is_notebook = type(stream).__module__.startswith(("ipykernel", "marimo"))
-    if not (is_notebook or (hasattr(stream, "isatty") and stream.isatty())):
-        yield lambda _: None
-        return
-    from tqdm import tqdm
-
-    delay = _SECONDS_BEFORE_PROGRESS
-    with tqdm(total=total, initial=done, desc=label, delay=delay, leave=False) as bar:
-        yield bar.update
 
 
 def run_missing(
@@ -94,18 +82,19 @@ def run_missing(
     if not len(todo):
         return results
     batches = np.clip(len(todo) // (_LEAST_TASKS * job.batch_size), 1, _MOST_BATCHES_IN_TASK)
-    size = job.batch_size * int(batches)
-    tasks = [todo[start : start + size] for start in range(0, len(todo), size)]
+    tasks = evenly_split(todo, job.batch_size * int(batches))
     with ExitStack() as stack:
         if executor is None:
             pool = stack.enter_context(ThreadPoolExecutor(_threads(job)))
-            # The first task runs alone, so that no two threads compile the same code.
+            # Read here, since a device that the user has chosen is known only to this thread.
+            choices = devices.batch_devices()
+            # The first task runs alone, since the others would only wait for it to compile.
             finished = _completed(
-                lambda indices, _: pool.submit(in_batches, job, indices), tasks, 1
+                lambda indices, _: pool.submit(on_next_device, job, indices, choices), tasks, 1
             )
         else:
             finished = _completed(remote(job, executor), tasks, _FIRST_REMOTE_TASKS)
-        advance = stack.enter_context(_progress(job.label, len(results) - len(todo), len(results)))
+        advance = stack.enter_context(progress(job.label, len(results), len(results) - len(todo)))
         for indices, values in stack.enter_context(closing(finished)):
             results[indices] = values
             if save:

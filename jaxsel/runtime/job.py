@@ -1,10 +1,17 @@
 """What the runtime asks of a piece of work."""
 
+import os
+from collections.abc import Sequence
+from itertools import count
 from typing import Any, Protocol
 
 import numpy as np
 
+from jaxsel.numerics import devices
 from jaxsel.numerics.batching import require_float64
+
+# Processes on one machine begin at different devices.
+_turns = count(os.getpid())
 
 
 class Job(Protocol):
@@ -33,7 +40,18 @@ class Job(Protocol):
         """One row of results for each index of one batch."""
 
 
+def evenly_split(indices: np.ndarray, most: int) -> list[np.ndarray]:
+    """With no short last part, for which an accelerator would compile a program of its own."""
+    return np.array_split(indices, -(-len(indices) // most))
+
+
 def in_batches(job: Job, indices: np.ndarray) -> np.ndarray:
     require_float64()
-    starts = range(0, len(indices), job.batch_size)
-    return np.concatenate([job(indices[start : start + job.batch_size]) for start in starts])
+    return np.concatenate([job(batch) for batch in evenly_split(indices, job.batch_size)])
+
+
+def on_next_device(job: Job, indices: np.ndarray, choices: Sequence[Any] = ()) -> np.ndarray:
+    """`in_batches` on each of `choices` in turn, which by default are this process's devices."""
+    choices = choices or devices.batch_devices()
+    with devices.placed_on(choices[next(_turns) % len(choices)]):
+        return in_batches(job, indices)

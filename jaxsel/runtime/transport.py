@@ -15,7 +15,7 @@ import jax
 import numpy as np
 
 from jaxsel.errors import DataError
-from jaxsel.runtime.job import Job, in_batches
+from jaxsel.runtime.job import Job, on_next_device
 
 # Of some indices, and whether to send the data with them.
 Submit: TypeAlias = Callable[[np.ndarray, bool], Future[Any]]
@@ -70,9 +70,9 @@ def _on_worker(
             if len(_RECEIVED) > _MOST_KEPT:
                 _RECEIVED.popitem(last=False)
             # The worker's other threads wait, so that only this one compiles.
-            return in_batches(_unpacked(outline, _RECEIVED[digest]), indices)
+            return on_next_device(_unpacked(outline, _RECEIVED[digest]), indices)
         job = _unpacked(outline, _RECEIVED[digest])
-    return in_batches(job, indices)
+    return on_next_device(job, indices)
 
 
 def remote(job: Job, executor: Executor) -> Submit:

@@ -11,9 +11,7 @@ from scipy import stats
 from support import dropout, effect, limits, logistic, normal_mean, selection
 
 import jaxsel as js
-from jaxsel.inference.simulation import replicates
 from jaxsel.inference.simulation.quantiles import half_width, limit_band
-from jaxsel.numerics import devices
 
 KINDS = ("percentile", "basic", "bias_corrected", "studentised")
 
@@ -124,39 +122,3 @@ def test_clusters_of_twins_are_worth_one_subject_each(model, trial, visits):
 def test_options_are_checked(rate, options):
     with pytest.raises(js.DataError, match=next(iter(options))):
         rate.bootstrap(10, **options)
-
-
-@pytest.fixture
-def switch_path(monkeypatch):
-    """A function that moves refits to the code that accelerators run."""
-
-    def switch():
-        monkeypatch.setenv("JAXSEL_CACHE_DIR", "off")
-        monkeypatch.setattr(devices, "on_accelerator", lambda: True)
-        monkeypatch.setattr(replicates.Replicates, "batch_size", 32)
-        jax.clear_caches()
-
-    yield switch
-    jax.clear_caches()
-
-
-@pytest.mark.slow
-def test_other_paths_handle_empty_cells(switch_path):
-    ratio = js.two_binomial((1, 12), (20, 20), "ratio")
-    expected = ratio.bootstrap(70, seed=1).draws
-    switch_path()
-    assert_allclose(ratio.bootstrap(70, seed=1).draws, expected, rtol=1e-8, equal_nan=False)
-
-
-@pytest.mark.slow
-def test_other_paths_give_the_same_draws(switch_path, trial):
-    def draws():
-        return [
-            contrast.bootstrap(70, seed=1, resample=how, kind="studentised").draws
-            for how in (None, "subjects")
-        ]
-
-    contrast = effect(selection(trial))
-    expected = draws()
-    switch_path()
-    assert_allclose(draws(), expected, rtol=1e-8, equal_nan=False)

@@ -7,7 +7,6 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -277,14 +276,16 @@ def test_writers_that_race_never_show_part_of_an_entry(folder, monkeypatch):
     assert sum(entry.stat().st_size for entry in folder.iterdir()) <= 350_000
 
 
-@pytest.mark.parametrize("backend", ["cpu", "gpu"])
-def test_wide_vectors_are_asked_only_of_a_cpu(backend, monkeypatch):
-    seen = []
+@pytest.mark.parametrize("is_accelerated", [False, True])
+def test_options_for_a_cpu_are_given_only_to_a_cpu(is_accelerated, monkeypatch):
+    seen, jit = [], jax.jit
     monkeypatch.setenv(cache_folder.VARIABLE, "off")
-    monkeypatch.setattr(compiled, "_device", lambda: SimpleNamespace(platform=backend))
-    monkeypatch.setattr(jax, "jit", lambda f, compiler_options: seen.append(compiler_options) or f)
-    compiled.compiled(0, wide_vectors=True)(np.negative)(X)
-    assert bool(seen[0]) == (backend == "cpu")
+    monkeypatch.setattr(compiled.devices, "on_accelerator", lambda: is_accelerated)
+    monkeypatch.setattr(
+        jax, "jit", lambda f, compiler_options: seen.append(compiler_options) or jit(f)
+    )
+    compiled.compiled(0, wide_vectors=True)(lambda x: -x)(X)
+    assert bool(seen[0]) != is_accelerated
 
 
 def test_code_from_the_cache_of_jax_is_not_kept_without_its_kernels(compiles, folder, tmp_path):

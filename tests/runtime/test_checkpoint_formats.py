@@ -1,11 +1,9 @@
 """Old checkpoints resume, other analyses are told apart, and damage gives no false draw."""
 
-import io
 import json
 import os
 import shutil
 import sqlite3
-import sys
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -24,7 +22,7 @@ import jaxsel as js
 from jaxsel.api.digests import data_digests
 from jaxsel.inference.simulation import identity
 from jaxsel.inference.simulation.bootstrap import Draws
-from jaxsel.runtime import checkpoint, execution
+from jaxsel.runtime import checkpoint
 from jaxsel.runtime.checkpoint import Checkpoint
 from jaxsel.runtime.resume import RECOMPUTED, Match, resume
 
@@ -341,13 +339,3 @@ def test_two_runs_that_create_one_file_share_it_or_are_refused(seed, path, monke
             risks().bootstrap(30, seed=seed, checkpoint=path)
     [(description,)] = query(path, "SELECT description FROM run")
     assert json.loads(description)["seed"] == 1
-
-
-@pytest.mark.parametrize("is_terminal", [False, True])
-def test_progress_is_drawn_only_on_a_terminal(is_terminal, monkeypatch):
-    stream = io.StringIO()
-    stream.isatty = lambda: is_terminal
-    monkeypatch.setattr(sys, "stderr", stream)
-    monkeypatch.setattr(execution, "_SECONDS_BEFORE_PROGRESS", 0)
-    execution.run(Roots(), 300)
-    assert ("Roots" in stream.getvalue()) == is_terminal
