@@ -105,8 +105,9 @@ def pack(
     shared: Mapping[str, Any] | None = None,
     *,
     spare: bool = True,
+    on_device: bool = True,
 ) -> Data:
-    """Cut columns, with units along their last axis, into blocks on the device."""
+    """Cut columns, with units along their last axis, into blocks."""
     count = len(weight)
     size = _USUAL_BLOCK if count <= _MANY_UNITS else _LONG_BLOCK
     if count <= _TINY_BLOCK:
@@ -126,7 +127,8 @@ def pack(
 
     # Padding repeats the last unit, so it is finite whenever the data are.
     blocked = {name: cut(values, values[..., -1:]) for name, values in columns.items()}
-    return jax.device_put(Data(blocked, cut(weight, 0), dict(shared or {}), np.array(used)))
+    data = Data(blocked, cut(weight, 0), dict(shared or {}), np.array(used))
+    return jax.device_put(data) if on_device else data
 
 
 def weighted(values: Array, weight: Array) -> Array:

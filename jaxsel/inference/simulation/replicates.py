@@ -15,6 +15,7 @@ from jaxsel.inference.mle.result import MLE
 from jaxsel.inference.mle.search import search
 from jaxsel.inference.objective import Objective
 from jaxsel.inference.sandwich import members
+from jaxsel.inference.simulation.score_check import check_simulator
 from jaxsel.models.likelihood import Likelihood
 from jaxsel.models.model import Model
 from jaxsel.models.space import SearchSpace
@@ -236,6 +237,8 @@ def _replicates(mle: MLE, model: Model, source: Any) -> Replicates:
         )
     start, third = mle.mode.warm_start, _third_derivatives(mle)
     replicates = Replicates(model, source, start, seed_words(0), True, third)
+    if not isinstance(source, Resampling):
+        check_simulator(mle, replicates)
     return replace(replicates, is_local=_local_refits_suffice(mle, replicates))
 
 
