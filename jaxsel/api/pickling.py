@@ -13,7 +13,13 @@ def frozen(value: Any) -> tuple[str, bytes]:
 
     content = cloudpickle.dumps(value)
     # Loading traces users' functions again. If one has changed, say so before the fit is lost.
-    pickle.loads(content)
+    try:
+        pickle.loads(content)
+    except DataError as error:
+        raise DataError(
+            "A variable that the model or contrast reads has changed since it was made, so it "
+            "could not be loaded again. Restore that variable, or fit again, before pickling."
+        ) from error
     return version("jaxsel"), content
 
 

@@ -91,9 +91,14 @@ class Row:
     def _log_prob(self, values: Predictors, own: Array, y: Array) -> Array:
         return self.log_prob_at(self.named(values, own), y)
 
+    @property
+    def _bare(self) -> "Row":
+        """Without its snapshots. One that held itself could not be unpickled."""
+        return replace(self)
+
     def _trace_density(self) -> Snapshot:
         y = np.zeros(() if isinstance(self.outcomes, str) else len(self.outcomes))
-        return Snapshot(self._log_prob, *self.examples, y, what="model")
+        return Snapshot(self._bare._log_prob, *self.examples, y, what="model")
 
     @cached_property
     def density(self) -> Snapshot:
@@ -121,7 +126,7 @@ class Row:
     def sampler(self) -> Snapshot | None:
         """It gives each outcome by name, in the type that it was drawn in."""
         try:
-            return Snapshot(self._draws, *self.examples, jax.random.key(0), what="model")
+            return Snapshot(self._bare._draws, *self.examples, jax.random.key(0), what="model")
         except LACKING:
             return None
 
