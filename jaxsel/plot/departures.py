@@ -1,18 +1,17 @@
 """Figures along the departure from missing at random."""
 
-from collections.abc import Mapping
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from jaxsel.api.averages import Average
 from jaxsel.api.contrast import Contrast
 from jaxsel.api.fit import Fit
+from jaxsel.api.imputation.contrast import ImputedContrast
+from jaxsel.api.options import read_null
 from jaxsel.api.report import percent
-from jaxsel.errors import DataError
-from jaxsel.inference.sensitivity.refits import require_sensitivity
+from jaxsel.plot.grids import read_grid
 from jaxsel.plot.style import (
     BLUE,
     GREY,
@@ -100,46 +99,28 @@ def likelihood(fit: Fit, ax: "Axes | None" = None, *, values: Any = None) -> "Ax
     return finish(ax, label, "Log-likelihood")
 
 
-def _two_arms(contrast: Contrast, delta: Any) -> Any:
-    """Slopes for every arm: two vary, by default those compared, and the rest stay as fitted."""
-    state, labelled = contrast._state.fit, contrast._state.labelled
-    parameter, by = require_sensitivity(state.model), state.sample.by
-    arms = state.sample.groups(by)[1]
-    if len(arms) <= 2 or not (delta is None or isinstance(delta, Mapping)):
-        return delta
-    if delta is None:
-        if not isinstance(labelled, Average) or labelled.column != by or not labelled.compared:
-            raise DataError(
-                f"The map has two axes, but {by!r} has {len(arms)} levels: {arms}. Compare two of "
-                "them, or give delta a list of values for each of two."
-            )
-        delta = dict.fromkeys(labelled.compared, parameter.default_grid)
-    fitted = parameter.scale.inverse(state.mle.point[parameter.indices])
-    return {arm: [value] for arm, value in zip(arms, fitted, strict=True)} | dict(delta)
+def _null(table: pd.DataFrame, given: float | None) -> float:
+    return table.attrs["null"] if given is None else read_null(given, table.attrs["is_log"])
 
 
-def _grid(
-    result: Contrast | pd.DataFrame, options: dict[str, Any], count: int
-) -> tuple[pd.DataFrame, list[str]]:
-    """A sensitivity table, and the `count` columns along which it varies."""
-    if isinstance(result, Contrast):
-        if count == 1 and options.get("delta") is None and options.get("shift") is None:
-            options["delta"] = require_sensitivity(result._state.fit.model).default_grid
-        if count == 2 and options.get("shift") is None:
-            options["delta"] = _two_arms(result, options.get("delta"))
-        result = result.sensitivity(**options)
-    elif not isinstance(result, pd.DataFrame) or "axes" not in result.attrs:
-        raise DataError("This plot needs a Contrast, or the frame from its .sensitivity().")
-    elif options:
-        raise DataError(f"The frame is already computed, so {', '.join(options)} cannot apply.")
-    varying = [name for name in result.attrs["axes"] if result[name].nunique() > 1]
-    if len(varying) != count:
-        advice = {
-            1: "Give one list of values, or use js.plot.tipping for two arms.",
-            2: "Give a dict with a list of values for each of two levels of the fit's by= column.",
-        }
-        raise DataError(f"The grid varies in {len(varying)} ways, not {count}. {advice[count]}")
-    return result.drop_duplicates(varying).sort_values(varying), varying
+def _interval_words(table: pd.DataFrame) -> str:
+    variance = table.attrs.get("variance")
+    return f"{percent(table.attrs['level'])} interval" + (f" ({variance})" if variance else "")
+
+
+def _origin(table: pd.DataFrame) -> str:
+    """What is assumed where there is no departure."""
+    return table.attrs.get("origin", "Missing at random")
+
+
+def _note_held(ax: "Axes", table: pd.DataFrame, varying: list[str]) -> bool:
+    """Put in the legend any departures that stay put, away from zero."""
+    row = table.iloc[0]
+    held = {name: row[name] for name in table.attrs["axes"] if name not in varying and row[name]}
+    if held:
+        listed = ", ".join(f"{name.replace('delta', 'δ', 1)} = {v:.3g}" for name, v in held.items())
+        ax.plot([], [], " ", label=literal(f"With {listed}"))
+    return bool(held)
 
 
 def _mark_flags(ax: "Axes", table: pd.DataFrame, x: str, y: str) -> None:
@@ -148,7 +129,7 @@ def _mark_flags(ax: "Axes", table: pd.DataFrame, x: str, y: str) -> None:
 
 
 def sensitivity(
-    result: Contrast | pd.DataFrame,
+    result: Contrast | ImputedContrast | pd.DataFrame,
     ax: "Axes | None" = None,
     *,
     null: float | None = None,
@@ -157,10 +138,10 @@ def sensitivity(
     """The estimate and its band against δ, ρ or the shift.
 
     Args:
-        result: A contrast, or the frame from its `sensitivity`.
+        result: A contrast of a fit or of an imputation, or the frame from its `sensitivity`.
         ax: Where to draw.
-        null: Where to draw the reference line; no effect, by default.
-        **options: For `Contrast.sensitivity`, `df`, `cluster` and `cutoff` among them.
+        null: Where to draw the reference line; by default, at the result's own null.
+        **options: For the contrast's `sensitivity`, `df`, `cov` and `cutoff` among them.
 
     Returns:
         The axes.
@@ -174,18 +155,18 @@ def sensitivity(
         >>> js.plot.sensitivity(fit.mean(), null=15).get_ylabel()
         'mean bdi.8m'
     """
-    table, (x,) = _grid(result, options, 1)
-    facts = table.attrs
-    null = facts["null"] if null is None else null
+    table, (x,) = read_grid(result, options, 1)
+    facts, null = table.attrs, _null(table, null)
 
     ax = new_axes(ax)
     ax.plot(table[x], table["estimate"], color=BLUE, linewidth=2, label="Estimate")
-    label = f"{percent(facts['level'])} interval"
+    label = _interval_words(table)
     ax.fill_between(
         table[x], table["lower"], table["upper"], color=BLUE, alpha=0.18, linewidth=0, label=label
     )
     ax.axhline(null, color=VERMILION, linestyle="--", label=f"Null, {null:g}")
-    ax.axvline(0, label="Missing at random", **REFERENCE)
+    origin = _origin(table) + (" in this arm" if _note_held(ax, table, [x]) else "")
+    ax.axvline(0, label=origin, **REFERENCE)
     _mark_flags(ax, table, x, "estimate")
     ax.margins(x=0)
     if facts["is_log"]:
@@ -194,7 +175,7 @@ def sensitivity(
 
 
 def tipping(
-    result: Contrast | pd.DataFrame,
+    result: Contrast | ImputedContrast | pd.DataFrame,
     ax: "Axes | None" = None,
     *,
     null: float | None = None,
@@ -206,10 +187,10 @@ def tipping(
     than two arms, the two that are compared vary, and the others stay as in the fit.
 
     Args:
-        result: A contrast of a fit with `by`, or the frame from its `sensitivity`.
+        result: A contrast of a fit with `by` or of an imputation, or its `sensitivity` frame.
         ax: Where to draw.
-        null: The value that a limit meets on the curve; no effect, by default.
-        **options: For `Contrast.sensitivity`. With `shift`, the axes are in outcome units.
+        null: The value that a limit meets on the curve; by default, the result's own null.
+        **options: For the contrast's `sensitivity`. With `shift`, the axes are in outcome units.
 
     Returns:
         The axes.
@@ -223,9 +204,8 @@ def tipping(
         >>> js.plot.tipping(fit.compare("treatment", "TAU", "BtheB")).get_xlabel()
         'δ, BtheB: slope of being observed on bdi.8m'
     """
-    table, (x, y) = _grid(result, options, 2)
-    facts = table.attrs
-    null = facts["null"] if null is None else null
+    table, (x, y) = read_grid(result, options, 2)
+    facts, null = table.attrs, _null(table, null)
     cells = table.pivot(index=y, columns=x)
     places = cells["estimate"].columns, cells.index
     estimate, lower, upper = (
@@ -245,15 +225,12 @@ def tipping(
     if any(margin.min() < 0 for margin in margins):
         ax.plot([], [], color="black", linewidth=2, label="Tipping curve")
     if margins:
-        label = f"{percent(facts['level'])} interval excludes {null:g}"
+        label = f"{_interval_words(table)} excludes {null:g}"
         ax.fill(
             [], [], facecolor="none", edgecolor=GREY, hatch="\\" * 3, linewidth=0.5, label=label
         )
-    held = {name: table[name].iloc[0] for name in facts["axes"] if name not in (x, y)}
-    origin = "Missing at random"
-    if held:
-        listed = ", ".join(f"{name.replace('delta', 'δ', 1)} = {v:.3g}" for name, v in held.items())
-        ax.plot([], [], " ", label=literal(f"With {listed}"))
+    origin = _origin(table)
+    if _note_held(ax, table, [x, y]):
         origin += " in these arms"
     ax.plot(0, 0, "o", color="black", markerfacecolor="white", label=origin)
     _mark_flags(ax, table, x, y)

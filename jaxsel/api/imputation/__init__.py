@@ -1,0 +1,1 @@
+"""Reference-based imputation as users call it."""
