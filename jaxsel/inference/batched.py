@@ -11,7 +11,14 @@ from jaxsel.models.likelihood import Likelihood
 from jaxsel.models.means import LinearForm
 from jaxsel.models.model import Model
 from jaxsel.models.space import SearchSpace
-from jaxsel.numerics.batching import Packed, concatenate, map_packed, padded_size, require_float64, tree_map
+from jaxsel.numerics.batching import (
+    Packed,
+    concatenate,
+    map_packed,
+    padded_size,
+    require_float64,
+    tree_map,
+)
 from jaxsel.numerics.blocks import Data
 from jaxsel.numerics.compiled import compiled
 from jaxsel.numerics.derivatives import Derivatives

@@ -11,7 +11,12 @@ from jaxsel.inference.profile.limits import ConfidenceSet, Profile
 from jaxsel.inference.reference import NORMAL, Reference
 from jaxsel.inference.simulation.calibration import Calibrator
 from jaxsel.inference.sparse.adjusted import AdjustedSet
-from jaxsel.inference.sparse.interval import calibration_at, exact_interval, sparse_counts
+from jaxsel.inference.sparse.interval import (
+    calibration_at,
+    exact_interval,
+    needs_calibration,
+    sparse_counts,
+)
 from jaxsel.inference.sparse.table import Table
 from jaxsel.inference.spec import IntervalResult, IntervalSpec, NullTest
 from jaxsel.numerics.types import Array
@@ -81,6 +86,8 @@ def _interval(estimates: Estimates, index: int, spec: IntervalSpec, null: float)
     found: ConfidenceSet = profile.confidence_set()
     details: dict = {"cutoffs": (cutoff, cutoff), "test": partial(_test, profile, null, reference)}
     messages, mle = {}, profile.region.mle
+    if spec.cutoff is None and needs_calibration(estimates, index):
+        messages["uncalibrated"] = _UNCALIBRATED
     is_settled = mle.converged and mle.better_point(found.best) is None
     if sparse is not None and is_settled:
         adjusted = AdjustedSet(profile, sparse, found.pieces)
