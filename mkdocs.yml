@@ -26,6 +26,7 @@ nav:
   - Contrasts: contrasts.md
   - Diagnostics: diagnostics.md
   - Sensitivity analysis: sensitivity.md
+  - Reference-based imputation: imputation.md
   - Reports and plots: reports.md
   - Bootstrap: bootstrap.md
   - Coverage studies: coverage.md

@@ -41,6 +41,7 @@ JOBS = {
     **at_sizes("logistic", "peer_statsmodels.logistic", [1_000, 1_000_000]),
     **at_sizes("heckman", "peer_sampleselection.heckman", [1_000, 100_000]),
     **at_sizes("longitudinal", "peer_mmrm.longitudinal", [200, 5_000]),
+    **at_sizes("imputation", "peer_imputation.imputation", [172, 2_000]),
     "startup": Job("startup.startup"),
     "growth": Job("scale.growth"),
     "sensitivity": Job("scale.sensitivity"),

@@ -1,7 +1,6 @@
 """The design of an analysis of covariance at one visit of long data."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,12 +8,13 @@ from scipy.linalg import solve_triangular
 
 from jaxsel.errors import DataError
 from jaxsel.frames.arms import Arms, visit_table
-from jaxsel.frames.design import learn_design
-from jaxsel.frames.formula import Formula, read_formula
+from jaxsel.frames.design import Design, learn_design
+from jaxsel.frames.formula import read_formula
 from jaxsel.frames.labels import find_labels
 from jaxsel.frames.outcome import outcome_columns
 from jaxsel.frames.rank import triangular_factor
 from jaxsel.frames.sample import Sample
+from jaxsel.frames.table import Table
 
 
 def read_visit(sample: Sample, at: Mapping[Any, Any]) -> tuple[int, dict[str, Any]]:
@@ -33,11 +33,18 @@ def read_visit(sample: Sample, at: Mapping[Any, Any]) -> tuple[int, dict[str, An
     return named.pop() if named else len(sample.visits.levels) - 1, others
 
 
-def _with_arm(adjust: Any, arm: str) -> Formula:
+def _design_with_arm(
+    adjust: Any, arms: Arms, table: Table, weight: np.ndarray
+) -> tuple[Design, np.ndarray]:
+    """That of `adjust`, with the arm added unless it has it already, as in `C(arm) * baseline`."""
     given = read_formula("~ 1" if adjust is None else adjust, "adjust", two_sided=False)
-    whole = read_formula(f"{given.text} + `{arm}`", "adjust", two_sided=False)
-    # Messages quote what the user typed.
-    return replace(whole, text=given.text)
+    design, matrix = learn_design(given, table, weight)
+    if arms.column in design.variables:
+        members = np.eye(len(arms.levels))[arms.codes]
+        if np.allclose(matrix.T @ np.linalg.lstsq(matrix.T, members)[0], members):
+            return design, matrix
+    whole = read_formula(f"{given.text} + `{arms.column}`", "adjust", two_sided=False)
+    return learn_design(whole, table, weight)
 
 
 def read_ancova(
@@ -54,7 +61,7 @@ def read_ancova(
     All are (subjects, columns).
     """
     table = visit_table(sample, arms, visit)
-    design, matrix = learn_design(_with_arm(adjust, arms.column), table, weight)
+    design, matrix = _design_with_arm(adjust, arms, table, weight)
     assert sample.outcome_formula is not None
     if outcome_columns(sample.outcome_formula) <= design.variables:
         raise DataError(f"adjust={adjust!r} must not hold the outcome, {sample.outcome_name}.")

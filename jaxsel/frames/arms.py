@@ -41,9 +41,9 @@ def read_arms(sample: Sample, arm: Any) -> Arms:
     known = sample.frame.has_values([column])
     checked = column in sample.variables
     known_codes, levels = sample.frame.take(known).factor(column, "arm", already_checked=checked)
-    codes = np.full(len(known), -1)
-    codes[known] = known_codes
-    codes = codes.reshape(-1, len(sample.visits.levels))
+    is_known = known.reshape(-1, len(sample.visits.levels))
+    codes = np.full(is_known.shape, -1)
+    codes[is_known] = known_codes
     highest = codes.max(axis=1)
     changes = ((codes >= 0) & (codes != highest[:, None])).any(axis=1)
     for fault, subjects in (("is unknown for", highest < 0), ("changes within", changes)):

@@ -1,5 +1,6 @@
 """Figures along the departure from missing at random."""
 
+from collections.abc import Mapping
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ from jaxsel.api.fit import Fit
 from jaxsel.api.imputation.contrast import ImputedContrast
 from jaxsel.api.options import read_null
 from jaxsel.api.report import percent
+from jaxsel.inference.sensitivity.refits import require_sensitivity
 from jaxsel.plot.grids import read_grid
 from jaxsel.plot.style import (
     BLUE,
@@ -29,15 +31,19 @@ from jaxsel.plot.style import (
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_GREEK = {"rho": "ρ", "delta": "δ"}
 
-def _departure_label(column: str, outcome: str) -> str:
+
+def _departure_label(name: str, meaning: str, arm: str = "") -> str:
+    return f"{_GREEK.get(name, name)}{arm}: {meaning}"
+
+
+def _axis_label(column: str, facts: Mapping[Any, Any]) -> str:
     stem, _, level = column.partition("[")
     arm = f", {level[:-1]}" if level else ""
-    return {
-        "rho": f"ρ: correlation of {outcome} with being observed",
-        "delta": f"δ{arm}: slope of being observed on {outcome}",
-        "shift": f"Shift in mean {outcome} of the missing{arm}",
-    }[stem]
+    if stem == "shift":
+        return f"Shift in mean {facts['outcome']} of the missing{arm}"
+    return _departure_label(stem, facts["meaning"], arm)
 
 
 def likelihood(fit: Fit, ax: "Axes | None" = None, *, values: Any = None) -> "Axes":
@@ -95,12 +101,13 @@ def likelihood(fit: Fit, ax: "Axes | None" = None, *, values: Any = None) -> "Ax
         top = np.nanmax([curves["loglik"].max(), fit.loglik])
         ax.set_ylim(floor, top + 0.05 * (top - floor))
     ax.ticklabel_format(axis="y", useOffset=False)
-    label = _departure_label(names[0].partition("[")[0], fit._state.sample.outcome_name)
-    return finish(ax, label, "Log-likelihood")
+    parameter = require_sensitivity(fit._state.model)
+    return finish(ax, _departure_label(parameter.label, parameter.meaning), "Log-likelihood")
 
 
 def _null(table: pd.DataFrame, given: float | None) -> float:
-    return table.attrs["null"] if given is None else read_null(given, table.attrs["is_log"])
+    null = read_null(given, table.attrs["is_log"])
+    return table.attrs["null"] if null is None else null
 
 
 def _interval_words(table: pd.DataFrame) -> str:
@@ -171,7 +178,7 @@ def sensitivity(
     ax.margins(x=0)
     if facts["is_log"]:
         log_axis(ax, "y")
-    return finish(ax, _departure_label(x, facts["outcome"]), facts["contrast"], 2)
+    return finish(ax, _axis_label(x, facts), facts["contrast"], 2)
 
 
 def tipping(
@@ -235,7 +242,7 @@ def tipping(
     ax.plot(0, 0, "o", color="black", markerfacecolor="white", label=origin)
     _mark_flags(ax, table, x, y)
     ax.set(xlim=places[0][[0, -1]], ylim=places[1][[0, -1]])
-    across, up = (_departure_label(name, facts["outcome"]) for name in (x, y))
+    across, up = (_axis_label(name, facts) for name in (x, y))
     return finish(ax, across, up, 2)
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 from jaxsel.api.averages import Average
 from jaxsel.api.contrast import Contrast
 from jaxsel.api.imputation.contrast import ImputedContrast
+from jaxsel.api.sensitivity import departure_levels
 from jaxsel.errors import DataError
 from jaxsel.inference.sensitivity.refits import require_sensitivity
 
@@ -16,13 +17,13 @@ def _two_arms(contrast: Contrast, delta: Any) -> Any:
     """Slopes for every arm: two vary, by default those compared, and the rest stay as fitted."""
     state, labelled = contrast._state.fit, contrast._state.labelled
     parameter, by = require_sensitivity(state.model), state.sample.by
-    arms = state.sample.groups(by)[1]
+    arms = departure_levels(state)
     if len(arms) <= 2 or not (delta is None or isinstance(delta, Mapping)):
         return delta
     if delta is None:
         if not isinstance(labelled, Average) or labelled.column != by or not labelled.compared:
             raise DataError(
-                f"The map has two axes, but {by!r} has {len(arms)} levels: {arms}. Compare two of "
+                f"The map has two axes, but {by or parameter.label!r} has {len(arms)} levels: {arms}. Compare two of "
                 "them, or give delta a list of values for each of two."
             )
         delta = dict.fromkeys(labelled.compared, parameter.default_grid)
@@ -36,7 +37,8 @@ def _shift_grid(contrast: ImputedContrast, options: dict[str, Any], count: int) 
     if count == 2 or options.get("shift") is not None:
         return table
     arm = analysis.imputation.arms.levels[analysis.compared[-1]]
-    return contrast.sensitivity(**options | {"shift": {arm: table[f"shift[{arm}]"].unique()}})
+    options["shift"] = {arm: table[f"shift[{arm}]"].unique()}
+    return contrast.sensitivity(**options)
 
 
 def read_grid(

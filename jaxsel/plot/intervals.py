@@ -92,7 +92,8 @@ def profile(
     for k, piece in enumerate(np.clip(interval.pieces, values[0], values[-1])):
         label = None if k else f"{percent(interval.level)} profile set"
         ax.axvspan(*piece, color=BLUE, alpha=0.12, linewidth=0, label=label)
-    null = interval.null if null is None else read_null(null, estimand.is_ratio)
+    null = read_null(null, estimand.is_ratio)
+    null = interval.null if null is None else null
     if values[0] <= null <= values[-1]:
         _null_line(ax, null)
     ax.set(

@@ -49,6 +49,8 @@ def test_the_analysis_is_least_squares_on_the_completed_frame():
     low, high = (regression.predict(visit.assign(arm=arm)).mean() for arm in ("low", "high"))
     assert imputation.compare("low", "high", **options).estimate == approx(high - low)
     assert imputation.mean("low", **options).estimate == approx(low)
+    coded = options | {"adjust": "~ C(arm) * baseline + C(site)"}
+    assert imputation.compare("low", "high", **coded).estimate == approx(high - low)
     options["at"]["baseline"] = 30
     at_30 = regression.predict(visit.assign(arm="high", baseline=30)).mean()
     assert imputation.mean("high", **options).estimate == approx(at_30)

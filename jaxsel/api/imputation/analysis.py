@@ -19,6 +19,7 @@ from jaxsel.inference.imputation.ancova import Ancova
 from jaxsel.inference.imputation.shifts import Limits, ShiftedEstimate
 from jaxsel.inference.imputation.variances import jackknife, rubin
 from jaxsel.inference.spec import NullTest
+from jaxsel.progress import progress
 
 ImputationVariance: TypeAlias = Literal["jackknife", "rubin"]
 
@@ -44,6 +45,7 @@ class Analysis:
         return terms @ np.r_[1.0, self.imputation.shifts]
 
     @cached_property
+    @progress("Jackknife")
     def replicates(self) -> np.ndarray:
         return self.ancova.leaving_one_out(self.imputation.model.leaving_one_out)
 
@@ -88,8 +90,8 @@ def read_analysis(state: ImputationState, arms: Sequence[Any], at: Any, adjust: 
         what = f"The {label}"
     else:
         label = f"{column}: {names[1]} vs {names[0]}, at {where}"
-        sides = f"with {column} set to {names[1]} against {names[0]}"
-        what = f"Difference in {noun}, {sides}, at {where}"
+        setting = f"with {column} set to {names[1]} against {names[0]}"
+        what = f"Difference in {noun}, {setting}, at {where}"
     how = "unadjusted" if adjust is None else f"adjusted for {adjust.partition('~')[2].strip()}"
     description = f"{what}, {how}, over all {round(ancova.subjects):,} subjects."
     return Analysis(state, ancova, compared, label, description)

@@ -10,6 +10,7 @@ from jaxsel.api.imputation.state import ImputationState
 from jaxsel.errors import DataError
 from jaxsel.frames.column import Column
 from jaxsel.inference.imputation.multiple import copies, multiple_imputations
+from jaxsel.progress import progress
 
 # 2 GiB of float64. More is most likely a slip.
 _MOST_CELLS = 2**28
@@ -56,6 +57,7 @@ def conditional_means(state: ImputationState) -> pd.DataFrame:
     return frame
 
 
+@progress("Imputing")
 def random_imputations(state: ImputationState, imputations: Any, seed: Any) -> pd.DataFrame:
     imputations, seed = count(imputations, "imputations"), seed_or_fresh(seed)
     frame, visits = _long_frame(state), len(state.schedule.levels)

@@ -41,13 +41,13 @@ class TippingShift(TippingPoint):
             >>> print(imputation.compare(1, 4).tipping_point(4).summary())
             Tipping point: shift[4] = -75.91, where the estimate is 52.51 and a 95% limit (copy
               reference, jackknife) meets 0.
-            There the outcomes imputed after an event are shifted by +0 (1), +0 (2), +0 (3), -75.91
-              (4).
+            There the outcomes imputed after an event are shifted by -75.91 (4).
         """
         detail = self._row["detail"].iloc[0]
         if self.reason:
             return Report(f"No tipping point in {self._name} ({detail}). {self.reason}")
-        shifts = ", ".join(f"{value:+.4g} ({arm})" for arm, value in self.shift.items())
+        shifted = self.shift[self.shift != 0].items()
+        shifts = ", ".join(f"{value:+.4g} ({arm})" for arm, value in shifted) or "nothing"
         lines = [
             f"Tipping point: {self._name} = {digits(self.delta)}, where the estimate is "
             f"{digits(self.estimate)} and a {percent(self.level)} limit ({detail}) meets "

@@ -111,7 +111,7 @@ class Ancova:
         is_lost = rest < _LOST
         # Sherman and Morrison's inverse.
         update = (along / np.where(is_lost, np.inf, rest))[:, None] * self.basis
-        terms = matvec(sums.mT, contrasts + update)
+        terms = np.einsum("ic,ict->it", contrasts + update, sums)
         terms[is_lost & (np.abs(along) > _NEEDED * np.linalg.norm(contrasts, axis=1))] = np.nan
         return terms
 
@@ -126,8 +126,8 @@ class Ancova:
             means = np.tensordot(moments.beta, np.tensordot(summed, pattern.design, 1), (1, 2))
             outcome = summed @ pattern.outcome
             totals += pattern.conditional_means(means, outcome, slopes, wanted)[..., 0]
-            means, outcome = matvec(pattern.design, moments.beta[rows]), pattern.outcome
+            means = np.einsum("ivc,ic->iv", pattern.design, moments.beta[rows])
             own[rows] = pattern.conditional_means(
-                means[:, None], outcome[:, None], slopes[rows], wanted
+                means[:, None], pattern.outcome[:, None], slopes[rows], wanted
             ).ravel()
         return totals, own

@@ -70,8 +70,8 @@ class ShiftedEstimate:
     def responds_to(self, moving: np.ndarray) -> bool:
         """Whether a shift in the `moving` arms changes the estimate or its variance."""
         direction = np.r_[0.0, moving]
-        sizes = abs(self.terms @ direction), abs(quadratic_form(self.form, direction)) ** 0.5
-        return max(sizes) > _NO_EFFECT
+        square = (self.terms @ direction) ** 2 + direction @ self.form @ direction
+        return bool(square > _NO_EFFECT**2)
 
     def tipping_point(
         self, held: np.ndarray, moving: np.ndarray, level: float, null: float, side: Side | None
