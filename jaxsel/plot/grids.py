@@ -23,8 +23,8 @@ def _two_arms(contrast: Contrast, delta: Any) -> Any:
     if delta is None:
         if not isinstance(labelled, Average) or labelled.column != by or not labelled.compared:
             raise DataError(
-                f"The map has two axes, but {by or parameter.label!r} has {len(arms)} levels: {arms}. Compare two of "
-                "them, or give delta a list of values for each of two."
+                f"The map has two axes, but {by or parameter.label!r} has {len(arms)} levels: "
+                f"{arms}. Compare two of them, or give delta a list of values for each of two."
             )
         delta = dict.fromkeys(labelled.compared, parameter.default_grid)
     fitted = parameter.scale.inverse(state.mle.point[parameter.indices])
