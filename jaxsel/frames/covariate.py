@@ -133,6 +133,8 @@ class Covariate:
     def _evaluate(self, columns: dict[str, Column]) -> object:
         if self.expression.code is None:
             return columns[self.expression.text]
+        if self.expression.is_plain_factor and columns:
+            return Marked(*columns.values())
         return self.expression.evaluate(columns, self._state)
 
     def _learn_value(self, result: object, columns: dict[str, Column], table: Table) -> np.ndarray:

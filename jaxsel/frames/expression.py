@@ -53,6 +53,11 @@ class Expression:
         return [name for name in names if name not in NOT_COLUMNS or name in available]
 
     @property
+    def is_plain_factor(self) -> bool:
+        """Whether it is C(column), which needs no code to be run."""
+        return len(self.identifiers) == 1 and self.code == f"C({self.identifiers[0].identifier})"
+
+    @property
     def is_logged(self) -> bool:
         """Whether its value is a logarithm, or a sum or multiple of some."""
         return self.code is not None and _is_logged(ast.parse(self.code, mode="eval").body)

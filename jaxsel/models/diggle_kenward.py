@@ -24,11 +24,11 @@ from jaxsel.models.repeated.dropout import (
 )
 from jaxsel.models.repeated.gls import GlsFit
 from jaxsel.models.repeated.likelihood import RepeatedNormal, Sums, by_subject
-from jaxsel.models.repeated.matrices import namespace, stacked
+from jaxsel.models.repeated.matrices import namespace, padded, stacked
 from jaxsel.models.repeated.model import layout_of, means_of, packed, space_around, traits_of
 from jaxsel.models.repeated.normal import Normal, batch_size
 from jaxsel.models.repeated.parameters import covariance_parameters, reported
-from jaxsel.models.repeated.subjects import find_gaps
+from jaxsel.models.repeated.subjects import Units, find_gaps
 from jaxsel.models.rowwise import OrthonormalDesign
 from jaxsel.models.sensitivity import Instruments, response_slopes
 from jaxsel.models.space import SearchSpace
@@ -40,11 +40,15 @@ from jaxsel.numerics.quadrature.logistic_normal import log_logistic_normal
 from jaxsel.numerics.special import expit, log_expit
 from jaxsel.numerics.types import Array
 
+# Newton's method on a logistic regression has converged if a step gains less than this. If it has
+# not done so in this many, as under separation, the solver sets out from least squares instead.
+_START_GAIN = 1e-8
+_START_STEPS = 8
+
 
 class _Dropout(NamedTuple):
     stayers: Stayers
     leavers: Leavers
-    refine: Array
 
 
 def _staying_design(subjects: Block, y: Array) -> Array:
@@ -58,11 +62,6 @@ def _leaves(subjects: Block) -> Array:
     """Whether a subject drops out at each visit after the first."""
     observed = subjects["observed"]
     return observed[:, :-1] & ~observed[:, 1:] & ~subjects["gap"][:, 1:]
-
-
-def _padded(array: Array, axes: int, before: int, after: int) -> Array:
-    widths = [(0, 0)] * (array.ndim - axes) + [(before, after)] * axes
-    return namespace(array).pad(array, widths) if axes else array
 
 
 @dataclass(frozen=True)
@@ -98,37 +97,37 @@ class DiggleKenward(RepeatedNormal):
             units=sums.units._replace(weight=weight * is_leaver),
             visit=visit,
             history=history,
-            slope=_padded(members * is_leaver[:, None], 1, history.shape[1] - members.shape[1], 0),
+            slope=padded(members * is_leaver[:, None], 1, history.shape[1] - members.shape[1], 0),
             offset=dot(subjects["design"] @ sums.origin, visit) - subjects["centre"],
         )
         stayers = Stayers(stacked(design), stays.ravel())
-        return sums._replace(rest=_Dropout(stayers, leavers, subjects["refine"]))
+        return sums._replace(rest=_Dropout(stayers, leavers))
 
-    def _reduced(self, sums: Sums) -> Sums:
+    def _reduced(self, sums: Sums, stand_ins: Units | None) -> Sums:
         if self.has_dropout:
-            stayers, leavers, refine = sums.rest
+            stayers, leavers = sums.rest
             # A simulated trial may have no leaver. One of no weight then keeps the shapes.
             rows = np.flatnonzero(leavers.units.weight) if leavers.units.weight.any() else [0]
-            kept = _Dropout(take(stayers, stayers.weight > 0), take(leavers, rows), refine)
+            kept = _Dropout(take(stayers, stayers.weight > 0), take(leavers, rows))
             sums = sums._replace(rest=kept)
-        return super()._reduced(sums)
+        return super()._reduced(sums, stand_ins)
 
     def _batch_size(self, sums: Sums) -> int:
         leavers = len(sums.rest.leavers.visit) if self.has_dropout else 0
         return batch_size(sums.units, self.layout.groups, leavers)
 
     def _leaving(self, coefficients: Array, sums: Sums, normal: Normal, beta: Array) -> Leaving:
-        _, leavers, refine = sums.rest
+        leavers = sums.rest.leavers
         own = Normal(normal.covariance, normal.patterns, normal.whiteners, leavers.units)
-        return Leaving(own, leavers, beta, self._gamma(coefficients), refine)
+        return Leaving(own, leavers, beta, self._gamma(coefficients), sums.refine)
 
     def _derivatives(self, coefficients: Array, sums: Sums) -> Derivatives:
         (normal, beta), gamma = self._normal(coefficients, sums), self._gamma(coefficients)
         outcomes = normal.derivatives(beta, False)
-        parts = [[_padded(part, axes, 0, gamma.shape[-1]) for axes, part in enumerate(outcomes)]]
+        parts = [[padded(part, axes, 0, gamma.shape[-1]) for axes, part in enumerate(outcomes)]]
         if self.has_dropout:
             staying, first = staying_derivatives(gamma, sums.rest.stayers), self.layout.thetas.stop
-            parts.append([_padded(part, axes, first, 0) for axes, part in enumerate(staying)])
+            parts.append([padded(part, axes, first, 0) for axes, part in enumerate(staying)])
             parts.append(list(self._leaving(coefficients, sums, normal, beta).derivatives))
         return Derivatives(*(sum(rest, first) for first, *rest in zip(*parts, strict=True)))
 
@@ -136,12 +135,12 @@ class DiggleKenward(RepeatedNormal):
         (normal, beta), gamma = self._normal(coefficients, sums), self._gamma(coefficients)
         outcomes, xp = normal.scores(beta, False), namespace(coefficients)
         if not self.has_dropout:
-            return _padded(outcomes, 1, 0, len(gamma))
+            return padded(outcomes, 1, 0, len(gamma))
         staying = staying_scores(gamma, sums.rest.stayers).reshape(len(outcomes), -1, len(gamma))
         weighted = self._leaving(coefficients, sums, normal, beta).scores
-        weighted = weighted + _padded(staying.sum(1), 1, outcomes.shape[1], 0)
+        weighted = weighted + padded(staying.sum(1), 1, outcomes.shape[1], 0)
         weight = xp.where(sums.units.weight > 0, sums.units.weight, 1.0)
-        return _padded(outcomes, 1, 0, len(gamma)) + weighted / weight[:, None]
+        return padded(outcomes, 1, 0, len(gamma)) + weighted / weight[:, None]
 
     def unit_loglik(self, coefficients: Array, block: Block) -> Array:
         outcomes = super().unit_loglik(coefficients, block)
@@ -191,6 +190,27 @@ def response_terms(observed: np.ndarray) -> np.ndarray:
     return observed[:, :-1] & ~find_gaps(observed)[:, 1:]
 
 
+def _start_at_random(space: SearchSpace, sums: Sums, slopes: int) -> np.ndarray:
+    """With δ at zero, the rest of the response is a logistic regression of its own."""
+    (stayers, leavers), point = sums.rest, np.zeros(space.size)
+    rows = slice(-stayers.design.shape[1], None)
+    columns = np.flatnonzero(space.basis[rows, :-slopes].any(0))
+    design = np.concatenate([stayers.design, -leavers.history])
+    offset, design = design @ space.origin[rows], design @ space.basis[rows, columns]
+    outcomes = Stayers(
+        np.column_stack([design, offset]), np.r_[stayers.weight, leavers.units.weight]
+    )
+    moved = np.append(point[columns], 1.0)
+    for _ in range(_START_STEPS):
+        _, gradient, hessian = staying_derivatives(moved, outcomes)
+        step = np.linalg.lstsq(-hessian[:-1, :-1], gradient[:-1])[0]
+        moved[:-1] += step
+        if step @ gradient[:-1] < _START_GAIN:
+            point[columns] = moved[:-1]
+            break
+    return point
+
+
 def diggle_kenward(
     fit: GlsFit,
     name: str,
@@ -225,12 +245,17 @@ def diggle_kenward(
     listed += slopes.parameters
     instruments = Instruments(has_instrument)
     sensitivity = response_slopes(len(listed), slopes.names, 1 / spread, name, instruments)
-    space = sensitivity.confine(space_around(fit).joined(response.space), slopes.values)
     matrix = block_diag(outcome.to_natural, np.eye(len(fit.theta)), response.to_natural)
     kind, layout = Kind("diggle_kenward", "gaussian", ("identity", "logit")), layout_of(fit)
+    likelihood = DiggleKenward(layout, False, staying is not None)
+    data = packed(fit, columns, {"centre": np.array(centre), "refine": np.zeros((), np.int8)})
+    sums, space = likelihood.prepared(data, fit.stand_ins), space_around(fit).joined(response.space)
+    if staying is not None:
+        space = space._replace(starts=_start_at_random(space, sums, len(slopes.names))[None])
+    space = sensitivity.confine(space, slopes.values)
     return Model(
-        likelihood=DiggleKenward(layout, False, staying is not None),
-        data=packed(fit, columns, {"centre": np.array(centre), "refine": np.zeros((), np.int8)}),
+        likelihood=likelihood,
+        data=data,
         space=space,
         parameters=reported(layout, listed, matrix, ~space.free),
         traits=traits_of(fit, kind, separable=True),

@@ -65,7 +65,7 @@ class Likelihood(ABC):
         """The data with which integrals are taken by a finer rule, if there are any."""
         if "refine" not in data.shared:
             return None
-        return data.with_shared(refine=jax.device_put(np.ones((), np.int8)))
+        return data.with_shared(refine=np.ones((), np.int8))
 
     def expand_weights(self, data: Data, pool: bool = True) -> tuple[Self, Data]:
         """The same model in the form that `simulate` needs, with frequency weights spelt out.

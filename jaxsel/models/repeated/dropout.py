@@ -184,15 +184,20 @@ class Leaving:
         (of_m, of_s), (of_mu, of_sigma) = self._jacobians, self._slopes
         chained = of_m.mT @ (in_mm * of_m + in_ms * of_s) + of_s.mT @ (in_ms * of_m + in_ss * of_s)
 
-        # What remains is the curvature of m and s themselves.
-        xp, delta, columns = namespace(of_m), self._delta[..., None], self.beta.shape[-1]
-        in_mu, in_sigma = in_m * delta, in_s * delta
+        with_delta = self.leavers.slope.T @ (in_m * of_mu + in_s * of_sigma)
+        delta = self._delta[..., None]
+        own = self._curvature(in_m * delta, in_s * delta)
+        curvature = symmetric_blocks(own, with_delta, 0 * outer(self.gamma))
+        return Derivatives(value.sum((-2, -1)), self.scores.sum(-2), chained + curvature)
+
+    def _curvature(self, in_mu: Array, in_sigma: Array) -> Array:
+        """The Hessian in (β, θ) of the sum of μ and σ, each times these."""
+        of_sigma, columns = self._slopes[1], self.beta.shape[-1]
+        if isinstance(in_mu, np.ndarray) and not self._delta.any():
+            return np.zeros((*in_mu.shape[:-2], of_sigma.shape[-1], of_sigma.shape[-1]))
         in_matrix = in_mu[..., None] * self._in_matrix[0] + in_sigma[..., None] * self._in_matrix[1]
         _, in_theta = self.normal.in_theta(in_matrix, -2 * in_matrix)
         of_root = of_sigma[..., columns:]
         in_theta = in_theta - of_root.mT @ (of_root * in_sigma / self.sigma[..., None])
         mixed = self.normal.mixed(in_mu * self._innovation)
-        own = symmetric_blocks(0 * outer(self.beta), mixed, in_theta)
-        with_delta = self.leavers.slope.T @ (in_m * of_mu + in_s * of_sigma)
-        curvature = symmetric_blocks(own, with_delta, 0 * outer(self.gamma))
-        return Derivatives(xp.sum(value, (-2, -1)), self.scores.sum(-2), chained + curvature)
+        return symmetric_blocks(0 * outer(self.beta), mixed, in_theta)

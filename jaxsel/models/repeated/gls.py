@@ -114,19 +114,32 @@ class GlsFit:
         return patterns, StandIns(Units(design, y, observed, weight, weight, pattern))
 
     @property
-    def _stand_ins(self) -> StandIns:
+    def _reduction(self) -> StandIns:
         return self._layout[1]
+
+    @property
+    def stand_ins(self) -> Units:
+        return self._reduction.fitted
+
+    @property
+    def patterns(self) -> Patterns:
+        return self._layout[0]
+
+    @property
+    def units(self) -> Units:
+        """The subjects with an outcome."""
+        return self._reduction.units
 
     def covariance(self, theta: Array) -> Covariance:
         return self.structure.at(theta.reshape(*theta.shape[:-1], len(self.labels.groups), -1))
 
     def _normal(self, theta: Array, units: Units, ridge: Array | float = 0.0) -> Normal:
-        return Normal.of(self.covariance(theta), self._layout[0], units, ridge)
+        return Normal.of(self.covariance(theta), self.patterns, units, ridge)
 
     @cached_property
     def _rough_matrices(self) -> np.ndarray:
         """For each group, from the residuals' products by pairs of visits."""
-        units, group = self._stand_ins.units, self.subjects.group[self.counted]
+        units, group = self.units, self.subjects.group[self.counted]
         weights = (group == np.arange(len(self.labels.groups))[:, None]) * units.weight
         seen = units.observed.astype(float)
         counts, sums = (each.T * weights[:, None] @ each for each in (seen, units.y))
@@ -165,7 +178,7 @@ class GlsFit:
 
     def _climb(self, matrices: np.ndarray) -> _Maximum | DataError:
         origin = np.concatenate([self.structure.start(matrix) for matrix in matrices])
-        steps, units = standard_steps(self.covariance(origin)), self._stand_ins.fitted
+        steps, units = standard_steps(self.covariance(origin)), self.stand_ins
         found = self._solve(
             lambda theta, _: self._normal(theta, units),
             origin,
@@ -210,7 +223,7 @@ class GlsFit:
 
     @cached_property
     def _fitted(self) -> Normal:
-        return self._normal(self.theta, self._stand_ins.fitted)
+        return self._normal(self.theta, self.stand_ins)
 
     @cached_property
     def moments(self) -> Moments:
@@ -232,7 +245,7 @@ class GlsFit:
         return {name: value for name, value in vars(self).items() if name != "_fitted"}
 
     def _batches(self, count: int) -> list[np.ndarray]:
-        size = batch_size(self._stand_ins.fitted, len(self.labels.groups))
+        size = batch_size(self.stand_ins, len(self.labels.groups))
         return np.array_split(np.arange(count), max(-(-count // size), 1))
 
     def moved(self, z: np.ndarray) -> Moments:
@@ -241,7 +254,7 @@ class GlsFit:
         def of_batch(rows: np.ndarray) -> Moments:
             for_beta, for_theta = np.split(z[rows], [len(self.origin)], axis=1)
             theta = self.theta + for_theta @ self._maximum.root.T
-            normal = self._normal(theta, self._stand_ins.fitted)
+            normal = self._normal(theta, self.stand_ins)
             beta = self.origin + normal.best_coefficients + matvec(normal.root, for_beta)
             return Moments(beta, np.asarray(normal.covariance.matrix))
 
@@ -284,7 +297,7 @@ class GlsFit:
         own, size = np.asarray(weights, float)[:, self.counted], len(self.theta)
         return concatenate(
             [
-                self._refit(self._stand_ins.reweighted(own[rows]), np.zeros((len(rows), size)))
+                self._refit(self._reduction.reweighted(own[rows]), np.zeros((len(rows), size)))
                 for rows in self._batches(len(own))
             ]
         )
@@ -293,14 +306,14 @@ class GlsFit:
     def leaving_one_out(self) -> Refits:
         """Refit i has one fewer of subject i. Its cost does not grow with the subjects."""
         beta, size, root = self._fitted.best_coefficients, len(self.origin), self._maximum.root
-        scores = self._normal(self.theta, self._stand_ins.units).scores(beta, self.restricted)
+        scores = self._normal(self.theta, self.units).scores(beta, self.restricted)
         mixed = self._fitted.derivatives(beta, self.restricted).hessian[size:, :size]
         follows = mixed @ self._fitted.root @ self._fitted.root.T
         # One Newton step on the fit's own information is nearly there, and costs nothing.
         starts = -(scores[:, size:] + scores[:, :size] @ follows.T) @ root
         starts = starts / np.maximum(np.linalg.norm(starts, axis=1, keepdims=True), 1.0) @ root.T
         refits = [
-            self._refit(self._stand_ins.leaving_out(rows), starts[rows])
+            self._refit(self._reduction.leaving_out(rows), starts[rows])
             for rows in self._batches(len(starts))
         ]
         itself = Refits(self.moments, np.ones(1, bool), np.zeros((1, size)))

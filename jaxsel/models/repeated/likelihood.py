@@ -28,12 +28,14 @@ class Sums(NamedTuple):
 
     Attributes:
         origin: The coefficients whose mean has been taken from the units' outcomes.
+        refine: Whether any integral is taken by a finer rule.
         rest: What a subclass reads.
     """
 
     units: Units
     patterns: Patterns
     origin: Array
+    refine: Any
     rest: Any = None
 
 
@@ -85,23 +87,26 @@ class RepeatedNormal(Likelihood):
         y = (subjects["y"] - design @ subjects["origin"]) * observed
         units = Units(design, y, observed, weight, weight, subjects["pattern"])
         patterns = Patterns(subjects["pattern_group"], subjects["pattern_gaps"])
-        return Sums(units, patterns, subjects["origin"])
+        return Sums(units, patterns, subjects["origin"], subjects.get("refine"))
 
-    def _reduced(self, sums: Sums) -> Sums:
+    def _reduced(self, sums: Sums, stand_ins: Units | None) -> Sums:
         """The same sums from fewer rows, on the host."""
-        units = sums.units.take(np.flatnonzero(sums.units.weight))
-        return sums._replace(units=StandIns(units).fitted)
+        if stand_ins is None:
+            stand_ins = StandIns(sums.units.take(np.flatnonzero(sums.units.weight))).fitted
+        return sums._replace(units=stand_ins)
 
     def _batch_size(self, sums: Sums) -> int:
         return batch_size(sums.units, self.layout.groups)
 
-    def _prepared(self, data: Data) -> Sums:
-        arrays = jax.tree.leaves(data)
+    def prepared(self, data: Data, stand_ins: Units | None = None) -> Sums:
+        """For the host. They are kept for as long as the data. `stand_ins` may be known already."""
+        arrays = [*data.blocked.values(), data.shared["origin"]]
         key = (self, *map(id, arrays))
         if (found := _PREPARED.get(key)) is None:
             watched = [weakref.ref(each, lambda _: _PREPARED.pop(key, None)) for each in arrays]
-            found = _PREPARED[key] = self._reduced(self._sums(_on_host(data))), watched
-        return found[0]
+            sums = self._reduced(self._sums(_on_host(data)), stand_ins)
+            found = _PREPARED[key] = sums, watched
+        return found[0]._replace(refine=data.shared.get("refine"))
 
     def _normal(self, coefficients: Array, sums: Sums) -> tuple[Normal, Array]:
         """With the β that goes with its units."""
@@ -159,7 +164,7 @@ class RepeatedNormal(Likelihood):
     @np.errstate(all="ignore")
     def derivatives_at(self, coefficients: Array, data: Data) -> Derivatives:
         require_float64()
-        sums, points = self._prepared(data), np.asarray(coefficients)
+        sums, points = self.prepared(data), np.asarray(coefficients)
         size = self._batch_size(sums)
         if len(points) <= size:
             return self._derivatives(points, sums)
@@ -172,4 +177,4 @@ class RepeatedNormal(Likelihood):
 
     def normal_at(self, coefficients: Array, data: Data) -> Normal:
         """The pieces of generalised least squares, on the host."""
-        return self._normal(np.asarray(coefficients), self._prepared(data))[0]
+        return self._normal(np.asarray(coefficients), self.prepared(data))[0]

@@ -74,7 +74,24 @@ def symmetric_blocks(first: Array, below: Array, last: Array) -> Array:
     return xp.concatenate(rows, -2)
 
 
+def padded(array: Array, axes: int, before: int, after: int) -> Array:
+    """With zeros on each of the last `axes`."""
+    if not isinstance(array, np.ndarray):
+        return (
+            jnp.pad(array, [(0, 0)] * (array.ndim - axes) + [(before, after)] * axes)
+            if axes
+            else array
+        )
+    # NumPy's own `pad` takes many times as long on a small array.
+    batch, own = array.shape[: array.ndim - axes], array.shape[array.ndim - axes :]
+    found = np.zeros((*batch, *(before + size + after for size in own)))
+    found[(..., *(slice(before, before + size) for size in own))] = array
+    return found
+
+
 def block_diagonal(blocks: Array) -> Array:
     *batch, count, size, _ = blocks.shape
+    if count == 1:
+        return blocks[..., 0, :, :]
     spread = blocks[..., None, :] * np.eye(count)[:, None, :, None]
     return spread.reshape(*batch, count * size, count * size)

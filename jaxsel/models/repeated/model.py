@@ -15,7 +15,7 @@ from jaxsel.models.repeated.parameters import (
     covariance_parameters,
     reported,
 )
-from jaxsel.models.repeated.subjects import Patterns, find_gaps
+from jaxsel.models.repeated.subjects import find_gaps
 from jaxsel.models.rowwise import OrthonormalDesign
 from jaxsel.models.space import SearchSpace
 from jaxsel.numerics.blocks import Data, pack
@@ -51,9 +51,8 @@ def traits_of(fit: GlsFit, kind: Kind, separable: bool) -> Traits:
 
 def packed(fit: GlsFit, columns: dict[str, np.ndarray], shared: dict[str, np.ndarray]) -> Data:
     """The subjects with an outcome. Further `columns` have every subject on their first axis."""
-    design, outcome, weight, group = (part[fit.counted] for part in fit.subjects)
-    observed = ~np.isnan(outcome)
-    patterns, pattern = Patterns.of(observed, group)
+    (design, _, observed, weight, _, pattern), patterns = fit.units, fit.patterns
+    outcome = fit.subjects.outcome[fit.counted]
     own = {
         "design": design,
         "y": np.where(observed, outcome, 0.0),
@@ -69,7 +68,13 @@ def packed(fit: GlsFit, columns: dict[str, np.ndarray], shared: dict[str, np.nda
         "pattern_group": patterns.group[padded],
         "pattern_gaps": patterns.gaps[padded].T,
     }
-    return pack({name: values.T for name, values in own.items()}, weight, shared, spare=False)
+    return pack(
+        {name: values.T for name, values in own.items()},
+        weight,
+        shared,
+        spare=False,
+        on_device=False,
+    )
 
 
 def mmrm(fit: GlsFit, design: OrthonormalDesign) -> Model:
@@ -78,9 +83,11 @@ def mmrm(fit: GlsFit, design: OrthonormalDesign) -> Model:
     matrix = block_diag(design.to_natural, np.eye(len(fit.theta)))
     # REML's determinant is that of the formula's own design.
     rescaling = np.log(np.abs(np.diag(design.to_natural))).sum() if fit.restricted else 0.0
+    likelihood, data = RepeatedNormal(layout, fit.restricted), packed(fit, {}, {})
+    likelihood.prepared(data, fit.stand_ins)
     return Model(
-        likelihood=RepeatedNormal(layout, fit.restricted),
-        data=packed(fit, {}, {}),
+        likelihood=likelihood,
+        data=data,
         space=space,
         parameters=reported(layout, listed, matrix, ~space.free),
         traits=traits_of(fit, Kind("mmrm", "gaussian", ("identity",)), separable=False),

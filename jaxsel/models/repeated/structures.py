@@ -6,6 +6,7 @@ Everything takes any number of leading batch axes, and NumPy or JAX arrays alike
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,7 +14,6 @@ import numpy as np
 from jaxsel.models.parameters import CORRELATION, Bounds
 from jaxsel.models.repeated import correlations
 from jaxsel.models.repeated.matrices import (
-    diagonal,
     flat,
     inverse_lower,
     namespace,
@@ -99,22 +99,41 @@ class Structure(ABC):
         return has_pattern and self.variances >= other.variances
 
 
+class _Triangle(NamedTuple):
+    """The entries below a diagonal, row by row. `places` has each one's position in θ."""
+
+    later: np.ndarray
+    earlier: np.ndarray
+    is_below: np.ndarray
+    places: np.ndarray
+    identity: np.ndarray
+
+
+@cache
+def _triangle(visits: int) -> _Triangle:
+    is_below = np.tri(visits, k=-1, dtype=bool)
+    later, earlier = np.nonzero(is_below)
+    places = visits - 1 + np.cumsum(is_below).reshape(visits, visits)
+    return _Triangle(later, earlier, is_below, places, np.eye(visits))
+
+
+def _entries(matrix: Array, rows: np.ndarray, columns: np.ndarray) -> Array:
+    return matrix.take(rows, -2).take(columns, -1)
+
+
 @dataclass(frozen=True)
 class Unstructured(Structure):
     """θ is the regression of each visit on the earlier ones: its residual's log SD, and slopes."""
 
     @property
     def pairs(self) -> tuple[np.ndarray, np.ndarray]:
-        later, earlier = np.nonzero(np.tri(self.visits, k=-1))
-        return later, earlier
+        return _triangle(self.visits).later, _triangle(self.visits).earlier
 
     def _factors(self, theta: Array) -> tuple[Array, Array]:
         """U and the diagonal of D, in Σ = U D U'."""
-        xp, count = namespace(theta), self.visits
-        is_below = np.tri(count, k=-1, dtype=bool)
-        places = count - 1 + np.cumsum(is_below).reshape(count, count)
-        slopes = xp.where(is_below, theta[..., places], 0.0)
-        return inverse_lower(np.eye(count) - slopes), xp.exp(2 * theta[..., :count])
+        xp, triangle = namespace(theta), _triangle(self.visits)
+        lower = xp.where(triangle.is_below, -theta[..., triangle.places], triangle.identity)
+        return inverse_lower(lower), xp.exp(2 * theta[..., : self.visits])
 
     def matrix(self, theta: Array) -> Array:
         unit, variances = self._factors(theta)
@@ -123,22 +142,21 @@ class Unstructured(Structure):
     def at(self, theta: Array) -> Covariance:
         xp, (unit, variances) = namespace(theta), self._factors(theta)
         scaled = unit * variances[..., None, :]
-        matrix, (later, earlier) = scaled @ unit.mT, self.pairs
+        matrix, (later, earlier, *_, identity) = scaled @ unit.mT, _triangle(self.visits)
         # Each derivative is u v' + v u', where u is the column of U of the visit that is regressed.
-        visit = np.concatenate([np.arange(self.visits), later])
-        others = xp.concatenate([scaled.mT, matrix[..., earlier, :]], -2)
+        regressed = xp.concatenate([unit.mT, unit.mT.take(later, -2)], -2)
+        others = xp.concatenate([scaled.mT, matrix.take(earlier, -2)], -2)
 
         def curvature(gradient: Array) -> Array:
             left = unit.mT @ gradient
-            inner, with_matrix = left @ unit, left @ matrix
-            of_variances = 2 * (diagonal(inner) * variances)[..., None] * np.eye(self.visits)
-            mixed = 2 * inner[..., later, :] * scaled[..., earlier, :]
-            chained = with_matrix[..., later[:, None], earlier] * unit[..., earlier[:, None], later]
-            direct = inner[..., later[:, None], later] * matrix[..., earlier[:, None], earlier]
+            inner = left @ unit
+            of_variances = 2 * inner * variances[..., None] * identity
+            mixed = 2 * inner.take(later, -2) * scaled.take(earlier, -2)
+            chained = _entries(left @ matrix, later, earlier) * _entries(unit, earlier, later)
+            direct = _entries(inner, later, later) * _entries(matrix, earlier, earlier)
             return 2 * symmetric_blocks(of_variances, mixed, plus_transpose(chained) + direct)
 
-        slopes = plus_transpose(product(unit.mT[..., visit, :], others))
-        return Covariance(matrix, slopes, curvature)
+        return Covariance(matrix, plus_transpose(product(regressed, others)), curvature)
 
     def start(self, matrix: np.ndarray) -> np.ndarray:
         lower = np.asarray(whitener(matrix))
