@@ -27,13 +27,13 @@ def trial(rows: int, seed: int = 0) -> pd.DataFrame:
     return frame
 
 
-def visits(subjects: int, seed: int = 0) -> pd.DataFrame:
-    """Six visits with dropout at random, in long form."""
-    rng, week = np.random.default_rng(seed), np.arange(6)
+def visits(subjects: int, seed: int = 0, count: int = 6) -> pd.DataFrame:
+    """Visits with dropout at random, in long form."""
+    rng, week = np.random.default_rng(seed), np.arange(count)
     arm, base = rng.integers(0, 2, (subjects, 1)), rng.normal(size=(subjects, 1))
-    noise = rng.multivariate_normal(np.zeros(6), 0.6 ** abs(week[:, None] - week), subjects)
+    noise = rng.multivariate_normal(np.zeros(count), 0.6 ** abs(week[:, None] - week), subjects)
     y = 0.5 * base + 0.1 * arm * week + noise
-    stays = rng.random((subjects, 5)) < expit(2.5 - 0.5 * y[:, :-1])
+    stays = rng.random((subjects, count - 1)) < expit(2.5 - 0.5 * y[:, :-1])
     y[:, 1:][~np.logical_and.accumulate(stays, axis=1)] = np.nan
     columns = {"id": np.arange(subjects)[:, None], "week": week, "arm": arm, "base": base, "y": y}
     return pd.DataFrame(

@@ -54,7 +54,7 @@ class LikelihoodRatioTest(NamedTuple):
 def _spans(state: FitState) -> dict[str, Span]:
     """Those of the linear predictors, of each row's δ or ρ, and of its covariance matrix."""
     spans, parameter = predictor_spans(state.sample), state.model.sensitivity
-    if parameter is not None and "response" in spans:
+    if parameter is not None and state.model.traits.kind and "response" in spans:
         codes, levels = state.sample.groups(state.sample.by)
         is_free = state.model.space.free[parameter.indices]
         values = np.where(is_free, 0.0, parameter.scale.inverse(state.mle.point[parameter.indices]))

@@ -212,7 +212,7 @@ class Sample:
             return replace(self, table=table, weight=weight, outcome=self.outcome[rows])
         # Heckman's response may have an indicator of the observed rows on its left.
         formulas = [each.formula for each in self.predictors.values()]
-        needed = outcome_columns(formulas[0]) or {str(self.outcome_name)}
+        needed = (formulas and outcome_columns(formulas[0])) or {str(self.outcome_name)}
         if not set(needed).union(*map(outcome_columns, formulas)) <= set(over.columns):
             return None
         table, weight = self._weighted(over)

@@ -1,5 +1,6 @@
 """The likelihood-ratio test between two fits."""
 
+import math
 from itertools import compress
 
 from jaxsel.errors import DataError
@@ -14,6 +15,8 @@ from jaxsel.models.model import Traits
 _SHORTFALL = 1e-3
 # A statistic below this is zero, but for the solver's tolerance.
 _NO_GAIN = 1e-7
+# A fixed value comes back from the coordinates within rounding error of what was given.
+_SAME_VALUE = 1e-12
 NOT_NESTED = "Neither fit is nested in the other. Compare them by .aic."
 # The first family is the second with one parameter at the edge of its range.
 _LIMITING_FAMILIES = {("poisson", "negative_binomial"), ("gaussian", "student_t")}
@@ -89,7 +92,11 @@ def likelihood_ratio(smaller: MLE, larger: MLE) -> tuple[float, int, float]:
     constants = 0.0 if is_restricted else larger.model.constant - smaller.model.constant
     statistic = 2 * (larger.loglik - smaller.loglik + constants)
     held, names = _fixed_values(smaller), smaller.model.parameters.names
-    differs = any(held.get(k) != value for k, value in _fixed_values(larger).items() if k in names)
+    differs = any(
+        not math.isclose(held.get(name, math.nan), value, rel_tol=_SAME_VALUE)
+        for name, value in _fixed_values(larger).items()
+        if name in names
+    )
     if not df or statistic < -_SHORTFALL or differs:
         raise DataError(NOT_NESTED)
     statistic, reference = max(statistic, 0.0), _reference(larger)
