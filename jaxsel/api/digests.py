@@ -17,7 +17,7 @@ def _of_column(column: Column) -> str:
 
 def data_digests(sample: Sample, model: Model) -> dict[str, str]:
     """By name: each column that the model reads, or each array that its function is given."""
-    if not sample.designs:
+    if sample.outcome is None:
         arrays = model.data.shared["arrays"]
         return {f"array {place}": digest_of_numbers(each) for place, each in arrays.items()}
     table = sample.frame

@@ -28,7 +28,8 @@ _TOLERANCE = 1e-11
 def require_sensitivity(model: Model) -> SensitivityParameter:
     if model.sensitivity is None:
         raise DataError(
-            "Sensitivity analysis needs a fit from js.selection, js.heckman or js.diggle_kenward."
+            "Sensitivity analysis needs a fit from js.selection, js.heckman or "
+            "js.diggle_kenward, or your own model with departure=."
         )
     return model.sensitivity
 
