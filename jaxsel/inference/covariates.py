@@ -37,7 +37,7 @@ class Reweighting(NamedTuple):
 
     @classmethod
     def of(cls, model: Model, over: Standardisation) -> "Reweighting":
-        sides = tuple(over.means.packed(side, over.weight, spare=False) for side in over.sides)
+        sides = tuple(over.means.packed(side, over.weight).for_replicates() for side in over.sides)
         return cls(over.means, sides, over.weight, over.scale, over.divisor)
 
     def change(

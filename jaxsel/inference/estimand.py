@@ -36,6 +36,9 @@ class ContrastFunction(Protocol):
 
     def derivatives(self, coefficients: Array, constants: Any) -> Derivatives: ...
 
+    def derivatives_at(self, coefficients: Array, constants: Any) -> Derivatives:
+        """At a batch of coefficients, for a caller outside compiled code."""
+
 
 class Standardisation(NamedTuple):
     """The rows behind one standardised mean, or two that are compared.
@@ -88,7 +91,7 @@ class Estimand:
         """On the working scale, at a batch of points."""
         coefficients = space.coefficients(points)
         if self.function is not None:
-            return space.pull_back(derivatives_at(self.function, coefficients, self.constants))
+            return space.pull_back(self.function.derivatives_at(coefficients, self.constants))
         intercept, slopes = self.constants
         count, size = points.shape
         gradient = np.repeat((slopes @ space.basis)[None], count, axis=0)
@@ -128,6 +131,9 @@ class _OfParameters:
             return self.function(values) if self.function else values[index]
 
         return derivatives_of(value, coefficients)
+
+    def derivatives_at(self, coefficients: Array, constants: Any) -> Derivatives:
+        return derivatives_at(self, coefficients, constants)
 
 
 def _pick(index: int, values: Array) -> Array:

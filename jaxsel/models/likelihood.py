@@ -115,7 +115,11 @@ class Likelihood(ABC):
 
     def scores_at(self, coefficients: Array, data: Data) -> np.ndarray:
         """`scores`, for a caller outside compiled code."""
-        return compiled_scores(self, coefficients, data)
+        return self.compiled_call(type(self).scores, coefficients, data)
+
+    def compiled_call(self, method: Any, coefficients: Array, data: Data) -> np.ndarray:
+        """`method(self, coefficients, data)`, for a caller outside compiled code."""
+        return np.asarray(_call(method, self, coefficients, data))
 
     def missing_means(self, coefficients: Array, data: Data) -> Array:
         return map_blocks(partial(self.missing_mean, coefficients), data)
@@ -134,15 +138,11 @@ def _unit_logliks(likelihood: Likelihood, coefficients: Array, data: Data) -> Ar
 
 
 def compiled_unit_logliks(likelihood: Likelihood, coefficients: Array, data: Data) -> np.ndarray:
-    return np.asarray(_call(_unit_logliks, likelihood, coefficients, data))
-
-
-def compiled_scores(likelihood: Likelihood, coefficients: Array, data: Data) -> np.ndarray:
-    return np.asarray(_call(type(likelihood).scores, likelihood, coefficients, data))
+    return likelihood.compiled_call(_unit_logliks, coefficients, data)
 
 
 def compiled_missing_means(likelihood: Likelihood, coefficients: Array, data: Data) -> np.ndarray:
-    return np.asarray(_call(type(likelihood).missing_means, likelihood, coefficients, data))
+    return likelihood.compiled_call(type(likelihood).missing_means, coefficients, data)
 
 
 def _repeat_units(data: Data) -> Data:

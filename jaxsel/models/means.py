@@ -1,7 +1,7 @@
 """Standardised means and the scales on which two of them are compared."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsel.models.parameters import Bounds
-from jaxsel.numerics.batching import map_batch
+from jaxsel.numerics.batching import derivatives_at, map_batch
 from jaxsel.numerics.blocks import Block, Data, map_blocks, pack
 from jaxsel.numerics.compiled import compiled
 from jaxsel.numerics.derivatives import (
@@ -21,6 +21,7 @@ from jaxsel.numerics.derivatives import (
 )
 from jaxsel.numerics.predictors import Predictors, Widths, linear_predictors, total_derivatives
 from jaxsel.numerics.types import Array
+from jaxsel.numerics.widening import widening
 
 # Hashable, of (predictors, block, complement). The last asks for one minus a risk.
 RowMean: TypeAlias = Callable[[Predictors, Block, bool], Array]
@@ -111,9 +112,9 @@ class Means:
         parts = [next(designs) if width else ones for width in self.widths]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    def packed(self, rows: Covariates, weight: np.ndarray, spare: bool = True) -> Data:
+    def packed(self, rows: Covariates, weight: np.ndarray) -> Data:
         columns = {"design": self._design(rows), "offset": rows.offset, "columns": rows.columns}
-        return pack(columns, weight, self.shared, spare=spare)
+        return pack(columns, weight, self.shared)
 
     def average(self, rows: Covariates, shares: np.ndarray, size: int) -> LinearForm | Data:
         """The weighted sum of the rows' means, as `Comparison` takes it, of `size` coefficients."""
@@ -124,8 +125,15 @@ class Means:
 
     def by_row(self, coefficients: Array, rows: Data) -> np.ndarray:
         """For a batch of coefficients, the mean of each of the `packed` rows and their padding."""
-        row = self.row or _first_predictor
-        return np.asarray(_by_row(row, self.widths, self.transform, coefficients, rows))
+        row, widths = self.row or _first_predictor, self.widths
+        if self.transform is None:
+            wide = widening(widths, rows)
+            widths, coefficients, rows = (
+                wide.widths,
+                wide.coefficients(coefficients),
+                wide.data(rows),
+            )
+        return np.asarray(_by_row(row, widths, self.transform, coefficients, rows))
 
     def each_row(self, coefficients: Array, rows: Covariates) -> np.ndarray:
         if self.row is None:
@@ -209,3 +217,22 @@ class Comparison:
             return change @ (gradient + hessian @ change / 2)
 
         return derivatives_of(expansion, coefficients)._replace(value=value)
+
+    def derivatives_at(self, coefficients: Array, sides: tuple[Any, ...]) -> Derivatives:
+        if self.transform is not None:
+            return derivatives_at(self, coefficients, sides)
+        (count, size), first = coefficients.shape, sides[0]
+        wide = widening(self.widths, first if isinstance(first, Data) else None)
+        widened = tuple(
+            wide.data(side)
+            if isinstance(side, Data)
+            else LinearForm(side[0], wide.coefficients(side[1]))
+            for side in sides
+        )
+        own = replace(self, widths=wide.widths)
+        found = wide.narrowed(derivatives_at(own, wide.coefficients(coefficients), widened))
+        # The coefficients that follow the predictors' do not move it.
+        gradient, hessian = np.zeros((count, size)), np.zeros((count, size, size))
+        used = slice(len(wide.places))
+        gradient[:, used], hessian[:, used, used] = found.gradient, found.hessian
+        return Derivatives(found.value, gradient, hessian)

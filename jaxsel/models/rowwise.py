@@ -1,13 +1,14 @@
 """The base of models whose rows are independent given a few linear predictors."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
 from jaxsel.models.likelihood import Likelihood
+from jaxsel.numerics.batching import derivatives_at
 from jaxsel.numerics.blocks import Block, Data
 from jaxsel.numerics.derivatives import Derivatives
 from jaxsel.numerics.predictors import (
@@ -18,6 +19,7 @@ from jaxsel.numerics.predictors import (
     total_derivatives,
 )
 from jaxsel.numerics.types import Array
+from jaxsel.numerics.widening import widening
 
 
 class OrthonormalDesign(NamedTuple):
@@ -66,3 +68,18 @@ class RowWise(Likelihood):
 
     def scores(self, coefficients: Array, data: Data) -> Array:
         return row_gradients(self.row_loglik, self.widths, coefficients, data)
+
+    def _widened(self, coefficients: Array, data: Data) -> tuple[Self, Array, Data]:
+        wide = widening(self.widths, data)
+        return replace(self, widths=wide.widths), wide.coefficients(coefficients), wide.data(data)
+
+    def derivatives_at(self, coefficients: Array, data: Data) -> Derivatives:
+        found = derivatives_at(*self._widened(coefficients, data))
+        return widening(self.widths, data).narrowed(found)
+
+    def scores_at(self, coefficients: Array, data: Data) -> np.ndarray:
+        return super().scores_at(coefficients, data).take(widening(self.widths, data).places, 1)
+
+    def compiled_call(self, method: Any, coefficients: Array, data: Data) -> np.ndarray:
+        widened, coefficients, data = self._widened(coefficients, data)
+        return Likelihood.compiled_call(widened, method, coefficients, data)

@@ -41,6 +41,27 @@ def test_a_second_fit_with_a_few_more_rows_compiles_nothing(model, compiled):
     assert compiled == []
 
 
+@pytest.mark.parametrize("model", ["glm", "selection"])
+def test_another_term_compiles_nothing(model, trial, compiled):
+    for terms in ("arm", "arm + baseline", "arm * baseline + site"):
+        compiled.clear()
+        if model == "glm":
+            fit = js.glm(f"responder ~ {terms}", trial, "binomial")
+        else:
+            fit = js.selection(f"change ~ {terms}", f"~ {terms} + distance", trial, delta=-0.2)
+        contrast = effect(fit, scale="ratio")
+        contrast.wald(), contrast.wald(cov="robust"), contrast.profile()
+        assert terms == "arm" or compiled == []
+
+
+@pytest.mark.parametrize("resample", [None, "subjects"])
+def test_a_bootstrap_of_a_few_more_rows_compiles_nothing(resample, compiled):
+    for size in (980, 1070):
+        compiled.clear()
+        effect(logistic(make_trial(size))).bootstrap(20, seed=1, resample=resample)
+    assert compiled == []
+
+
 def test_another_slope_contrast_or_seed_compiles_nothing(trial, compiled):
     for delta, column, a, b in ((-0.2, "arm", "control", "drug"), (0.1, "baseline", 18, 22)):
         compiled.clear()

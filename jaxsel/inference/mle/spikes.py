@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxsel.inference.mle.mode import Mode
 from jaxsel.inference.objective import Objective
-from jaxsel.models.likelihood import compiled_scores, compiled_unit_logliks
+from jaxsel.models.likelihood import compiled_unit_logliks
 from jaxsel.models.model import Model
 from jaxsel.numerics.types import Array
 from jaxsel.optimize import Solution
@@ -47,7 +47,7 @@ def _carriers(model: Model, point: Array, hessian: Array, units: np.ndarray) -> 
     eigenvalues, eigenvectors = np.linalg.eigh(-hessian * np.outer(space.free, space.free))
     step = _PROBE * eigenvectors[:, -1] / np.sqrt(np.abs(eigenvalues).max())
     before, after = (
-        compiled_scores(model.likelihood, space.coefficients(each), model.data)[units]
+        model.likelihood.scores_at(space.coefficients(each), model.data)[units]
         for each in (point, point + step)
     )
     curvatures = np.maximum((before - after) @ space.basis @ step, 0.0)

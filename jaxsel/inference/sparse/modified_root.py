@@ -23,7 +23,7 @@ from jaxsel.inference.objective import Objective
 from jaxsel.inference.profile.curve import CONSTRAINED_TOLERANCE
 from jaxsel.inference.small_sample import mean_basis
 from jaxsel.inference.sparse.counts import Counts
-from jaxsel.models.likelihood import compiled_scores, compiled_unit_logliks
+from jaxsel.models.likelihood import compiled_unit_logliks
 from jaxsel.numerics.batching import take
 from jaxsel.numerics.blocks import Data, pack
 from jaxsel.numerics.types import TINY, Array
@@ -91,7 +91,7 @@ class Outcomes:
 
     def scores(self, point: Array) -> np.ndarray:
         model = self.counts.model
-        found = compiled_scores(model.likelihood, model.space.coefficients(point), self._data)
+        found = model.likelihood.scores_at(model.space.coefficients(point), self._data)
         return found[: len(self.unit)] @ model.space.basis
 
     def expected(self, point: Array) -> np.ndarray:
