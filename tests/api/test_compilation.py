@@ -70,7 +70,7 @@ def test_another_slope_contrast_or_seed_compiles_nothing(trial, compiled):
     assert compiled == []
 
 
-def test_a_first_analysis_compiles_twice_and_a_later_one_traces_nothing(tmp_path):
+def test_a_first_analysis_compiles_once_and_a_later_one_traces_nothing(tmp_path):
     program = """
 import sys, jax, numpy as np, pandas as pd, jaxsel as js
 names = []
@@ -84,7 +84,7 @@ print(sum(name.endswith("backend_compile_duration") for name in names), bool(nam
 """
     environment = os.environ | {"JAXSEL_CACHE_DIR": str(tmp_path)}
     environment.pop("JAX_COMPILATION_CACHE_DIR", None)
-    for rows, expected in (("500", "2 True []"), ("700", "0 False []")):
+    for rows, expected in (("500", "1 True []"), ("700", "0 False []")):
         command = [sys.executable, "-c", program, rows]
         output = subprocess.run(command, env=environment, capture_output=True, text=True)
         assert output.stdout.strip() == expected, output.stderr
