@@ -131,10 +131,11 @@ class Packed(NamedTuple):
         """The first `count` records, on the host."""
         rows, (leaves, structure) = np.asarray(self.rows)[:count], jax.tree.flatten(self.empty)
         edges = np.cumsum([math.prod(leaf.shape[1:]) for leaf in leaves[:-1]], dtype=int)
-        return structure.unflatten(
+        fields = [
             part.astype(leaf.dtype).reshape(count, *leaf.shape[1:])
             for leaf, part in zip(leaves, np.split(rows, edges, axis=1), strict=True)
-        )
+        ]
+        return jax.tree.unflatten(structure, fields)
 
 
 def map_packed(function: Callable[[Any], Any], inputs: Any, count: ArrayLike) -> Packed:
