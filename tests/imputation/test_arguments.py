@@ -36,6 +36,12 @@ def test_events_in_any_form(events):
     assert estimate(events) == approx(estimate(EVENTS), abs=1e-9)
 
 
+def test_the_covariates_are_named_with_or_without_a_tilde():
+    for adjust in ("~ baseline", "baseline"):
+        effect = jump(fitted("rescue")).compare("placebo", "drug", adjust=adjust)
+        assert "adjusted for baseline," in " ".join(repr(effect).split())
+
+
 def test_a_table_without_rows_lists_no_event():
     assert estimate(EVENTS[:0]) == estimate(None) != estimate(EVENTS)
 

@@ -56,6 +56,7 @@ def test_a_limit_meets_the_null_at_the_tipping_point(arm, other, cov):
     assert point.shift[other] == 1.0 and point.shift[arm] == point.delta and not point.reason
     interval = shifted(**point.shift).wald(**options)
     assert interval.upper == approx(0.5) and interval.p_value == approx(0.1)
+    assert shifted().sensitivity(point.shift, **options)["upper"].item() == approx(0.5)
 
 
 @settings(max_examples=60, deadline=None, derandomize=True)

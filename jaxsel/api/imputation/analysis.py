@@ -92,7 +92,7 @@ def read_analysis(state: ImputationState, arms: Sequence[Any], at: Any, adjust: 
         label = f"{column}: {names[1]} vs {names[0]}, at {where}"
         setting = f"with {column} set to {names[1]} against {names[0]}"
         what = f"Difference in {noun}, {setting}, at {where}"
-    how = "unadjusted" if adjust is None else f"adjusted for {adjust.partition('~')[2].strip()}"
+    how = "unadjusted" if adjust is None else f"adjusted for {adjust.rpartition('~')[2].strip()}"
     description = f"{what}, {how}, over all {round(ancova.subjects):,} subjects."
     return Analysis(state, ancova, compared, label, description)
 

@@ -13,6 +13,7 @@ from jaxsel.api.imputation.state import by_arm
 from jaxsel.api.report import Report, digits, flag_text, percent
 from jaxsel.api.tipping import TippingPoint
 from jaxsel.errors import DataError
+from jaxsel.frames.arms import Arms
 from jaxsel.inference.sensitivity.analysis import Side
 
 # Some seconds, and a frame of a hundred megabytes. A larger grid is most likely a slip.
@@ -100,9 +101,16 @@ def _flat(values: Any) -> np.ndarray:
     return np.atleast_1d(array)
 
 
+def _is_by_arm(shift: Any, arms: Arms) -> bool:
+    """A tipping point's `shift` is a series by arm. Any other series is a list of values."""
+    if isinstance(shift, pd.Series) and not isinstance(shift.index, pd.RangeIndex):
+        return set(shift.index) <= set(arms.levels)
+    return isinstance(shift, Mapping)
+
+
 def shift_grid(request: Request, shift: Any) -> pd.DataFrame:
     analysis, state = request.analysis, request.analysis.imputation
-    if shift is None or isinstance(shift, Mapping):
+    if shift is None or _is_by_arm(shift, state.arms):
         if shift is None:
             lists = dict.fromkeys(analysis.compared, default_shifts(request))
         else:
