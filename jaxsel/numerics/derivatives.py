@@ -1,10 +1,12 @@
 """A value with its first two derivatives, and the ways to get one."""
 
 from collections.abc import Callable, Sequence
+from itertools import combinations_with_replacement
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxsel.numerics.types import Array, ArrayLike
 
@@ -50,6 +52,33 @@ def elementwise_derivatives(
 
     hessian, (value, gradient) = forward(first_order, jnp.zeros(len(arguments)))
     return Derivatives(value, gradient, hessian)
+
+
+def pairwise_derivatives(
+    function: Callable[..., Array], point: Sequence[Array]
+) -> tuple[Array, list[Array], list[Array]]:
+    """Elementwise: the value, the first derivatives, and the Hessian's upper triangle by rows.
+
+    Taken one pair at a time, each derivative skips the terms that its arguments do not enter.
+    """
+
+    def along(k: int, inner: Callable[..., Array]) -> Callable[..., Array]:
+        def derivative(*at: Array) -> Array:
+            varied = lambda x: inner(*at[:k], x, *at[k + 1 :])  # noqa: E731
+            return jax.jvp(varied, (at[k],), (jnp.ones_like(at[k]),))[1]
+
+        return derivative
+
+    first = [along(k, function)(*point) for k in range(len(point))]
+    pairs = combinations_with_replacement(range(len(point)), 2)
+    return function(*point), first, [along(j, along(i, function))(*point) for i, j in pairs]
+
+
+def places_of_pairs(count: int) -> np.ndarray:
+    """Where each entry of a Hessian lies, in a stack of all that `pairwise_derivatives` gives."""
+    places = np.zeros((count, count), int)
+    places[np.triu_indices(count)] = 1 + count + np.arange(count * (count + 1) // 2)
+    return np.maximum(places, places.T)
 
 
 def scalar_derivatives(function: Callable[[Array], Array], x: Array) -> Derivatives:

@@ -25,7 +25,7 @@ _TAIL = (
 )
 # Stirling's series and its two derivatives, in powers of 1 / x².
 _POWERS = np.arange(1, 15, 2)
-_STIRLING = np.cumprod([bernoulli(14)[2::2] / (_POWERS * (_POWERS + 1)), -_POWERS, -_POWERS - 1], 0)
+STIRLING = np.cumprod([bernoulli(14)[2::2] / (_POWERS * (_POWERS + 1)), -_POWERS, -_POWERS - 1], 0)
 # m (m² - 1) (m² - 4) (m² - 9) over m, its first derivative, and its second over m, in powers of m².
 _PAIRED = np.array([[-36.0, 49, -14, 1], [-36, 147, -70, 7], [294, -280, 42, 0]])
 _STIRLING_FROM = 8
@@ -36,7 +36,7 @@ def as_floats(*arguments: ArrayLike) -> list[jax.Array]:
     return jnp.broadcast_arrays(*(jnp.asarray(each, float) for each in arguments))
 
 
-def _polynomial(coefficients: Array, x: Array) -> Array:
+def polynomial(coefficients: Array, x: Array) -> Array:
     total = coefficients[-1]
     for coefficient in coefficients[-2::-1]:
         total = jax.lax.add(jax.lax.mul(total, x), coefficient)
@@ -46,7 +46,7 @@ def _polynomial(coefficients: Array, x: Array) -> Array:
 def _scaled_tail(x: Array) -> Array:
     """Φ(-x) exp(x² / 2) for x ≥ 0."""
     inverse = 1 / (x + _PIVOT)
-    return _polynomial(_TAIL, (x - _PIVOT) * inverse) * inverse
+    return polynomial(_TAIL, (x - _PIVOT) * inverse) * inverse
 
 
 @jax.custom_jvp
@@ -85,7 +85,7 @@ def _log_ndtr_jvp(primals: tuple[Array], tangents: tuple[Array]) -> Any:
     # x + slope cancels far below zero, where its expansion takes over.
     inverse = 1 / jnp.minimum(x, -100.0)
     excess = jnp.where(
-        x < -100, _polynomial(np.array([-1.0, 2, -10]), inverse**2) * inverse, x + slope
+        x < -100, polynomial(np.array([-1.0, 2, -10]), inverse**2) * inverse, x + slope
     )
     return (value, slope), (slope * tangent, -slope * excess * tangent)
 
@@ -132,7 +132,7 @@ def _stirling_derivatives(x: Array) -> Derivatives:
     # The factors (small + k) for k from 1 to 7 pair off around the middle one.
     middle = small + 4
     square = middle * middle
-    product, first_derivative, second_derivative = (_polynomial(each, square) for each in _PAIRED)
+    product, first_derivative, second_derivative = (polynomial(each, square) for each in _PAIRED)
     first, second = first_derivative / (middle * product), second_derivative / product
     down, powers = 1 / small, jnp.log(up**7 * middle * product)
     recurrence = (
@@ -141,8 +141,8 @@ def _stirling_derivatives(x: Array) -> Derivatives:
         up - down + (up * up + down * down) / 2 + first * first - second,
     )
     value, gradient, hessian = (
-        _polynomial(series, up * up) * up ** (order + 1) + jnp.where(is_small, extra, 0.0)
-        for order, (series, extra) in enumerate(zip(_STIRLING, recurrence, strict=True))
+        polynomial(series, up * up) * up ** (order + 1) + jnp.where(is_small, extra, 0.0)
+        for order, (series, extra) in enumerate(zip(STIRLING, recurrence, strict=True))
     )
     return Derivatives(value, gradient[None], hessian[None, None])
 

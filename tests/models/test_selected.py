@@ -13,8 +13,8 @@ from jaxsel.errors import DataError
 from jaxsel.models.families import get_family
 from jaxsel.models.links import LINKS
 from jaxsel.models.unobserved import log_unobserved
+from jaxsel.models.user.programs.hoisting import hoist
 from jaxsel.models.user.selected import Selected
-from jaxsel.models.user.tracing import hoist
 from jaxsel.numerics.derivatives import derivatives_of
 from jaxsel.numerics.quadrature.logistic_normal import log_logistic_normal
 

@@ -9,9 +9,19 @@ import jax.numpy as jnp
 
 from jaxsel.errors import DataError
 from jaxsel.models.user.expectation import log_expectation
+from jaxsel.models.user.programs.hoisting import is_affine
 from jaxsel.models.user.support import ONE_ROW, log_density, read_support, rough_domain, scalar
-from jaxsel.numerics.special import log_expit
+from jaxsel.numerics.quadrature.logistic_normal import log_logistic_normal
+from jaxsel.numerics.special import expit, log_expit
 from jaxsel.numerics.types import Array, ArrayLike
+
+# A formula for a probability, such as a copula's, can round to this much more than one.
+_ROUNDING = 1e-12
+
+
+def _is_normal(outcome: Any) -> bool:
+    kind = type(outcome)
+    return kind.__name__ == "Normal" and kind.__module__.startswith("numpyro.")
 
 
 class Selected:
@@ -109,11 +119,25 @@ class Selected:
         missing, domain = jnp.isnan(y), rough_domain(self.outcome)
         middle = jnp.floor(domain.centre) if self._support.discrete else domain.centre
         y = jnp.where(missing, jax.lax.stop_gradient(self._support.locate(middle)[0]), y)
-        log_missing = log_expectation(
-            self.outcome, partial(self.log_response, observed=False), wanted=missing
-        )
         observed = log_density(self.outcome, y) + self.log_response(y, unused=missing)
-        return jnp.where(missing, log_missing, observed)
+        return jnp.where(missing, self._log_missing(missing), observed)
+
+    def _log_missing(self, wanted: Array) -> Array:
+        outcome = self.outcome
+        if self._gives_log_odds and _is_normal(outcome) and is_affine(self._value):
+            # The built-in model's integral, whose error is known in advance.
+            loc, scale = (jnp.asarray(each, float) for each in (outcome.loc, outcome.scale))
+            centre, spread = jax.jvp(self._value, (loc,), (scale,))
+            return log_logistic_normal(centre[None], spread)[0] + jnp.where(scale > 0, 0.0, jnp.nan)
+        log_chance = partial(self.log_response, observed=False)
+        return log_expectation(outcome, log_chance, wanted, self._chance_missing)
+
+    def _value(self, y: Array) -> Array:
+        return scalar(self._response(y), "The response function's result")
+
+    def _chance_missing(self, y: Array) -> Array:
+        value = self._value(y)
+        return expit(-value) if self._gives_log_odds else 1 - value
 
     def log_response(self, y: Array, observed: bool = True, *, unused: ArrayLike = False) -> Array:
         """The log of the chance that an outcome of `y` is observed, or that it is not.
@@ -134,7 +158,9 @@ class Selected:
             >>> round(float(js.Selected(Normal(), lambda y: y).log_response(0.0)), 4)
             -0.6931
         """
-        value = scalar(self._response(y), "The response function's result")
+        value = self._value(y)
         if self._gives_log_odds:
             return log_expit(value if observed else -value)
-        return jnp.log(jnp.where(unused, 1.0, value)) if observed else jnp.log1p(-value)
+        if observed:
+            return jnp.log(jnp.where(unused, 1.0, value))
+        return jnp.log1p(-jnp.where((value > 1) & (value < 1 + _ROUNDING), 1.0, value))

@@ -1,32 +1,33 @@
-"""All handling of jaxprs: freezing a user's function, and asking what it depends on."""
+"""Freeze a user's function as the program that it runs now."""
 
 import copy
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from functools import cached_property
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Primitive, jaxpr_as_fun, primitives
+from jax.extend.core import ClosedJaxpr, Jaxpr
 
 from jaxsel.errors import DataError
-from jaxsel.numerics.fingerprint import Fingerprint, digest
+from jaxsel.models.user.programs.description import INTEGRAL, Description, describe
+from jaxsel.models.user.programs.evaluation import evaluate
+from jaxsel.models.user.programs.reading import (
+    equations,
+    is_sealed,
+    subprograms,
+    variables,
+)
+from jaxsel.numerics.fingerprint import Fingerprint
 from jaxsel.numerics.types import Array
 
 # JAX caches traces by function and by this value, so a new one makes it read every variable again.
 _OCCASION = jax.make_user_context()
 _OCCASIONS = itertools.count()
-# The folder that JAX and other packages are installed in, and jaxsel's own.
-_LIBRARIES = (str(Path(jax.__file__).parents[1]), str(Path(__file__).parents[2]))
-# The operations whose derivatives are JAX's own. Others carry rules that a program does not show.
-_PLAIN_OPERATIONS = {
-    each.name
-    for each in vars(primitives).values()
-    if isinstance(each, Primitive) and "custom" not in each.name and "callback" not in each.name
-}
+# The operations with a program inside that is traced anew each time.
+_NEVER_CACHED = ("custom_jvp_call", INTEGRAL)
 
 
 @contextmanager
@@ -41,50 +42,35 @@ def pure_jax(what: str) -> Iterator[None]:
         ) from error
 
 
-def _frozen(node: Any, held: list[Array]) -> Any:
-    """A program with its own copies of the arrays that it reads. They are also added to `held`."""
+def _frozen(node: Any) -> Any:
+    """A program with its own copies of the arrays that it reads. Without any, it is the same."""
     if type(node) in (tuple, list):
-        return type(node)(_frozen(each, held) for each in node)
+        parts = [_frozen(each) for each in node]
+        return node if all(a is b for a, b in zip(parts, node, strict=True)) else type(node)(parts)
     if not isinstance(node, ClosedJaxpr | Jaxpr):
         return node
-    before = len(held)
     body: Any = getattr(node, "jaxpr", node)
     constants = [
         c if isinstance(c, jax.Array) else copy.deepcopy(c) for c in getattr(node, "consts", ())
     ]
-    held += constants
-    equations = [
-        each.replace(params={name: _frozen(value, held) for name, value in each.params.items()})
-        for each in body.eqns
-    ]
-    if len(held) == before:
+    steps, is_changed = list(body.eqns), bool(constants)
+    for place, equation in enumerate(steps):
+        values = list(equation.params.values())
+        if not is_sealed(equation) and (copies := _frozen(values)) is not values:
+            params = dict(zip(equation.params, copies, strict=True))
+            steps[place], is_changed = equation.replace(params=params), True
+    if not is_changed:
         return node
-    body = body.replace(eqns=equations)
+    body = body.replace(eqns=steps)
     return ClosedJaxpr(body, constants) if isinstance(node, ClosedJaxpr) else body
 
 
-def _equations(node: Any) -> Iterator[Any]:
-    if isinstance(node, tuple | list):
-        for each in node:
-            yield from _equations(each)
-    elif isinstance(node, ClosedJaxpr | Jaxpr):
-        for equation in node.eqns:
-            yield equation
-            yield from _equations(list(equation.params.values()))
-
-
-def _has_editable_rule(equation: Any) -> bool:
-    """Whether it has a derivative rule that is not a library's, and so may change at any time."""
-    sources = (getattr(value, "debug_info", None) for value in equation.params.values())
-    files = (getattr(source, "func_filename", None) for source in sources)
-    return equation.primitive.name.startswith(("custom_jvp", "custom_vjp")) and any(
-        file and not file.startswith(_LIBRARIES) for file in files
+def _may_be_stale(program: ClosedJaxpr) -> bool:
+    """Whether it has a `jit` or a loop of the user's, which JAX may have traced long before."""
+    return any(
+        any(subprograms(each)) and each.primitive.name not in _NEVER_CACHED and not is_sealed(each)
+        for each in equations(program, sealed=False)
     )
-
-
-def _contents(array: Array) -> bytes:
-    is_key = jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
-    return np.asarray(jax.random.key_data(array) if is_key else array).tobytes()
 
 
 class Snapshot:
@@ -99,25 +85,46 @@ class Snapshot:
         self._examples = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(np.shape(x), x.dtype), examples
         )
-        with pure_jax(what), _OCCASION(next(_OCCASIONS)):
-            traced = jax.jit(lambda *arguments: function(*arguments)).trace(*self._examples)
-        held: list[Array] = []
-        self._program = _frozen(traced.jaxpr, held)
-        self.output = traced.out_info
-        text = traced.lower(lowering_platforms=("cpu",)).as_text()
-        self.uses_float32 = "f32>" in text
-        # The text leaves out `stop_gradient` and, in newer versions of JAX, large arrays.
-        equations = list(_equations(self._program))
-        operations = [each.primitive.name for each in equations]
-        self.fingerprint = Fingerprint(
-            digest(text, " ".join(operations), *map(_contents, held)),
-            is_complete=_PLAIN_OPERATIONS.issuperset(operations),
-        )
-        is_unique = any(map(_has_editable_rule, equations))
-        self._key = self.fingerprint, next(_OCCASIONS) if is_unique else None
+        program, self.output = self._trace()
+        if _may_be_stale(program):
+            # This traces every function of jax.numpy again too, and takes ten times as long.
+            with _OCCASION(next(_OCCASIONS)):
+                program, self.output = self._trace()
+        self.program = _frozen(program)
+        self._number = next(_OCCASIONS)
+
+    def _trace(self) -> tuple[ClosedJaxpr, Any]:
+        with pure_jax(self._what):
+            anew = jax.make_jaxpr(lambda *given: self._function(*given), return_shape=True)
+            return anew(*self._examples)
+
+    @cached_property
+    def _description(self) -> Description:
+        return describe(self.program)
+
+    @property
+    def fingerprint(self) -> Fingerprint:
+        return Fingerprint(self._description.text, self._description.is_complete)
+
+    @property
+    def uses_float32(self) -> bool:
+        return self._description.has_float32
+
+    @property
+    def has_integral(self) -> bool:
+        """Whether it integrates numerically, and so is slow and may fail far from the data."""
+        return INTEGRAL in self._description.operations
+
+    @property
+    def has_loop(self) -> bool:
+        return not self._description.operations.isdisjoint({"while", "scan"})
+
+    @cached_property
+    def _key(self) -> tuple[str, int | None]:
+        return self._description.text, None if self._description.is_exact else self._number
 
     def __call__(self, *arguments: Any) -> Any:
-        results = jaxpr_as_fun(self._program)(*jax.tree.leaves(arguments))
+        results = evaluate(self.program, *jax.tree.leaves(arguments))
         return jax.tree.unflatten(jax.tree.structure(self.output), results)
 
     def __hash__(self) -> int:
@@ -140,64 +147,48 @@ def _restore(function: Callable[..., Any], examples: Any, what: str, key: Finger
     return snapshot
 
 
+def _sources(program: ClosedJaxpr, keys: list[Any]) -> list[frozenset[Any]]:
+    """For each output, the keys of the inputs that it is computed from."""
+    body = program.jaxpr
+    found = {each: frozenset([key]) for key, each in zip(keys, body.invars, strict=True)}
+
+    def joined(atoms: Any) -> frozenset[Any]:
+        return frozenset().union(*(found.get(each, ()) for each in variables(atoms)))
+
+    for equation in body.eqns:
+        found.update(dict.fromkeys(equation.outvars, joined(equation.invars)))
+    return [joined([each]) for each in body.outvars]
+
+
+def dependencies(function: Callable[[Any], Any], values: dict[Any, Array]) -> Any:
+    """In the place of each output of `function`, the keys of the `values` that it comes from."""
+    program, output = jax.make_jaxpr(function, return_shape=True)(values)
+    return jax.tree.unflatten(jax.tree.structure(output), _sources(program, sorted(values)))
+
+
 def inputs_used(function: Callable[[Any], Any], values: dict[Any, Array]) -> set[Any]:
     """The keys of the `values` that any output of `function` is computed from."""
-    program = jax.make_jaxpr(function)(values).jaxpr
-    needed = set(map(id, program.outvars))
-    for equation in reversed(program.eqns):
-        if not needed.isdisjoint(map(id, equation.outvars)):
-            needed.update(map(id, equation.invars))
-    return {k for k, each in zip(sorted(values), program.invars, strict=True) if id(each) in needed}
+    return set().union(*jax.tree.leaves(dependencies(function, values)))
 
 
-def _inputs(equation: Any) -> list[Any]:
-    return [v for v in equation.invars if not isinstance(v, Literal)]
+def run_what_is_needed(function: Callable[[Any], Any], values: dict[Any, Array]) -> tuple[Any, Any]:
+    """The result of `function`, and its `dependencies`.
 
-
-def _downstream(equations: Sequence[Any], sources: Sequence[Any]) -> set[Any]:
-    """The variables of a jaxpr that depend on `sources`."""
-    reached = set(sources)
-    for equation in equations:
-        if not reached.isdisjoint(_inputs(equation)):
-            reached.update(equation.outvars)
-    return reached
-
-
-def hoist(function: Callable[[Array], Array]) -> tuple[Callable[..., Array], list[Array], Any]:
-    """Split a closure into `rest(x, scalars, constants)` and those two, which do not depend on x.
-
-    All work that does not involve x is done at once. So a linear predictor is one scalar to
-    differentiate in, however many coefficients it has.
+    Run directly, each of its operations would be compiled for each size of data, needed or not.
     """
-    traced = jax.make_jaxpr(function)(np.float64(0))
-    whole = traced.jaxpr
-    varying = _downstream(whole.eqns, whole.invars)
-    early = [equation for equation in whole.eqns if varying.isdisjoint(_inputs(equation))]
-    late = [equation for equation in whole.eqns if not varying.isdisjoint(_inputs(equation))]
-    handed = list({v: None for equation in late for v in _inputs(equation) if v not in varying})
+    outputs: list[Any] = []
+    structures = []
 
-    def part(inputs: Sequence[Any], equations: Sequence[Any], outputs: Sequence[Any]) -> Any:
-        unnamed = whole.debug_info._replace(arg_names=None, result_paths=None)
-        jaxpr = Jaxpr([], inputs, outputs, equations, whole.effects, unnamed)
-        return lambda *values: jax.core.eval_jaxpr(jaxpr, [], *values)
+    def traced(given: dict[Any, Array]) -> list[Array]:
+        leaves, structure = jax.tree.flatten(function(given))
+        structures.append(structure)
+        outputs.extend(None if isinstance(each, jax.core.Tracer) else each for each in leaves)
+        return [each for each in leaves if isinstance(each, jax.core.Tracer)]
 
-    values = part(whole.constvars, early, handed)(*traced.consts)
-    # Only what comes from a tracer can have a derivative.
-    sources = zip(whole.constvars, traced.consts, strict=True)
-    live = _downstream(early, [v for v, value in sources if isinstance(value, jax.core.Tracer)])
-    free = [v in live and jnp.issubdtype(v.aval.dtype, jnp.floating) for v in handed]
-    pairs = list(zip(values, free, strict=True))
-    scalars = [each for value, is_free in pairs if is_free for each in value.astype(float).ravel()]
-    remainder = part([*whole.invars, *handed], late, whole.outvars)
-
-    def rest(x: Array, scalars: Sequence[Array], constants: Sequence[Array]) -> Array:
-        supply, held = iter(scalars), iter(constants)
-
-        def rebuild(kind: Any) -> Array:
-            elements = [next(supply) for _ in range(kind.size)]
-            return jnp.asarray(elements, kind.dtype).reshape(kind.shape)
-
-        inputs = [rebuild(v.aval) if f else next(held) for v, f in zip(handed, free, strict=True)]
-        return remainder(x, *inputs)[0]
-
-    return rest, scalars or [jnp.zeros(())], [value for value, is_free in pairs if not is_free]
+    program = jax.make_jaxpr(traced)(values)
+    computed = zip(
+        evaluate(program, *jax.tree.leaves(values)), _sources(program, sorted(values)), strict=True
+    )
+    pairs = [next(computed) if each is None else (each, frozenset()) for each in outputs]
+    results, sources = (structures[0].unflatten(each) for each in zip(*pairs, strict=True))
+    return results, sources

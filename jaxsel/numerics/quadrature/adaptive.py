@@ -17,7 +17,13 @@ import numpy as np
 from numpy.polynomial import chebyshev
 from scipy.special import bernoulli
 
-from jaxsel.numerics.derivatives import Derivatives, log_of, with_known_derivatives
+from jaxsel.numerics.derivatives import (
+    Derivatives,
+    log_of,
+    pairwise_derivatives,
+    places_of_pairs,
+    with_known_derivatives,
+)
 from jaxsel.numerics.types import Array, ArrayLike
 
 # Maps points (nodes, rows), arguments and constants to the logs of one or more integrands,
@@ -152,34 +158,18 @@ def _log_bound(logs: Array, jacobian: Array) -> Array:
 def _node_derivatives(
     function: Callable[..., Array], point: Sequence[Array]
 ) -> tuple[Array, list[Array]]:
-    """The logs, and the first and distinct second derivatives of their exponential, over it.
-
-    Taken one pair at a time, each derivative skips the terms that its arguments do not enter.
-    """
-
-    def along(k: int, inner: Callable[..., Array]) -> Callable[..., Array]:
-        def derivative(*at: Array) -> Array:
-            varied = lambda x: inner(*at[:k], x, *at[k + 1 :])  # noqa: E731
-            return jax.jvp(varied, (at[k],), (jnp.ones_like(at[k]),))[1]
-
-        return derivative
-
-    first = [along(k, function)(*point) for k in range(len(point))]
-    second = [
-        along(j, along(i, function))(*point) + first[i] * first[j]
-        for i, j in combinations_with_replacement(range(len(point)), 2)
-    ]
-    return function(*point), first + second
+    """The logs, and the first and distinct second derivatives of their exponential, over it."""
+    logs, first, second = pairwise_derivatives(function, point)
+    pairs = combinations_with_replacement(first, 2)
+    return logs, first + [each + a * b for each, (a, b) in zip(second, pairs, strict=True)]
 
 
-def _derivatives(log_integrands: LogIntegrands, *inputs: Any) -> Derivatives:
+def adaptive_derivatives(log_integrands: LogIntegrands, *inputs: Any) -> Derivatives:
+    """Those of `log_integrals`, from its arguments, domain, constants and `refine`, in a row."""
     *arguments, domain, constants, refine = inputs
     tolerance = jnp.where(refine > 0, _FINE_TOLERANCE, _TOLERANCE)
     slots, count = np.arange(_QUEUE)[:, None], len(arguments)
-    # Where each second derivative lies in the sums.
-    pairs = np.zeros((count, count), int)
-    pairs[np.triu_indices(count)] = 1 + count + np.arange(count * (count + 1) // 2)
-    pairs = np.maximum(pairs, pairs.T)
+    pairs = places_of_pairs(count)
 
     def survey() -> _Progress:
         edges = domain.edges()
@@ -285,4 +275,6 @@ def log_integrals(
     integral over (0, ∞), integrate over the log. `refine=1` asks for a tighter tolerance.
     """
     held = jax.lax.stop_gradient((domain, constants))
-    return with_known_derivatives(partial(_derivatives, log_integrands), arguments, *held, refine)
+    return with_known_derivatives(
+        partial(adaptive_derivatives, log_integrands), arguments, *held, refine
+    )

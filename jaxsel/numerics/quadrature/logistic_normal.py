@@ -10,7 +10,6 @@ from scipy.special import roots_hermitenorm
 from jaxsel.numerics.derivatives import (
     Derivatives,
     log_of,
-    scalar_derivatives,
     with_known_derivatives,
 )
 from jaxsel.numerics.special import scaled_ndtr
@@ -46,7 +45,9 @@ _SCALES, _SHARES = logistic_as_mixture()
 def _hermite(m: Array, s: Array, rule: Array) -> Array:
     def add_chunk(index: Array, sums: Array) -> Array:
         nodes, moments = jnp.asarray(_NODES)[index], jnp.asarray(_MOMENTS)[index]
-        at_nodes = scalar_derivatives(lambda t: 1 / (1 + jnp.exp(t)), m + s * nodes[:, None])
+        value = 1 / (1 + jnp.exp(m + s * nodes[:, None]))
+        slope = value * (value - 1)
+        at_nodes = value, slope, slope * (2 * value - 1)
         return sums + jnp.concatenate([moments[: k + 1] @ part for k, part in enumerate(at_nodes)])
 
     chunks = jnp.asarray(_FIRST_CHUNK)
@@ -66,6 +67,7 @@ def _mixture(m: Array, s: Array, shift: Array) -> Array:
     )
 
 
+@jax.jit
 def _derivatives(m: Array, s: Array, refine: int) -> Derivatives:
     rule = refine + (jnp.abs(s).max() > np.array(list(_REACH.values()))).sum()
     steep = rule >= len(_REACH)

@@ -1,0 +1,1 @@
+"""All reading of jaxprs, the programs that users' functions are traced to."""

@@ -1,0 +1,92 @@
+"""Run a program, with jaxsel's own kernels in the place of JAX's slowest.
+
+On a CPU, the two derivatives of JAX's log-gamma cost fifteen times ours, and its gamma and Poisson
+draws forty. Each substitute is the same function to rounding, or draws from the same distribution.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import Literal
+
+from jaxsel.models.user.programs.reading import called_function, is_sealed, live_equations
+from jaxsel.numerics import random
+from jaxsel.numerics.elementary import erf, erfc, log_gamma, log_ndtr_anywhere
+from jaxsel.numerics.types import Array
+
+_FUNCTIONS: dict[str, Callable[..., Array]] = {
+    "lgamma": log_gamma,
+    "erf": erf,
+    "erfc": erfc,
+    "log_ndtr": log_ndtr_anywhere,
+}
+
+
+def _gamma(key: Array, shape: Array) -> Array:
+    return shape * random.gamma(key, shape, shape.shape)
+
+
+def _poisson(key: Array, mean: Array) -> Array:
+    # JAX marks a mean that is not valid by -1.
+    return jnp.where(mean >= 0, random.poisson(key, mean), -1)
+
+
+_SAMPLERS = {"random_gamma": _gamma, "_poisson": _poisson}
+
+
+def _draw(sampler: Callable[..., Array], dtype: Any, key: Array, parameter: Array) -> Array:
+    """Under the user's `vmap`, the parameter's leading axes each have their own keys."""
+    for _ in key.shape:
+        sampler = jax.vmap(sampler)
+    return sampler(key, jnp.asarray(parameter, float)).astype(dtype)
+
+
+def _substitute(equation: Any) -> Callable[..., Array] | None:
+    name = called_function(equation) or equation.primitive.name
+    if name not in _FUNCTIONS and name not in _SAMPLERS:
+        return None
+    inputs, [output] = ([each.aval for each in end] for end in (equation.invars, equation.outvars))
+    if name in _FUNCTIONS:
+        # A call that has been differentiated or batched keeps its name, but not this form.
+        is_plain = equation.primitive.name != "jit" and len(inputs) == 1
+        is_double = inputs[0].dtype == output.dtype == float and inputs[0].shape == output.shape
+        return _FUNCTIONS[name] if is_plain and is_double else None
+    key, parameter = inputs
+    is_aligned = key.shape == () or key.shape == parameter.shape or name == "random_gamma"
+    if equation.params.get("log_space") or not is_aligned or parameter.shape != output.shape:
+        return None
+    return partial(_draw, _SAMPLERS[name], output.dtype)
+
+
+def _is_worth_opening(equation: Any) -> bool:
+    """Whether it is a `jit` with something to substitute. Others keep JAX's cached derivatives."""
+    if equation.primitive.name != "jit":
+        return False
+    inner = equation.params["jaxpr"].eqns
+    return not is_sealed(equation) or any(_substitute(e) or _is_worth_opening(e) for e in inner)
+
+
+def evaluate(program: Any, *arguments: Any) -> list[Array]:
+    """The outputs of a closed jaxpr."""
+    body = program.jaxpr
+    values = dict(zip([*body.constvars, *body.invars], [*program.consts, *arguments], strict=True))
+
+    def read(atom: Any) -> Any:
+        return atom.val if isinstance(atom, Literal) else values[atom]
+
+    # A print or a check is kept, though no output depends on it.
+    for equation in body.eqns if body.effects else live_equations(body):
+        inputs, primitive = [read(each) for each in equation.invars], equation.primitive
+        if substitute := _substitute(equation):
+            results = [substitute(*inputs)]
+        elif _is_worth_opening(equation):
+            results = evaluate(equation.params["jaxpr"], *inputs)
+        else:
+            with equation.ctx.manager:
+                found = primitive.bind(*inputs, **primitive.get_bind_params(equation.params))
+            results = found if primitive.multiple_results else [found]
+        values.update(zip(equation.outvars, results, strict=True))
+    return [read(each) for each in body.outvars]
