@@ -1,22 +1,23 @@
 """Any pure JAX log-likelihood."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from numbers import Real
-from typing import Any, Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxsel.errors import DataError, warn
-from jaxsel.models.likelihood import Likelihood
 from jaxsel.models.model import Model, Rows, Traits
 from jaxsel.models.parameters import Named, Parameters, Role
 from jaxsel.models.space import SearchSpace
-from jaxsel.models.user.constraints import Unconstrained, off_ties
+from jaxsel.models.user.constraints import Unconstrained
+from jaxsel.models.user.function_likelihood import UserLikelihood, column_name
+from jaxsel.models.user.programs.rows import is_row_by_row
 from jaxsel.models.user.tracing import Snapshot
-from jaxsel.numerics.blocks import Block, Data
+from jaxsel.numerics.blocks import Data, pack
 from jaxsel.numerics.types import Array
 
 # Users hand their parameters on to functions under `jit` and `vmap`.
@@ -26,33 +27,8 @@ jax.tree_util.register_pytree_node(
     lambda names, values: Named(zip(names, values, strict=True)),
 )
 
-
-@dataclass(frozen=True)
-class UserLikelihood(Likelihood):
-    """All units are in one block, and share the user's `arrays` and `fixed` values."""
-
-    loglik: Snapshot
-    simulator: Snapshot | None
-    no_simulator: str
-
-    def user_arrays(self, data: Data) -> dict[int, Array]:
-        """The arrays that the user gave, by their place among the leaves of the data."""
-        return dict(data.shared["arrays"])
-
-    def unit_loglik(self, coefficients: Array, block: Block) -> Array:
-        return self.loglik(off_ties(coefficients), block["fixed"], block["arrays"])
-
-    def sample(self, key: Array, coefficients: Array, block: Block) -> dict[str, Array]:
-        assert self.simulator is not None
-        return {"arrays": self.simulator(key, coefficients, block["fixed"], block["arrays"])}
-
-    def simulate(self, key: Array, coefficients: Array, data: Data) -> Data:
-        return data.with_shared(**self.sample(key, coefficients, data.shared))
-
-    def expand_weights(self, data: Data, pool: bool = True) -> tuple[Self, Data]:
-        if self.simulator is None:
-            raise DataError(self.no_simulator)
-        return self, data
+# A costly unit, such as one that solves an ODE, is not padded out to more than twice the work.
+_COSTLY_PADDING = 2
 
 
 def with_lists_as_arrays(data: Any) -> Any:
@@ -107,6 +83,44 @@ def unscaled_space(start: Array, free: Array) -> SearchSpace:
     return SearchSpace.around(np.asarray(start), np.eye(len(start))[:, free])
 
 
+def _for_a_block(whole: Snapshot, resized: Callable[[int], Snapshot], size: int) -> Snapshot | None:
+    """The same function of `size` rows, if that provably gives each row what `whole` does."""
+    [count] = whole.output.shape
+    if whole.has_loop and size > _COSTLY_PADDING * count:
+        return None
+    other_size = size if size != count else size + 1
+    try:
+        other = resized(other_size)
+    except Exception:
+        # The function knows its number of rows in some other way, such as an array that it reads.
+        return None
+    if not is_row_by_row(whole.program, other.program, (count, other_size)):
+        return None
+    return other if size != count else whole
+
+
+def _in_blocks(
+    whole: Snapshot,
+    resized: Callable[[int, tuple[int, ...]], Snapshot],
+    arrays: dict[int, Array],
+    has_every_row: bool,
+) -> tuple[Snapshot, tuple[int, ...], Data]:
+    """The function of a block, the arrays that are cut into blocks, and the data.
+
+    Blocks have few shapes, so data of another size compile nothing.
+    """
+    shape = whole.output.shape
+    by_row = tuple(i for i, array in arrays.items() if shape and array.shape[:1] == shape)
+    if by_row and has_every_row and shape != (0,):
+        columns = {column_name(i): np.moveaxis(arrays[i], 0, -1) for i in by_row}
+        shared = {"arrays": {i: array for i, array in arrays.items() if i not in by_row}}
+        data = pack(columns, np.ones(shape), shared)
+        if block := _for_a_block(whole, lambda size: resized(size, by_row), data.weight.shape[-1]):
+            return block, by_row, data
+    weight = np.ones((1, math.prod(shape) or 1))
+    return whole, (), jax.device_put(Data({}, weight, {"arrays": arrays}, np.array(1)))
+
+
 def user_model(
     loglik: Callable[..., Array],
     space: Unconstrained,
@@ -123,7 +137,9 @@ def user_model(
     arrays = {i: _widened(array) for i, array in numeric_leaves(leaves).items()}
     others = [None if i in arrays else leaf for i, leaf in enumerate(leaves)]
 
-    def arguments(coefficients: Array, fixed: Array, arrays: dict[int, Array]) -> tuple[Any, Any]:
+    def arguments(
+        coefficients: Array, fixed: Array, arrays: dict[int, Array], others: list[Any] = others
+    ) -> tuple[Any, Any]:
         data = structure.unflatten([arrays.get(i, leaf) for i, leaf in enumerate(others)])
         return space.named(coefficients, fixed), data
 
@@ -159,18 +175,18 @@ def user_model(
     if simulate is not None:
         simulator = Snapshot(simulated, jax.random.key(0), *examples, what="simulate")
         # Whole numbers in the data must not make simulated real numbers whole.
-        wider = {
-            i: a.astype(np.result_type(a, simulator.output[i].dtype)) for i, a in arrays.items()
-        }
-        examples = (space.start, space.fixed, wider)
-        simulator = Snapshot(
-            lambda key, *inputs: {
-                i: a.astype(inputs[-1][i].dtype) for i, a in simulated(key, *inputs).items()
-            },
-            jax.random.key(0),
-            *examples,
-            what="simulate",
-        )
+        drawn = simulator.output
+        arrays = {i: a.astype(np.result_type(a, drawn[i].dtype)) for i, a in arrays.items()}
+        if any(given.dtype != drawn[i].dtype for i, given in examples[-1].items()):
+            examples = (space.start, space.fixed, arrays)
+            simulator = Snapshot(
+                lambda key, *inputs: {
+                    i: a.astype(inputs[-1][i].dtype) for i, a in simulated(key, *inputs).items()
+                },
+                jax.random.key(0),
+                *examples,
+                what="simulate",
+            )
     snapshot = Snapshot(units, *examples, what="loglik")
     warn_of_float32(snapshot)
     count = snapshot.output.shape[0] if snapshot.output.shape else None
@@ -178,10 +194,19 @@ def user_model(
     if counted is not None:
         rows = Rows(np.ones(len(counted)), np.flatnonzero(counted))
     role: Role = "other"
-    shared = {"fixed": space.fixed, "arrays": examples[-1]}
+
+    def resized(size: int, by_row: tuple[int, ...]) -> Snapshot:
+        # A number of rows may be among the data, as for a plate.
+        sizes = [size if type(leaf) is int and leaf == count else leaf for leaf in others]
+        own = {i: np.zeros((size, *arrays[i].shape[1:]), arrays[i].dtype) for i in by_row}
+        return Snapshot(
+            lambda *inputs: units(*inputs, sizes), *examples[:2], arrays | own, what="loglik"
+        )
+
+    snapshot, by_row, packed = _in_blocks(snapshot, resized, arrays, counted is None)
     return Model(
-        likelihood=UserLikelihood(snapshot, simulator, no_simulator),
-        data=jax.device_put(Data({}, np.ones((1, count or 1)), shared, np.array(1))),
+        likelihood=UserLikelihood(snapshot, by_row, simulator, no_simulator),
+        data=packed.with_shared(fixed=jax.device_put(space.fixed)),
         space=unscaled_space(space.start, space.free),
         parameters=Parameters(
             layout=space.layout,

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +21,7 @@ from jaxsel.models.user.function import (
     with_lists_as_arrays,
 )
 from jaxsel.models.user.tied import is_sphere
-from jaxsel.models.user.tracing import inputs_used, pure_jax
+from jaxsel.models.user.tracing import dependencies, pure_jax, run_what_is_needed
 from jaxsel.numerics.types import Array
 
 Site = dict[str, Any]
@@ -113,10 +113,48 @@ def _start(site: Site) -> Array | None:
     return transform(jnp.zeros(transform.inverse_shape(shape)))
 
 
+class _Outline(NamedTuple):
+    """What one run of the model at its start shows. By site, where it is a dict."""
+
+    init: dict[str, Array]
+    supports: dict[str, Any]
+    observed: dict[str, Array]
+    imputed: dict[str, Array]
+    counted: Array | None  # for each unit; None where nothing can leave one out
+
+
+def _outline(sites: dict[str, Site]) -> _Outline:
+    def values(is_wanted: Callable[[Site], bool]) -> dict[str, Array]:
+        return {name: site["value"] for name, site in sites.items() if is_wanted(site)}
+
+    init, outcomes = values(_is_parameter), [each for each in sites.values() if _is_observed(each)]
+    if not outcomes:
+        raise DataError("The model has no observed site. Pass the outcome to it, as `obs`.")
+    for name, site in sites.items():
+        if site["type"] == "plate" and len(site["value"]) < site["args"][0]:
+            raise DataError(f"The plate {name!r} subsamples the data. Remove its subsample_size.")
+    may_drop = any(_masks(site["fn"]) or site["scale"] is not None for site in outcomes)
+    return _Outline(
+        init,
+        {name: _support(sites[name]) for name in init},
+        values(lambda site: _is_observed(site) and not isinstance(site["fn"], Unit)),
+        values(_is_imputed),
+        _by_unit(sites, _is_counted) > 0 if may_drop else None,
+    )
+
+
 def numpyro_model(
     model: Callable[..., Any], inputs: tuple[Any, Any]
 ) -> tuple[Callable[[Unconstrained], Model], Unconstrained]:
     """The model as a function of its parameters' coordinates, and those coordinates."""
+    inputs = with_lists_as_arrays(inputs)
+    leaves, structure = jax.tree.flatten(inputs)
+    arrays = numeric_leaves(leaves)
+    # Only their names, kinds and order last beyond the trace.
+    sites: dict[str, Site] = {}
+
+    def inputs_with(values: dict[int, Array]) -> Any:
+        return jax.tree.unflatten(structure, [values.get(i, leaf) for i, leaf in enumerate(leaves)])
 
     def run(values: dict[str, Array], inputs: Any, fill: Any = _start) -> dict[str, Site]:
         given = handlers.substitute(
@@ -127,56 +165,58 @@ def numpyro_model(
         )
         return handlers.trace(given).get_trace(*inputs[0], **inputs[1])
 
-    inputs = with_lists_as_arrays(inputs)
-    sites = run({}, inputs)
-    init = {name: site["value"] for name, site in sites.items() if _is_parameter(site)}
-    observed = {
-        name: np.asarray(site["value"])
-        for name, site in sites.items()
-        if _is_observed(site) and not isinstance(site["fn"], Unit)
-    }
-    if not any(map(_is_observed, sites.values())):
-        raise DataError("The model has no observed site. Pass the outcome to it, as `obs`.")
-    for name, site in sites.items():
-        if site["type"] == "plate" and len(site["value"]) < site["args"][0]:
-            raise DataError(f"The plate {name!r} subsamples the data. Remove its subsample_size.")
+    def first_run(values: dict[int, Array]) -> _Outline:
+        sites.update(run({}, inputs_with(values)))
+        return _outline(sites)
 
-    def prior(name: str, parameters: dict[str, Array]) -> Any:
-        return jax.tree.leaves(run(parameters, inputs)[name]["fn"])
+    with pure_jax("model"):
+        outline, sources = run_what_is_needed(first_run, arrays)
+    init = {name: outline.init[name] for name in sites if name in outline.init}
+    observed = {k: np.asarray(outline.observed[k]) for k in sites if k in outline.observed}
+    priors = [name for name in init if sites[name]["type"] == "sample"]
 
-    for name in init:
-        with pure_jax("model"):
-            is_random = sites[name]["type"] == "sample" and inputs_used(partial(prior, name), init)
-        if is_random:
+    def terms(given: dict[tuple[str, Any], Array]) -> dict[str, Any]:
+        own, values = (
+            {key: value for (kind, key), value in given.items() if kind == wanted}
+            for wanted in ("array", "site")
+        )
+        found = run(values, inputs_with(own))
+        return {
+            "priors": {name: jax.tree.leaves(found[name]["fn"]) for name in priors},
+            "loglik": _by_unit(found, _log_probability),
+            "counted": None if outline.counted is None else _by_unit(found, _is_counted),
+        }
+
+    given: dict[tuple[str, Any], Array] = {("array", i): array for i, array in arrays.items()}
+    given |= {("site", name): value for name, value in (init | observed | outline.imputed).items()}
+    with pure_jax("model"):
+        reads = dependencies(terms, given)
+
+    def read(keys: Any, by: Any, kind: str = "site") -> list[Any]:
+        return [key for key in keys if any((kind, key) in each for each in jax.tree.leaves(by))]
+
+    for name in priors:
+        if read(init, reads["priors"][name]):
             raise DataError(
                 f"The prior of {name!r} depends on another parameter, so it is a random effect. "
                 "Maximum likelihood needs it integrated out: write that likelihood for js.fit."
             )
-
-    def loglik(parameters: dict[str, Array], data: Any) -> Array:
-        units = _by_unit(run({**parameters, **data["observed"]}, data["inputs"]), _log_probability)
-        return units if len(units) > 1 else units[0]
-
-    def terms(term: Callable[[Site], Array], values: dict[str, Array]) -> Array:
-        return _by_unit(run(init | values, inputs), term)
-
     # Missing outcomes that nothing depends on integrate to one, and so can be left out.
-    imputed = {name: site["value"] for name, site in sites.items() if _is_imputed(site)}
-    with pure_jax("model"):
-        needed = inputs_used(partial(terms, _log_probability), imputed) if imputed else ()
-    for name in needed:
+    for name in read(outline.imputed, reads["loglik"]):
         raise DataError(
             f"Other sites depend on the values of {name.removesuffix('_unobserved')!r} that its "
             "obs_mask leaves missing. Maximum likelihood needs them integrated out: write that "
             "likelihood for js.fit."
         )
-
-    counted = np.asarray(_by_unit(sites, _is_counted)) > 0
+    counted = np.asarray(True if outline.counted is None else outline.counted)
     if not counted.any():
         raise DataError("Every observed site of the model is masked, so there is nothing to fit.")
     # A mask that follows a parameter or a simulated outcome may let any unit in.
-    with pure_jax("model"):
-        keeps_all = counted.all() or inputs_used(partial(terms, _is_counted), init | observed)
+    keeps_all = counted.all() or read(init | observed, reads["counted"])
+
+    def loglik(parameters: dict[str, Array], data: Any) -> Array:
+        units = _by_unit(run({**parameters, **data["observed"]}, data["inputs"]), _log_probability)
+        return units if len(units) > 1 else units[0]
 
     def simulate(key: Array, parameters: dict[str, Array], data: Any) -> Any:
         keys = dict(zip(observed, jax.random.split(key, len(observed)), strict=True))
@@ -190,22 +230,8 @@ def numpyro_model(
         drawn = run(parameters, data["inputs"], draw)
         return data | {"observed": {name: drawn[name]["value"] for name in observed}}
 
-    leaves, structure = jax.tree.flatten(inputs)
-    arrays = numeric_leaves(leaves)
-
-    def inputs_with(values: dict[int, Array]) -> Any:
-        return jax.tree.unflatten(structure, [values.get(i, leaf) for i, leaf in enumerate(leaves)])
-
-    def outcomes(values: dict[int, Array]) -> list[Array]:
-        found = run(init, inputs_with(values))
-        return [found[name]["value"] for name in observed]
-
-    def given_outcomes(values: dict[int, Array]) -> Array:
-        return loglik(init, {"inputs": inputs_with(values), "observed": observed})
-
     # An argument that gives an outcome and is also read directly would keep its old values.
-    with pure_jax("model"):
-        is_reread = inputs_used(outcomes, arrays) & inputs_used(given_outcomes, arrays)
+    is_reread = read(frozenset().union(*sources.observed.values()), reads["loglik"], "array")
     is_generative = not is_reread and all(
         name in observed and site["scale"] is None
         for name, site in sites.items()
@@ -222,4 +248,4 @@ def numpyro_model(
         counted=None if keeps_all else counted,
         discrete=_is_discrete(sites),
     )
-    return build, unconstrain(init, {name: _support(sites[name]) for name in init}, {})
+    return build, unconstrain(init, outline.supports, {})
