@@ -37,7 +37,8 @@ def hoist(function: Callable[[Array], Any]) -> tuple[ClosedJaxpr, list[Array], l
     values = part(whole.constvars, early, handed)(*traced.consts)
     # Only what comes from a tracer can have a derivative.
     sources = zip(whole.constvars, traced.consts, strict=True)
-    live = downstream(early, [v for v, value in sources if isinstance(value, jax.core.Tracer)])
+    passing = [each for each in early if each.primitive.name != "stop_gradient"]
+    live = downstream(passing, [v for v, value in sources if isinstance(value, jax.core.Tracer)])
     free = [v in live and jnp.issubdtype(v.aval.dtype, jnp.floating) for v in handed]
     pairs = list(zip(values, free, strict=True))
     scalars = [each for value, is_free in pairs if is_free for each in _elements(value)]
