@@ -5,6 +5,7 @@ import re
 from jaxsel.frames.column import Column
 from jaxsel.frames.sample import Sample
 from jaxsel.models.model import Model
+from jaxsel.models.user.function_likelihood import UserLikelihood
 from jaxsel.numerics.fingerprint import digest, digest_of_numbers
 
 
@@ -18,7 +19,8 @@ def _of_column(column: Column) -> str:
 def data_digests(sample: Sample, model: Model) -> dict[str, str]:
     """By name: each column that the model reads, or each array that its function is given."""
     if sample.outcome is None:
-        arrays = model.data.shared["arrays"]
+        assert isinstance(model.likelihood, UserLikelihood)
+        arrays = model.likelihood.user_arrays(model.data)
         return {f"array {place}": digest_of_numbers(each) for place, each in arrays.items()}
     table = sample.frame
     read = {*sample.variables, *sample.weight_columns, *sample.columns, sample.offset, sample.by}
