@@ -24,14 +24,17 @@ def find_labels(given: Sequence[Any], known: Sequence[Any], what: str, column: s
     """The position of each label. `what` says where they come from, and `column` holds `known`."""
     exact = {label: position for position, label in enumerate(known)}
     found = np.array([exact.get(v, -1) if isinstance(v, Hashable) else -1 for v in given], int)
-    if len(unmatched := np.flatnonzero(found < 0)):
+    if unmatched := np.flatnonzero(found < 0).tolist():
         plain: dict[Any, int] = {}
         for position, key in enumerate(map(_plain, known)):
             plain[key] = -1 if key in plain else position
         found[unmatched] = [plain.get(_plain(given[k]), -1) for k in unmatched]
-    if unknown := [given[k] for k in np.flatnonzero(found < 0)]:
+    if unknown := [given[k] for k in unmatched if found[k] < 0]:
+        # A number that is spelt like another is no likelier to be the one meant.
+        is_word = isinstance(_plain(unknown[0]), str)
+        advice = suggestion(unknown[0], known) if is_word else f"It has {examples(known, 8)}."
         raise DataError(
             f"{what} names {examples(unknown)}, which the fit's column {column!r} does not have. "
-            f"{suggestion(unknown[0], known)}"
+            + advice
         )
     return found

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 
 from jaxsel.inference.imputation.ancova import Ancova
 from jaxsel.inference.reference import NORMAL, Reference
@@ -113,7 +113,9 @@ def _test(limits: Callable[[float], np.ndarray], null: float, replicates: int) -
         return NullTest(np.nan)
     if excess(least) >= 0:
         return NullTest(least)
-    return NullTest(1.0 if excess(most) <= 0 else brentq(excess, least, most, xtol=_P_TOLERANCE))
+    if excess(most) <= 0:
+        return NullTest(1.0)
+    return NullTest(scipy.optimize.brentq(excess, least, most, xtol=_P_TOLERANCE))
 
 
 def bootstrap_result(

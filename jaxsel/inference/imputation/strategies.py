@@ -61,7 +61,7 @@ def _strategy_design(own: np.ndarray, reference: np.ndarray, events: Events) -> 
     block_2, design = events.block_2(visits), own.copy()
     changes: dict[Strategy, tuple[np.ndarray, np.ndarray]] = {
         "jump_to_reference": (block_2, reference),
-        "copy_reference": (block_2.any(axis=1, keepdims=True), reference),
+        "copy_reference": (block_2[:, -1:], reference),
         "copy_increments": (block_2, reference + lead[:, None]),
         "last_mean_carried_forward": (block_2, own[last][:, None]),
     }
