@@ -42,7 +42,8 @@ JOBS = {
     **at_sizes("heckman", "peer_sampleselection.heckman", [1_000, 100_000]),
     **at_sizes("longitudinal", "peer_mmrm.longitudinal", [200, 5_000]),
     **at_sizes("imputation", "peer_imputation.imputation", [172, 2_000]),
-    "startup": Job("startup.startup"),
+    **at_sizes("startup/profile", "startup.startup", [1_000], 0),
+    **at_sizes("startup/bootstrap", "startup.startup", [100, 1_000], 2_000),
     "growth": Job("scale.growth"),
     "sensitivity": Job("scale.sensitivity"),
 }
