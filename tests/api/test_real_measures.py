@@ -97,3 +97,19 @@ def test_heckman_response_rate_and_tail(wages):
         (0.469085, 0.660023),
     )
     check(wages.compare("educ", 12, 16, of=js.at_least(np.log(5))), (0.227705, 0.163261, 0.292149))
+
+
+def test_responder_rate_at_the_last_visit(blues):
+    # nlme::gls by maximum likelihood. The rate uses the standard deviation of month 8.
+    long = blues.rename(columns={"bdi0": 0, "bdi4": 4, "bdi8": 8}).melt(
+        ["patient", "treatment"], [0, 4, 8], "month", "bdi"
+    )
+    long["month"] = long["month"].astype(int)
+    fit = js.diggle_kenward(
+        "bdi ~ C(month) * treatment", "~ treatment", long, subject="patient", visit="month", delta=0
+    )
+    check(
+        fit.compare("treatment", "TAU", "BtheB", of=js.at_most(9)),
+        (0.146159, -0.038048, 0.330367),
+        (-0.039987, 0.326328),
+    )

@@ -11,13 +11,13 @@ from jaxsel.models import tails
 from jaxsel.models.families import get_family
 from jaxsel.models.tails import Split
 from jaxsel.models.user.expectation import log_expectation
-from jaxsel.models.user.support import Support, log_density, read_support, rough_domain
+from jaxsel.models.user.support import log_density, read_support, rough_domain
 from jaxsel.numerics.types import Array
 
-# An integrand that is zero everywhere would look like a failure, so no weight is below e to this.
-_LEAST_LOG_WEIGHT = -600.0
-# A density below e to this is negligible, though its derivatives may overflow.
-_LEAST_LOG_DENSITY = -700.0
+# An integrand that is zero everywhere would look like a failure, so no weight is below this.
+_LEAST_WEIGHT = 1e-150
+# A cut this many spreads from an outcome's centre has too little mass near it to be a landmark.
+_FAR = 50.0
 
 
 def _family(name: str, v: Array, eta: Array, *auxiliary: Array) -> Split:
@@ -96,68 +96,53 @@ def _bulk(outcome: Any) -> tuple[Array, Array]:
     return jax.lax.stop_gradient((centre, spread))
 
 
-class _Folded:
-    """The two sides of a continuous outcome's cut, each spread over the real line and added.
+class _AboutCut:
+    """A continuous outcome as a variable x that is zero at the cut, and has no density there.
 
-    A function that jumps or bends at the cut is smooth on each side, and so is cheap to integrate.
+    The adaptive rule has an edge at zero, so a jump at the cut costs it no accuracy and no steps.
     """
 
     support, mean, variance = "real", 0.0, 1.0
 
     def __init__(self, outcome: Any, cut: Array) -> None:
-        self._outcome, (_, low, high) = outcome, read_support(outcome.support)
-        cut, (centre, spread) = jnp.clip(cut, low, high), _bulk(outcome)
-        self._sides = []
-        for side in (Support(False, low, cut), Support(False, cut, high)):
-            start = -jnp.inf if side.low is None else side.low
-            end = jnp.inf if side.high is None else side.high
-            width = jnp.minimum(spread, (end - start) / 2)
-            inside = jnp.clip(centre, start + width / 2, end - width / 2)
-            self._sides.append((side, jax.lax.stop_gradient(side.domain(inside, width))))
+        self._outcome, self._support = outcome, read_support(outcome.support)
+        centre, self._scale = rough_domain(outcome)[:2]
+        place = self._support.domain(cut, jnp.ones(())).centre
+        # A cut outside this row's support has no place.
+        self._origin = jnp.where(jnp.abs(place - centre) < _FAR * self._scale, place, centre)
 
-    def _terms(self, x: Array) -> list[tuple[Array, Array]]:
-        terms = []
-        for side, domain in self._sides:
-            y, log_jacobian = side.locate(domain.centre + domain.scale * x)
-            log = log_density(self._outcome, y) + log_jacobian + jnp.log(domain.scale)
-            counts = (log > _LEAST_LOG_DENSITY) & (log < jnp.inf)
-            terms.append((y, jnp.where(counts, log, -jnp.inf)))
-        return terms
+    def locate(self, x: Array) -> tuple[Array, Any]:
+        return self._support.locate(self._origin + self._scale * (x * jnp.abs(x)))
 
     def log_prob(self, x: Array) -> Array:
-        return jnp.logaddexp(*(log for _, log in self._terms(x)))
-
-    def average(self, x: Array, below: Callable[[Array], Array], above: Array) -> Array:
-        (y, lower), (_, upper) = self._terms(x)
-        total = jnp.logaddexp(lower, upper)
-        first = jnp.where(lower > -jnp.inf, jnp.exp(lower - total) * below(y), 0.0)
-        return first + jnp.exp(upper - total) * above
+        y, log_jacobian = self.locate(x)
+        return log_density(self._outcome, y) + log_jacobian + jnp.log(2 * jnp.abs(x) * self._scale)
 
 
-def _floored_log(weight: Array) -> Array:
-    is_least = weight < np.exp(_LEAST_LOG_WEIGHT / 2)
-    return jnp.where(is_least, _LEAST_LOG_WEIGHT, jnp.log(weight))
+def _expected(outcome: Any, cut: Array, function: Callable[[Array], Array]) -> Array:
+    """The mean of a function that is never negative, and is smooth except at the cut."""
 
+    def log_weight(y: Array) -> Array:
+        weight = function(y)
+        return jnp.where(weight < _LEAST_WEIGHT, np.log(_LEAST_WEIGHT), jnp.log(weight))
 
-def _expected(outcome: Any, cut: Array, below: Callable[[Array], Array], above: Any) -> Array:
-    """The mean of `below(Y)` up to the cut and of `above` beyond it. Neither is negative."""
     if read_support(outcome.support).discrete:
-        log = log_expectation(outcome, lambda y: _floored_log(jnp.where(y <= cut, below(y), above)))
-    else:
-        folded = _Folded(outcome, cut)
-        log = log_expectation(folded, lambda x: _floored_log(folded.average(x, below, above)))
-    return jnp.exp(log)
+        return jnp.exp(log_expectation(outcome, log_weight))
+    about = _AboutCut(outcome, cut)
+    return jnp.exp(log_expectation(about, lambda x: log_weight(about.locate(x)[0])))
 
 
 def integrated_tail(outcome: Any, cut: Array, upper: bool) -> Array:
-    return _expected(outcome, cut, jnp.zeros_like if upper else jnp.ones_like, float(upper))
+    cut = jax.lax.stop_gradient(cut)
+    return _expected(outcome, cut, lambda y: jnp.where(y > cut, float(upper), float(not upper)))
 
 
-def integrated_restricted_mean(outcome: Any, cut: Array, cap: Array) -> Array:
+def integrated_restricted_mean(outcome: Any, cap: Array) -> Array:
+    cap = jax.lax.stop_gradient(cap)
     if (low := read_support(outcome.support).low) is None:
-        return cap - _expected(outcome, cut, lambda y: cap - y, 0.0)
+        return cap - _expected(outcome, cap, lambda y: jnp.maximum(cap - y, 0.0))
     least = jnp.minimum(low, cap)
-    return least + _expected(outcome, cut, lambda y: y - least, cap - least)
+    return least + _expected(outcome, cap, lambda y: jnp.minimum(y, cap) - least)
 
 
 def integrated_mean(outcome: Any, log_weight: Callable[[Array], Array]) -> Array:

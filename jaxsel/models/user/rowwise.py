@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import jax
@@ -9,25 +10,21 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsel.errors import DataError
-from jaxsel.models.means import Means
 from jaxsel.models.model import Model, Rows, Traits
 from jaxsel.models.parameters import REAL, UNIT, Parameters, Role
 from jaxsel.models.rowwise import RowWise
 from jaxsel.models.user.coefficients import LinearPredictors
 from jaxsel.models.user.constraints import off_ties
+from jaxsel.models.user.distributions import integrated_mean
 from jaxsel.models.user.function import is_discrete, unscaled_space, warn_of_float32
+from jaxsel.models.user.measures import custom_means, each_row
 from jaxsel.models.user.row import LACKING, Row
+from jaxsel.models.user.selected import Selected
 from jaxsel.models.user.tracing import Snapshot
 from jaxsel.numerics.blocks import Block, Data, pack
 from jaxsel.numerics.derivatives import Derivatives
 from jaxsel.numerics.predictors import Predictors
 from jaxsel.numerics.types import Array
-
-
-def _each_row(function: Snapshot, predictors: Predictors, block: Block, *more: Array) -> Array:
-    """Each of `more` has its rows along the first axis."""
-    axes = tuple(0 if value.ndim else None for value in predictors)
-    return jax.vmap(function, (axes, 1, *(0 for _ in more)))(predictors, block["columns"], *more)
 
 
 @dataclass(frozen=True)
@@ -40,19 +37,19 @@ class Custom(RowWise):
     mean_if_missing: Snapshot | None
 
     def row_loglik(self, predictors: Predictors, block: Block) -> Array:
-        return _each_row(self.log_prob, predictors, block, block["y"].T)
+        return each_row(self.log_prob, predictors, block, block["y"].T)
 
     def row_sample(self, key: Array, predictors: Predictors, block: Block) -> dict[str, Array]:
         assert self.sampler is not None
         keys = jax.random.split(key, block["y"].shape[-1])
-        drawn = _each_row(self.sampler, predictors, block, keys)
+        drawn = each_row(self.sampler, predictors, block, keys)
         stacked = jnp.stack([drawn[name].astype(float) for name in self.outcomes])
         return {"y": stacked.reshape(block["y"].shape)}
 
     def missing_mean(self, coefficients: Array, block: Block) -> Array:
         if self.mean_if_missing is None:
             return super().missing_mean(coefficients, block)
-        mean = _each_row(self.mean_if_missing, self.predictors(coefficients, block), block)
+        mean = each_row(self.mean_if_missing, self.predictors(coefficients, block), block)
         is_missing = jnp.isnan(block["y"]).reshape(len(self.outcomes), -1).any(0)
         return jnp.where(is_missing, mean, jnp.nan)
 
@@ -68,28 +65,11 @@ class Custom(RowWise):
         return super().expand_weights(data)
 
 
-@dataclass(frozen=True)
-class _CustomMean:
-    mean: Snapshot
-
-    def __call__(self, predictors: Predictors, block: Block, complement: bool) -> Array:
-        mean = _each_row(self.mean, predictors, block)
-        return 1 - mean if complement else mean
-
-
-def _optional(row: Row, name: str) -> Snapshot | None:
-    def value(values: Predictors, own: Array) -> Array:
-        return jnp.asarray(getattr(row.distribution(values, own), name), float)
-
-    try:
-        return Snapshot(value, *row.examples, what="model")
-    except LACKING:
-        return None
-
-
 def _mean_if_missing(row: Row) -> Snapshot | None:
     def mean(values: Predictors, own: Array) -> Array:
         found = row.distribution(values, own)
+        if isinstance(found, Selected):
+            return integrated_mean(found.outcome, partial(found.log_response, observed=False))
         if np.ndim(found.missing_mean):
             raise DataError("model describes one row, so its missing_mean must be one number.")
         return jnp.asarray(found.missing_mean, float)
@@ -148,7 +128,6 @@ def custom(
     observed = y[~np.isnan(y)]
     is_binary = bool(np.isin(observed, (0, 1)).all())
     missing_mean = _mean_if_missing(row) if has_departure else None
-    mean = _optional(row, "mean")
     factors, mean_bounds = tuple(each.to_natural for each in designs), UNIT if is_binary else REAL
     return Model(
         likelihood=Custom(widths, row.outcome_names, row.density, row.sampler, missing_mean),
@@ -162,5 +141,5 @@ def custom(
             counts_events=is_binary if discrete is None else discrete and observed.min() >= 0,
         ),
         rows=rows,
-        means=Means(widths, factors, mean_bounds, _CustomMean(mean)) if mean else None,
+        means=custom_means(row, widths, factors, mean_bounds),
     )
