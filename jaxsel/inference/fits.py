@@ -1,7 +1,7 @@
-"""Fits of one model to one data set, and a contrast at each of them.
+"""Fits of one model, and a contrast at each of them.
 
-A sensitivity grid is many fits, whose Wald intervals are computed together. So an ordinary fit is
-a batch of one.
+A sensitivity grid is many fits, and so is a batch of a study's trials. Their intervals are computed
+together, so an ordinary fit is a batch of one.
 """
 
 from abc import ABC, abstractmethod
@@ -15,7 +15,10 @@ from jaxsel.inference.diagnostics import Diagnostics, diagnose
 from jaxsel.inference.estimand import Estimand, Standardisation
 from jaxsel.inference.mle.mode import DeltaMethod, Mode
 from jaxsel.inference.mle.result import MLE
+from jaxsel.inference.objective import Objective
+from jaxsel.inference.profile.ellipsoid import Ellipsoid
 from jaxsel.inference.profile.limits import Profile
+from jaxsel.inference.profile.local import LocalSearch
 from jaxsel.inference.profile.region import Region
 from jaxsel.inference.reference import Reference
 from jaxsel.inference.sandwich import Groups, Sandwich
@@ -49,6 +52,23 @@ class Fits(ABC):
     @abstractmethod
     def diagnostics(self, index: int) -> Diagnostics | None:
         """None for a fit that is known to have no trouble."""
+
+    @cached_property
+    def objective(self) -> Objective:
+        """A fit's index serves as its `dataset_index`."""
+        return Objective(self.model)
+
+    @cached_property
+    def is_regular(self) -> np.ndarray:
+        """As in `MLE`."""
+        return np.asarray(
+            self.modes.converged & ~self.flat_directions.any(1) & ~self.modes.diverges
+        )
+
+    @cached_property
+    def unimodal_depths(self) -> np.ndarray:
+        """As in `MLE`."""
+        return np.array([self.mle(index).unimodal_depth for index in range(len(self))])
 
     def simulator(self, index: int) -> Replicates:
         return simulated(self.mle(index))
@@ -151,6 +171,12 @@ class Estimates:
     @cached_property
     def standardisation(self) -> Standardisation | None:
         return None if self.own_rows is None else self.own_rows()
+
+    @cached_property
+    def local(self) -> LocalSearch:
+        fits = self.fits
+        ellipsoids = Ellipsoid.at(fits.modes, self.contrast, *self.delta_method)
+        return LocalSearch(fits.objective, self.estimand, ellipsoids, fits.unimodal_depths)
 
     def natural(self, index: int = 0) -> float:
         return float(self.estimand.scale.inverse(self.values[index]))

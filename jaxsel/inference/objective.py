@@ -1,8 +1,10 @@
 """A model's log-likelihood on its own data or on a batch of data sets, ready to solve."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
+from typing import Any
 
+import jax
 import numpy as np
 
 from jaxsel.inference.batched import Solves, solve_compiled
@@ -31,15 +33,62 @@ _FEWEST_TO_COMPILE = 4096
 
 @dataclass(frozen=True, eq=False)
 class Objective:
-    """With a batch of `datasets`, a `dataset_index` gives each point its own."""
+    """With a batch of `datasets`, a `dataset_index` gives each point its own.
+
+    Attributes:
+        chosen: Where each data set is in the batch, if they are not all in use.
+        companion: A contrast whose compiled solves are to serve plain maxima too.
+    """
 
     model: Model
     datasets: Data | None = None
     chosen: Array | None = None
+    companion: Estimand | None = None
 
     def subset(self, chosen: Array) -> "Objective":
         """Some of the data sets, numbered afresh."""
         return replace(self, chosen=self._places(chosen))
+
+    @cached_property
+    def host_datasets(self) -> Data | None:
+        """The whole batch, as NumPy arrays."""
+        return jax.device_get(self.datasets)
+
+    def model_of(self, dataset_index: Any) -> Model:
+        """With one of the data sets as its own; or several, along a first axis of each array."""
+        if self.datasets is None:
+            return self.model
+        place = self._places(dataset_index)
+        return replace(self.model, data=jax.tree.map(lambda leaf: leaf[place], self.host_datasets))
+
+    def n_outcomes(self, count: int) -> np.ndarray:
+        """`Model.n_outcomes` of each of the first `count` data sets."""
+        if (datasets := self.host_datasets) is None:
+            return np.full(count, self.model.n_outcomes)
+        # As one data set, with the blocks of each in turn.
+        columns, weight = jax.tree.map(
+            lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), (datasets.columns, datasets.weight)
+        )
+        joined = self.model.data._replace(columns=columns, weight=weight)
+        counted = weight * (np.asarray(self.model.likelihood.has_outcome(joined)) > 0)
+        totals = counted.reshape(len(datasets.weight), -1).sum(1).round().astype(int)
+        return totals[self._places(np.arange(count))]
+
+    def refined(self) -> "Objective | None":
+        """With a finer rule for its integrals, if it has any."""
+        if (finer := self.model.likelihood.refined(self.model.data)) is None:
+            return None
+        datasets = self.datasets
+        if datasets is not None:
+            length = len(datasets.weight)
+            datasets = datasets.with_shared(
+                **{
+                    name: np.repeat(np.asarray(value)[None], length, 0)
+                    for name, value in finer.shared.items()
+                    if value is not self.model.data.shared[name]
+                }
+            )
+        return replace(self, model=replace(self.model, data=finer), datasets=datasets)
 
     def loglik(self, points: Array, dataset_index: Array | None = None) -> Derivatives:
         model, space = self.model, self.model.space
@@ -91,23 +140,19 @@ class Objective:
         dataset_index: Array | None = None,
         free: Array | None = None,
     ) -> Solution:
-        """By plain Newton steps, which stall unless a start is near its answer.
-
-        A maximum needs no `estimand`. Given one, it shares that estimand's compiled program.
-        """
+        """By plain Newton steps, which stall unless a start is near its answer."""
         space, count = self.model.space, len(starts)
         problem = problem.for_each(count)
         free = (space.free if free is None else free) & np.ones(starts.shape, bool)
-        has_contrast = bool(np.isfinite(problem.scale).any())
         if self._is_worth_compiling(count):
             index = np.zeros(count, int) if self.datasets is None else self._places(dataset_index)
             solves = Solves(np.asarray(starts), problem, free, np.asarray(index))
-            state = solve_compiled(self.model, self.datasets, estimand, solves)
+            state = solve_compiled(self.model, self.datasets, estimand or self.companion, solves)
         else:
-            evaluate = partial(self._iterate, estimand if has_contrast else None, None)
+            evaluate = partial(self._iterate, estimand, None)
             state = newton_on_host(problem, evaluate, starts, free, space.bound)
         found = state.solution(free)
-        return found if has_contrast else found._replace(contrast=None)
+        return found if estimand else found._replace(contrast=None)
 
     def solve_near(
         self,
@@ -124,7 +169,6 @@ class Objective:
             return found
         own = tree_map(lambda leaf: np.broadcast_to(leaf, len(starts))[rest], problem)
         index = None if dataset_index is None else dataset_index[rest]
-        estimand = None if found.contrast is None else estimand
         again = self.solve(own, starts[rest], estimand, index, found.free[rest], max_steps)
         return put(found, rest, again)
 
@@ -137,6 +181,7 @@ class Objective:
         incumbent: ArrayLike = -np.inf,
         free: Array | None = None,
         max_steps: int = MAX_STEPS,
+        is_near: bool = False,
     ) -> Solution:
-        problem = Maximize(tolerance, incumbent)
-        return self.solve(problem, starts, None, dataset_index, free, max_steps)
+        problem, solve = Maximize(tolerance, incumbent), self.solve_near if is_near else self.solve
+        return solve(problem, starts, None, dataset_index, free, max_steps)

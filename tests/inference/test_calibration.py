@@ -11,7 +11,7 @@ from scipy.special import expit, logit, xlogy
 from support import effect, fit_warnings, limits, normal_mean, selection
 
 import jaxsel as js
-from jaxsel.inference.simulation import statistics
+from jaxsel.inference.simulation import repeats, statistics
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxsel.FitWarning")
 
@@ -82,12 +82,14 @@ def test_the_p_value_counts_ties():
 
 
 def test_refitting_repeated_data_sets_once_changes_nothing(monkeypatch):
-    calls, distinct = [], statistics._distinct
-    monkeypatch.setattr(statistics, "_distinct", lambda *a: calls.append(a) or distinct(*a))
+    counts, refit = [], statistics.Statistics._statistics
+    monkeypatch.setattr(
+        statistics.Statistics, "_statistics", lambda *a: counts.append(a[-1]) or refit(*a)
+    )
     contrast = js.two_binomial((4, 12), (SIZE, SIZE))
     once = contrast.profile(cutoff="bootstrap", replicates=200, seed=2)
-    assert calls
-    monkeypatch.setattr(statistics, "_SMALL_BYTES", 0)
+    assert max(counts) < 150
+    monkeypatch.setattr(repeats, "_SMALL_BYTES", 0)
     each = contrast.profile(cutoff="bootstrap", replicates=200, seed=2)
     assert limits(each) == approx(limits(once), abs=1e-9)
 

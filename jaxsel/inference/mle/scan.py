@@ -4,7 +4,8 @@ With it held fixed the likelihood has a mode for each of the model's starts, and
 one. The scan follows each outward from zero, for a whole batch of data sets at once.
 """
 
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -42,6 +43,19 @@ class Scan(NamedTuple):
     logliks: np.ndarray
     slopes: np.ndarray
 
+    def of_datasets(self, chosen: Any) -> "Scan":
+        return Scan(self.positions, *(part[chosen] for part in self[1:]))
+
+
+class Guide(NamedTuple):
+    """What data sets that resemble a known one are expected to give: its mode and its scan.
+
+    Solves then start near their answers, and nearly all end in the local tier.
+    """
+
+    start: Array
+    scan: Scan | None
+
 
 class _Ring(NamedTuple):
     """The profile at one radius, for each ray."""
@@ -74,14 +88,24 @@ def _ring(solution: Solution, rays: np.ndarray) -> _Ring:
     return _Ring(points, logliks, np.where(finite, dot(gradient, rays), 0.0))
 
 
-def scan(objective: Objective, count: int) -> Scan:
-    """Each start has lines of its own."""
-    scans = [_scan_from(start, objective, count) for start in objective.model.space.starts]
+def scan(objective: Objective, count: int, guide: Scan | None = None) -> Scan:
+    """Each start has lines of its own. A `guide` is the scan of a similar data set."""
+    starts = objective.model.space.starts
+    scans = [
+        _scan_from(start, objective, count, None if k else guide) for k, start in enumerate(starts)
+    ]
     parts = zip(*(each[1:] for each in scans), strict=True)
     return Scan(scans[0].positions, *(np.concatenate(part, axis=1) for part in parts))
 
 
-def _scan_from(start: Array, objective: Objective, count: int) -> Scan:
+def _guided_moves(guide: Scan, lines: int) -> np.ndarray:
+    """By radius, and by way and line: the move out to it. NaN where the guide did not go."""
+    points = np.where(guide.logliks[0, :lines, :, None] > -np.inf, guide.points[0, :lines], np.nan)
+    middle = len(guide.positions) // 2
+    return np.diff([points[:, middle:], points[:, middle::-1]], axis=2).transpose(2, 0, 1, 3)
+
+
+def _scan_from(start: Array, objective: Objective, count: int, guide: Scan | None) -> Scan:
     space, parameter = objective.model.space, objective.model.sensitivity
     assert parameter is not None
     radii, lines = np.array(parameter.grids.scan), _lines(len(parameter.indices))
@@ -92,14 +116,22 @@ def _scan_from(start: Array, objective: Objective, count: int) -> Scan:
     rays = np.concatenate([np.tile(sign * directions, (count, 1)) for sign in (1, -1)])
     dataset = np.tile(np.repeat(np.arange(count), len(lines)), 2)
 
+    guided = np.full((len(radii), 2, len(lines), space.size), np.nan)
+    if guide is not None:
+        start, guided = guide.points[0, 0, len(radii)], _guided_moves(guide, len(lines))
+    maximize = partial(
+        objective.maximize, tolerance=_TOLERANCE, free=free, is_near=guide is not None
+    )
+
     starts = np.tile(start, (count, 1))
     starts[:, parameter.indices] = 0.0
-    at_zero = objective.maximize(starts, np.arange(count), tolerance=_TOLERANCE, free=free)
+    at_zero = maximize(starts, np.arange(count))
     solution = take(at_zero, dataset)
     rings = [_ring(solution, rays)]
     best, live = rings[0].logliks, np.arange(len(rays))
     depths = np.r_[np.full(len(radii) - len(_FAR_DEPTHS), np.nan), _FAR_DEPTHS]
-    for radius, gap, depth in zip(radii, np.diff(radii, prepend=0.0), depths, strict=True):
+    gaps = np.diff(radii, prepend=0.0)
+    for radius, gap, depth, known in zip(radii, gaps, depths, guided, strict=True):
         points, logliks, slopes = (part.copy() for part in rings[-1])
         if not np.isnan(depth):
             # In small samples the likelihood can dip and then climb again toward infinity.
@@ -109,13 +141,14 @@ def _scan_from(start: Array, objective: Objective, count: int) -> Scan:
             slopes[live[~hopeful]] = 0.0
             solution, live = take(solution, hopeful), live[hopeful]
         if len(live):
-            tangent = tangents(solution.loglik.hessian, solution.free, rays[live])
-            solution = objective.maximize(
-                points[live] + gap * np.nan_to_num(tangent),
+            moves = known[live // (count * len(lines)), live % len(lines)]
+            if (unknown := np.isnan(moves).any(1)).any():
+                tangent = tangents(solution.loglik.hessian[unknown], free, rays[live[unknown]])
+                moves[unknown] = gap * np.nan_to_num(tangent)
+            solution = maximize(
+                points[live] + moves,
                 dataset[live],
-                tolerance=_TOLERANCE,
                 incumbent=best[live] - _ROUGH_DEPTH,
-                free=free,
                 max_steps=_MAX_STEPS,
             )
             points[live], logliks[live], slopes[live] = _ring(solution, rays[live])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxsel.inference.mle.mode import Mode
-from jaxsel.inference.mle.scan import Scan, promising_starts, scan
+from jaxsel.inference.mle.scan import Guide, Scan, promising_starts, scan
 from jaxsel.inference.mle.spikes import are_spikes
 from jaxsel.inference.objective import Objective
 from jaxsel.numerics.batching import concatenate, take
@@ -74,18 +74,27 @@ def merit(point: Array, loglik: Array, status: Array) -> np.ndarray:
     return np.nan_to_num(value, nan=-np.inf, posinf=-np.inf)
 
 
-def search(objective: Objective, count: int = 1, tolerance: float = TIGHT_TOLERANCE) -> Search:
+def search(
+    objective: Objective,
+    count: int = 1,
+    tolerance: float = TIGHT_TOLERANCE,
+    guide: Guide | None = None,
+) -> Search:
     """Climb from every promising start, in each of `count` data sets."""
     model, scanned = objective.model, None
     # A scan stands in for the climb from the first start.
     own = model.space.starts[int(model.estimates_sensitivity) :]
+    if guide is not None and len(own) == len(model.space.starts) == 1:
+        own = guide.start[None]
     starts, dataset_index = np.tile(own, (count, 1)), np.repeat(np.arange(count), len(own))
     if model.estimates_sensitivity:
-        scanned = scan(objective, count)
+        scanned = scan(objective, count, guide and guide.scan)
         with np.errstate(invalid="ignore"):
             promising, their_index = promising_starts(scanned)
         starts, dataset_index = np.r_[promising, starts], np.r_[their_index, dataset_index]
-    found = objective.maximize(starts, dataset_index, tolerance=tolerance)
+    found = objective.maximize(
+        starts, dataset_index, tolerance=tolerance, is_near=guide is not None
+    )
     if model.estimates_sensitivity or not model.traits.concave:
         found = _leave_inflections(objective, found, dataset_index, tolerance)
     if len(starts) == 1:

@@ -4,9 +4,7 @@ A normal mixture is unbounded as one component closes in on a few units, and so 
 regression through a few. Such a spike, or a spurious maximum beside one, estimates nothing.
 """
 
-from dataclasses import replace
 
-import jax
 import numpy as np
 
 from jaxsel.inference.mle.mode import Mode
@@ -90,14 +88,6 @@ def are_spikes(
     # As selection becomes a threshold, the units beside it rightly carry all the curvature.
     if not model.estimates_sensitivity:
         for k in np.flatnonzero((ratios > _SHARP) & ~spikes):
-            own = model if dataset_index is None else _with_dataset(objective, dataset_index[k])
+            own = model if dataset_index is None else objective.model_of(dataset_index[k])
             spikes[k] = _rests_on_few_units(own, found.point[k], found.loglik.hessian[k], points[k])
     return spikes
-
-
-def _with_dataset(objective: Objective, index: Array) -> Model:
-    if objective.datasets is None:
-        return objective.model
-    place = index if objective.chosen is None else objective.chosen[index]
-    data = jax.tree.map(lambda leaf: np.asarray(leaf)[place], objective.datasets)
-    return replace(objective.model, data=data)

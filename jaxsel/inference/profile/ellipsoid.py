@@ -8,8 +8,11 @@ when the Lagrangian is concave (Moré and Sorensen 1983). So an answer is truste
 is concave by a margin, both at the mode and at the answer, and lies near where it was predicted.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
+import numpy as np
+
+from jaxsel.inference.mle.mode import Mode
 from jaxsel.numerics.derivatives import Derivatives
 from jaxsel.numerics.linalg import dot, matvec, outer, quadratic_form, scaled
 from jaxsel.numerics.types import TINY, Array, ArrayLike
@@ -48,6 +51,11 @@ class Ellipsoid(NamedTuple):
     contrast: Derivatives
     se: Array
     cov_gradient: Array
+
+    @classmethod
+    def at(cls, mode: Mode, contrast: Derivatives, se: ArrayLike, cov_gradient: Array) -> Self:
+        point, loglik, information, free = mode.point, mode.loglik, mode.information, mode.free
+        return cls(point, loglik, information, free, contrast, np.asarray(se), cov_gradient)
 
     def roots_of(self, targets: ArrayLike) -> Array:
         return (targets - self.contrast.value) / self.se

@@ -1,5 +1,6 @@
 """Profile intervals from a specification."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -14,7 +15,7 @@ from jaxsel.inference.sparse.adjusted import AdjustedSet
 from jaxsel.inference.sparse.interval import (
     calibration_at,
     exact_interval,
-    needs_calibration,
+    may_be_sparse,
     sparse_counts,
 )
 from jaxsel.inference.sparse.table import Table
@@ -75,19 +76,22 @@ def _test(
     return NullTest(reference.lr_p_value(statistic))
 
 
-def _interval(estimates: Estimates, index: int, spec: IntervalSpec, null: float) -> IntervalResult:
+def _interval(
+    estimates: Estimates,
+    index: int,
+    spec: IntervalSpec,
+    null: float,
+    reference: Reference,
+    cutoff: float,
+) -> IntervalResult:
     sparse = sparse_counts(estimates, index) if spec.cutoff is None else None
     if isinstance(sparse, Table):
         return exact_interval(sparse, estimates, index, spec.level, null)
     estimand = estimates.estimand
-    reference = estimates.references[index] if spec.cutoff is None else NORMAL
-    cutoff = spec.cutoff if isinstance(spec.cutoff, float) else reference.cutoff(spec.level)
     profile = estimates.profile(index, cutoff)
     found: ConfidenceSet = profile.confidence_set()
     details: dict = {"cutoffs": (cutoff, cutoff), "test": partial(_test, profile, null, reference)}
     messages, mle = {}, profile.region.mle
-    if spec.cutoff is None and needs_calibration(estimates, index):
-        messages["uncalibrated"] = _UNCALIBRATED
     is_settled = mle.converged and mle.better_point(found.best) is None
     if sparse is not None and is_settled:
         adjusted = AdjustedSet(profile, sparse, found.pieces)
@@ -133,8 +137,45 @@ def _interval(estimates: Estimates, index: int, spec: IntervalSpec, null: float)
     )
 
 
+def _local_limits(estimates: Estimates, spec: IntervalSpec, cutoffs: np.ndarray) -> np.ndarray:
+    """Natural limits by fit. NaN where they need the global search, or a cutoff of their own."""
+    limits = np.full((len(cutoffs), 2), np.nan)
+    if spec.cutoff != "bootstrap":
+        is_plain = np.ones(len(cutoffs), bool) if spec.cutoff else ~may_be_sparse(estimates)
+        limits[is_plain] = estimates.local.limits(np.flatnonzero(is_plain), cutoffs[is_plain])
+    return estimates.estimand.scale.inverse(limits)
+
+
+def _local_test(
+    estimates: Estimates, index: int, cutoff: float, null: float, reference: Reference
+) -> NullTest:
+    return _test(estimates.profile(index, cutoff), null, reference)
+
+
 def profile_intervals(
     estimates: Estimates, spec: IntervalSpec, null: float
 ) -> list[IntervalResult]:
     estimates.fits.model.require_likelihood("A profile interval")
-    return [_interval(estimates, index, spec, null) for index in range(len(estimates.fits))]
+    references = estimates.references if spec.cutoff is None else [NORMAL] * len(estimates.fits)
+    by_reference = {
+        each: spec.cutoff if isinstance(spec.cutoff, float) else each.cutoff(spec.level)
+        for each in set(references)
+    }
+    cutoffs = [by_reference[each] for each in references]
+    limits = _local_limits(estimates, spec, np.array(cutoffs)).tolist()
+    natural = estimates.estimand.scale.inverse(estimates.values).tolist()
+
+    def result(index: int) -> IntervalResult:
+        (lower, upper), reference, cutoff = limits[index], references[index], cutoffs[index]
+        if math.isnan(lower):
+            return _interval(estimates, index, spec, null, reference, cutoff)
+        return IntervalResult(
+            estimate=natural[index],
+            pieces=[(lower, upper)],
+            reference=reference,
+            null=null,
+            test=partial(_local_test, estimates, index, cutoff, null, reference),
+            cutoffs=(cutoff, cutoff),
+        )
+
+    return [result(index) for index in range(len(estimates.fits))]

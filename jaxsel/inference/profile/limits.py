@@ -39,16 +39,8 @@ class Profile:
 
     @cached_property
     def local(self) -> LocalSearch:
-        region, mode = self.region, self.region.mle.mode
-        own = Ellipsoid(
-            mode.point,
-            mode.loglik,
-            mode.information,
-            mode.free,
-            region.contrast,
-            np.asarray(region.se),
-            region.cov_gradient,
-        )
+        region = self.region
+        own = Ellipsoid.at(region.mle.mode, region.contrast, region.se, region.cov_gradient)
         depth = np.array([region.mle.unimodal_depth])
         return LocalSearch(region.objective, region.estimand, take(own, None), depth)
 

@@ -1,47 +1,29 @@
 """How often each interval covers, in data simulated from known parameters."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import numpy as np
 import scipy
 
 from jaxsel.errors import DataError
-from jaxsel.inference.estimand import Estimand, Standardisation
-from jaxsel.inference.fits import Estimates, SingleFit
-from jaxsel.inference.intervals import compute_intervals
-from jaxsel.inference.mle.result import MLE, maximum_likelihood
+from jaxsel.inference.estimand import Standardisation
+from jaxsel.inference.fits import Estimates
+from jaxsel.inference.mle.result import MLE
+from jaxsel.inference.mle.scan import Guide
 from jaxsel.inference.null import default_null
-from jaxsel.inference.simulation.replicates import ReplicateJob, Replicates, has_one_start
+from jaxsel.inference.simulation.replicates import has_one_start
+from jaxsel.inference.simulation.trial_fits import with_rows_marked
+from jaxsel.inference.simulation.trials import STREAM, Outcomes, Trials
 from jaxsel.inference.spec import IntervalSpec
-from jaxsel.models.model import Model
-from jaxsel.numerics.blocks import Data
 from jaxsel.numerics.types import TINY, Array
-from jaxsel.runtime.execution import run_in_place
 from jaxsel.runtime.job import Job
 
-# Its random numbers are apart from those of the bootstrap and the calibration.
-_STREAM = 2
-# Each trial is a whole analysis, so small batches keep every worker busy.
-_BATCH_SIZE = 8
 # A stated parameter is met if it is missed by less than this many unit steps.
 _MET = 1e-6
 _MACHINE_PRECISION = 1e-15
-# A column that follows each unit through simulation, which may reorder them.
-_ROW = "row of unit"
-
-
-class Outcomes(NamedTuple):
-    """Of one interval in each trial. All are NaN where it could not be computed."""
-
-    flagged: Any
-    lower: Any
-    upper: Any
-    covers: Any
-    holds_null: Any
 
 
 class Measure(NamedTuple):
@@ -82,80 +64,12 @@ def _point_with(mle: MLE, values: dict[int, float]) -> np.ndarray:
     return point
 
 
-def _with_rows_marked(model: Model) -> Model:
-    """The model as it is simulated, with a unit for each subject, for scores and resampling."""
-    data, rows = model.data, model.require_rows('cov="robust", or resample,')
-    marked = data.with_columns({_ROW: np.resize(rows.of_unit, data.weight.shape)})
-    likelihood, expanded = model.likelihood.expand_weights(marked, pool=False)
-    return replace(model, likelihood=likelihood, data=jax.device_put(expanded))
-
-
-def _trial_model(model: Model, data: Data) -> Model:
-    columns, rows = dict(data.columns), model.rows
-    if rows is not None and _ROW in columns:
-        of_unit = data.unblocked(columns.pop(_ROW))[: len(data.unit_weights)]
-        # The copies of a row of trials are simulated apart, and now make up one row.
-        copies = None if rows.copies is None else np.ones(len(rows.copies))
-        rows = replace(rows, of_unit=of_unit, copies=copies)
-    return replace(model, data=jax.device_put(data._replace(columns=columns)), rows=rows)
-
-
 def samples_covariates(spec: IntervalSpec) -> bool:
     return spec.random_covariates or (spec.resample and not spec.fixed_covariates)
 
 
 def _itself(value: Standardisation) -> Standardisation:
     return value
-
-
-@dataclass(frozen=True, eq=False)
-class Trials(ReplicateJob):
-    """A row holds the estimate, and then the `Outcomes` of each specification."""
-
-    replicates: Replicates
-    estimand: Estimand
-    own_rows: Callable[[], Standardisation] | None
-    specs: tuple[IntervalSpec, ...]
-    truth: float
-    label = "Coverage"
-
-    @property
-    def batch_size(self) -> int:
-        return min(self.replicates.batch_size, _BATCH_SIZE)
-
-    @property
-    def width(self) -> int:
-        return 1 + len(Outcomes._fields) * len(self.specs)
-
-    @property
-    def bulky_parts(self) -> tuple[Any, ...]:
-        return self.replicates.model, self.estimand, self.specs, self.own_rows
-
-    def __call__(self, indices: np.ndarray) -> np.ndarray:
-        datasets = jax.device_get(self.replicates.draw(indices).datasets)
-        table = np.full((len(indices), self.width), np.nan)
-        for place, index in enumerate(indices.tolist()):
-            data = jax.tree.map(partial(np.take, indices=place, axis=0), datasets)
-            mle = maximum_likelihood(_trial_model(self.replicates.model, data))
-            if mle.converged:
-                table[place] = self._analyse(mle, index)
-        return table
-
-    def _analyse(self, mle: MLE, index: int) -> list[float]:
-        inner = replace(self.replicates, source=mle.coefficients, start=mle.mode.warm_start)
-        estimates = Estimates(SingleFit.of(mle, inner), self.estimand, self.own_rows)
-        row = [estimates.natural()]
-        for spec in self.specs:
-            if spec.simulation is not None:
-                own = replace(spec.simulation, stream=(_STREAM, index), run=run_in_place)
-                spec = replace(spec, simulation=own)
-            [[result]] = compute_intervals([estimates], spec)
-            found = [result.lower, result.upper, result.contains(self.truth)]
-            assert spec.null is not None
-            found.append(result.contains(spec.null))
-            row.append(bool(result.all_messages))
-            row += [np.nan] * len(found) if np.isnan(result.pieces).any() else found
-        return row
 
 
 def _measure(values: np.ndarray) -> Measure:
@@ -188,9 +102,10 @@ def coverage_study(
 ) -> tuple[float, list[tuple[str, Performance]]]:
     """The true contrast, and how each interval did. `parameters` replace the fit's, by position."""
     mle, estimand, truth = estimates.fits.mle(0), estimates.estimand, estimates.natural()
-    replicates, space = estimates.fits.simulator(0).seeded(seed, _STREAM), mle.model.space
+    replicates, space = estimates.fits.simulator(0).seeded(seed, STREAM), mle.model.space
+    point = mle.mode.warm_start
     if any(spec.variance == "robust" or spec.resample for spec in specs):
-        replicates = replace(replicates, model=_with_rows_marked(mle.model))
+        replicates = replace(replicates, model=with_rows_marked(mle.model))
     if parameters is not None:
         point = _point_with(mle, parameters)
         # What the fit showed about secondary modes need not hold at other parameters.
@@ -206,7 +121,9 @@ def coverage_study(
         replace(spec, check=spec.method == "wald", null=null if spec.null is None else spec.null)
         for spec in specs
     )
-    table = run(Trials(replicates, estimand, own_rows, specs, truth), trials)
+    table = run(
+        Trials(replicates, Guide(point, mle.scan), estimand, own_rows, specs, truth), trials
+    )
 
     errors, found = table[:, 0] - truth, []
     for spec, columns in zip(specs, np.split(table[:, 1:], len(specs), axis=1), strict=True):

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxsel.inference.simulation.coverage import Outcomes, Trials, samples_covariates
+from jaxsel.inference.simulation.coverage import samples_covariates
 from jaxsel.inference.simulation.draws import Draws
 from jaxsel.inference.simulation.identity import AnalysisIdentity
 from jaxsel.inference.simulation.statistics import Statistics
+from jaxsel.inference.simulation.trials import Outcomes, Trials
 from jaxsel.inference.spec import IntervalSpec
 from jaxsel.numerics.fingerprint import digest_of_numbers
 from jaxsel.runtime.checkpoint import FORMAT, Checkpoint, Description
