@@ -5,11 +5,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from jaxsel.inference import advice
+from jaxsel.inference.mle.checks import FitChecks
 from jaxsel.inference.mle.result import MLE
-from jaxsel.inference.mle.smoothness import is_smooth
-from jaxsel.inference.objective import Objective
 from jaxsel.numerics.types import TINY, Array
-from jaxsel.optimize import Quadratic
 
 # Chosen by simulation: see benchmarks/thresholds.py.
 WEAK_DEPARTURE = 0.3
@@ -25,8 +23,6 @@ _MOST_NAMES = 6
 _NAMED_SHARE = 0.2
 # Under separation, parameters other than coefficients move by less than this share of the most.
 _STILL_SHARE = 0.01
-# Keeps the condition number of a singular matrix finite.
-_LEAST_EIGENVALUE = 1e-200
 
 
 @dataclass(frozen=True)
@@ -75,49 +71,6 @@ def names_along(mle: MLE, directions: Array) -> tuple[str, ...]:
     return tuple(names[k] for k in order if shares[k] > _NAMED_SHARE * shares.max())
 
 
-def _departure_error(mle: MLE) -> float:
-    parameter, curvature = mle.model.sensitivity, mle.curvature
-    if parameter is None or not mle.model.estimates_sensitivity:
-        return np.nan
-    inverse = 1 / np.maximum(curvature.eigenvalues, curvature.floor)
-    se = np.sqrt(curvature.eigenvectors[parameter.indices] ** 2 @ inverse)
-    return float(np.max(se / parameter.z_unit(np.asarray(mle.point[parameter.indices]))))
-
-
-def _quadrature_change(mle: MLE) -> float:
-    finer = mle.model.likelihood.refined(mle.model.data)
-    if finer is None or not mle.is_regular:
-        return 0.0
-    _, (score,), (hessian,) = Objective(replace(mle.model, data=finer)).loglik(mle.point[None])
-    whitener = mle.curvature.eigenvectors / np.sqrt(np.abs(mle.curvature.eigenvalues))
-    in_estimates = np.linalg.norm((score - mle.mode.score) @ whitener)
-    in_errors = np.linalg.norm(whitener.T @ (hessian + mle.mode.information) @ whitener) / 2
-    return float(np.max([in_estimates, in_errors]))
-
-
-def _instrument_strength(mle: MLE) -> float:
-    model, parameter = mle.model, mle.model.sensitivity
-    if mle.scan is None or parameter is None or parameter.instruments.forms is None:
-        return np.nan
-    forms, space = parameter.instruments.forms, model.space.holding(parameter.indices, 0.0)
-    at_random = mle.scan.points[0, 0, len(mle.scan.positions) // 2]
-    curvature = Quadratic.of(-Objective(model).loglik(at_random[None]).hessian[0], space.free)
-    leading = slice(forms.shape[1])
-    effects, slopes = forms @ space.coefficients(at_random)[leading], forms @ space.basis[leading]
-    covariance = curvature.solve(slopes) @ slopes.T
-    return float(effects @ np.linalg.solve(covariance, effects) - len(effects))
-
-
-def _is_level_at_random(mle: MLE) -> bool:
-    """Without a covariate in the response alone, the profile has no curvature there."""
-    scan, parameter = mle.scan, mle.model.sensitivity
-    assert scan is not None and parameter is not None
-    middle = len(scan.positions) // 2
-    fall = scan.slopes[0, 0, middle - 1] - scan.slopes[0, 0, middle + 1]
-    information = fall / (2 * scan.positions[middle + 1]) * parameter.z_unit(np.zeros(1))[0] ** 2
-    return bool(np.abs(information) < WEAK_AT_RANDOM)
-
-
 def _is_separation(mle: MLE) -> bool:
     """Whether only regression coefficients run off."""
     if not mle.model.traits.separable:
@@ -134,7 +87,7 @@ def _trouble_at_mode(mle: MLE, weak: str) -> dict[str, str]:
             "likelihood may be unbounded (a perfect fit), or not smooth. Check the model, or try "
             "other starting values."
         }
-    if not (mle.model.traits.known_smooth or mle.mode.diverges or is_smooth(mle)):
+    if not (mle.mode.diverges or FitChecks.of(mle).is_smooth()[0]):
         return {
             "not_converged": "The likelihood's derivatives do not match its values, so neither the "
             "estimate nor its standard errors should be used. Smooth any kink or jump (abs, "
@@ -184,7 +137,7 @@ def _weakness(mle: MLE, found: Diagnostics) -> str:
     )
     if mle.model.estimates_sensitivity and parameter:
         if parameter.instruments.exist is None:
-            if mle.scan is not None and _is_level_at_random(mle):
+            if FitChecks.of(mle).information_at_random()[0] < WEAK_AT_RANDOM:
                 return f"Near missing at random the likelihood has almost no curvature, {shape}"
         elif not parameter.instruments.exist:
             return f"No covariate is in the response formula alone, {shape}"
@@ -203,20 +156,20 @@ def _weakness(mle: MLE, found: Diagnostics) -> str:
 
 def diagnose(mle: MLE) -> Diagnostics:
     curvature, flat, others = mle.curvature, mle.flat_directions, mle.secondary_modes
-    eigenvalues = np.abs(curvature.eigenvalues[curvature.moves_free])
+    checks = FitChecks.of(mle)
     weakest = curvature.eigenvectors[:, curvature.moves_free][:, :1]
     found = Diagnostics(
         messages={},
         remaining_gain=float(mle.mode.decrement),
         distance=float(np.abs(mle.point * mle.mode.free).max()),
-        condition=float(np.sqrt(eigenvalues.max() / max(eigenvalues.min(), _LEAST_EIGENVALUE))),
+        condition=float(checks.condition()[0]),
         weak_parameters=names_along(
             mle, curvature.eigenvectors[:, flat] if flat.any() else weakest
         ),
-        departure_error=_departure_error(mle),
-        instrument_strength=_instrument_strength(mle),
+        departure_error=float(checks.departure_error()[0]),
+        instrument_strength=float(checks.instrument_strength()[0]),
         rival_gap=mle.loglik - float(others[0].loglik) if others else np.inf,
-        quadrature_change=_quadrature_change(mle),
+        quadrature_change=float(checks.quadrature_change()[0]) if mle.is_regular else 0.0,
     )
     messages = _trouble_at_mode(mle, ", ".join(found.weak_parameters))
     if weakness := _weakness(mle, found):
@@ -230,3 +183,19 @@ def diagnose(mle: MLE) -> Diagnostics:
             "check the outcome for extreme values."
         )
     return replace(found, messages=messages)
+
+
+@np.errstate(all="ignore")
+def may_be_flagged(checks: FitChecks) -> np.ndarray:
+    """For regular fits with one mode each, whether `diagnose` would raise a flag."""
+    model = checks.objective.model
+    is_flagged = ~checks.is_smooth() | ~(checks.quadrature_change() <= QUADRATURE_CHANGE)
+    is_flagged |= checks.condition() > ILL_CONDITIONED
+    if model.sensitivity is not None and model.estimates_sensitivity:
+        exist = model.sensitivity.instruments.exist
+        is_flagged |= (
+            checks.information_at_random() < WEAK_AT_RANDOM if exist is None else not exist
+        )
+        is_flagged |= checks.instrument_strength() < WEAK_INSTRUMENT
+        is_flagged |= checks.departure_error() > WEAK_DEPARTURE
+    return is_flagged

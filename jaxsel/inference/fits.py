@@ -163,10 +163,7 @@ class Estimates:
     @cached_property
     def references(self) -> list[Reference]:
         """What a model-based interval is referred to at each fit."""
-        fits = self.fits
-        return dispersion_references(
-            fits.mle(0), fits.modes, fits.curvature, fits.flat_directions, self.delta_method
-        )
+        return dispersion_references(self.fits, self.delta_method)
 
     @cached_property
     def standardisation(self) -> Standardisation | None:

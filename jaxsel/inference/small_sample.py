@@ -11,20 +11,22 @@ normal linear model b = k / n, which is least squares.
 """
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.linalg import null_space
 
 from jaxsel.inference.kenward_roger import gls_error
-from jaxsel.inference.mle.mode import DeltaMethod, Mode
+from jaxsel.inference.mle.mode import DeltaMethod
 from jaxsel.inference.mle.result import MLE
-from jaxsel.inference.objective import Objective
 from jaxsel.inference.reference import NORMAL, Reference
 from jaxsel.models.model import Model
 from jaxsel.numerics.batching import take
 from jaxsel.numerics.linalg import dot, matvec
 from jaxsel.numerics.types import Array
-from jaxsel.optimize import Quadratic
+
+if TYPE_CHECKING:
+    from jaxsel.inference.fits import Fits
 
 # In standard errors. Differences of Hessians over it are good to about five digits.
 _STEP = 1e-4
@@ -44,12 +46,12 @@ _ROUNDING = 1e-8
 _RESCALING_SHARE = 0.5
 
 
-def residual_reference(model: Model) -> Reference:
+def residual_reference(model: Model, outcomes: int | None = None) -> Reference:
     """As in least squares. With no outcome to spare, there is one degree of freedom.
 
     REML has already allowed for the coefficients, so its variances need no factor.
     """
-    outcomes = max(model.n_outcomes, 2)
+    outcomes = max(model.n_outcomes if outcomes is None else outcomes, 2)
     df = max(outcomes - model.traits.n_coefficients, 1)
     return Reference(float(df), 1.0 if model.likelihood.is_restricted else outcomes / df)
 
@@ -79,20 +81,26 @@ def _rescales_scores(mle: MLE, contrast_step: Array, step: Array, change: float)
     return bool(weighted @ (before - after) > _RESCALING_SHARE * change * (weighted @ before))
 
 
-def _log_determinant(information: Array, basis: Array) -> np.ndarray:
-    return np.linalg.slogdet(np.swapaxes(basis, -1, -2) @ information @ basis).logabsdet
+def _log_determinant(information: Array, basis: Array, held: Array | None) -> np.ndarray:
+    """In the span of `basis`, less any direction along which the linear form `held` changes."""
+    matrix = basis.T @ information @ basis
+    total = np.linalg.slogdet(matrix).logabsdet
+    if held is None:
+        return total
+    form = held @ basis
+    return total + np.log(np.abs(dot(form, np.linalg.solve(matrix, form[..., None])[..., 0])))
 
 
 def _satterthwaite(
-    mle: MLE, modes: Mode, curvature: Quadratic, delta: DeltaMethod, residual: Reference
+    fits: "Fits", chosen: np.ndarray, delta: DeltaMethod, basis: Array, residuals: list[Reference]
 ) -> list[Reference]:
-    """At a batch of regular modes of `mle`'s model. Undeclared dispersions need a batch of one."""
-    objective, is_declared = Objective(mle.model), mle.model.traits.declares_dispersion
+    """At the `chosen` fits, which are regular. `basis` is their `mean_basis`."""
+    modes, curvature, delta = take((fits.modes, fits.curvature, delta), chosen)
+    is_declared = fits.model.traits.declares_dispersion
     unit_step = delta.cov_gradient / delta.se[:, None]
     # Third derivatives are symmetric, so one step along the contrast gives log v's whole gradient.
-    moved = objective.loglik(modes.point + _STEP * unit_step).hessian
+    moved = fits.objective.loglik(modes.point + _STEP * unit_step, chosen).hessian
     gradient = matvec(moved + modes.information, unit_step) / _STEP * modes.free
-    basis = mean_basis(mle)
     if is_declared:
         gradient = gradient - gradient @ basis @ basis.T
     else:
@@ -102,24 +110,26 @@ def _satterthwaite(
     direction = curvature.solve(gradient)
     variance = np.maximum(dot(gradient, direction), _NO_DISPERSION)
     step = _STEP * direction / np.sqrt(variance)[:, None]
-    if not is_declared:
-        change = float(dot(gradient, step)[0])
-        if variance[0] == _NO_DISPERSION or not _rescales_scores(
-            mle, unit_step[0], step[0], change
-        ):
-            return [NORMAL]
-        basis = basis @ null_space(gradient @ basis)
-    after = _log_determinant(-objective.loglik(modes.point + step).hessian, basis)
-    adjustment = -0.5 * (after - _log_determinant(modes.information, basis))
-    most_bias = 1 - residual.factor**-_MOST_EXCESS
-    bias = np.clip(adjustment * np.sqrt(variance) / _STEP, 0.0, most_bias)
-    df = np.maximum(2 / variance * (1 - bias), max(residual.df / _MOST_EXCESS, 1.0))
-    references = [
-        Reference(float(each_df), float(1 / (1 - each_bias))) if np.isfinite(each_df) else residual
-        for each_df, each_bias in zip(df, bias, strict=True)
-    ]
-    is_constant = variance == _NO_DISPERSION
-    return [NORMAL if none else each for none, each in zip(is_constant, references, strict=True)]
+    varies = variance != _NO_DISPERSION
+    for k in () if is_declared else np.flatnonzero(varies):
+        change = float(gradient[k] @ step[k])
+        varies[k] = _rescales_scores(fits.mle(int(chosen[k])), unit_step[k], step[k], change)
+    references = [NORMAL] * len(chosen)
+    if not len(moving := np.flatnonzero(varies)):
+        return references
+
+    held, variance = None if is_declared else gradient[moving], variance[moving]
+    after = -fits.objective.loglik((modes.point + step)[moving], chosen[moving]).hessian
+    before = _log_determinant(modes.information[moving], basis, held)
+    adjustment = -0.5 * (_log_determinant(after, basis, held) - before)
+    residual_df, factor = np.array([(residuals[k].df, residuals[k].factor) for k in moving]).T
+    bias = np.clip(adjustment * np.sqrt(variance) / _STEP, 0.0, 1 - factor**-_MOST_EXCESS)
+    df = np.maximum(2 / variance * (1 - bias), np.maximum(residual_df / _MOST_EXCESS, 1.0))
+    for k, each_df, each_bias in zip(moving.tolist(), df.tolist(), bias.tolist(), strict=True):
+        references[k] = (
+            Reference(each_df, 1 / (1 - each_bias)) if each_df < np.inf else residuals[k]
+        )
+    return references
 
 
 def _restricted(mle: MLE, gradient: Array, residual: Reference) -> Reference:
@@ -130,31 +140,33 @@ def _restricted(mle: MLE, gradient: Array, residual: Reference) -> Reference:
     return Reference(error.df, 1 + error.inflation)
 
 
-def dispersion_references(
-    mle: MLE, modes: Mode, curvature: Quadratic, flat: Array, delta: DeltaMethod
-) -> list[Reference]:
-    """For a contrast at each of a batch of modes. `mle` is the first of them."""
-    model, count = mle.model, len(modes.loglik)
+def dispersion_references(fits: "Fits", delta: DeltaMethod) -> list[Reference]:
+    """For a contrast at each fit."""
+    model, modes, count = fits.model, fits.modes, len(fits)
     is_declared = model.traits.declares_dispersion
     if model.rows is None or (is_declared and not model.parameters.with_role("dispersion").any()):
         return [NORMAL] * count
-    residual = residual_reference(model)
+    outcomes, places = np.unique(fits.objective.n_outcomes(count), return_inverse=True)
+    distinct = [residual_reference(model, each) for each in outcomes.tolist()]
+    residuals = [distinct[place] for place in places.tolist()]
+    gradient = matvec(modes.information, delta.cov_gradient)
     if model.likelihood.is_restricted:
-        return [_restricted(mle, matvec(modes.information, delta.cov_gradient)[0], residual)]
-    references = [residual if is_declared else NORMAL] * count
+        return [_restricted(fits.mle(k), gradient[k], residuals[k]) for k in range(count)]
+    references = residuals.copy() if is_declared else [NORMAL] * count
     slight = _SLIGHT_WIDENING if is_declared else _SLIGHT_WIDENING / 2
-    if model.traits.least_squares or residual.widening(0.95) < 1 + slight:
+    is_small = np.array([each.widening(0.95) >= 1 + slight for each in distinct])[places]
+    if model.traits.least_squares or not is_small.any():
         return references
-    is_regular = modes.converged & ~flat.any(-1) & (delta.se > 0) & (delta.se < np.inf)
+    is_regular = modes.converged & ~fits.flat_directions.any(-1)
+    is_regular &= (delta.se > 0) & (delta.se < np.inf)
+    basis = mean_basis(fits.mle(0))
     if is_declared:
         # A contrast of the dispersions alone has the residual degrees of freedom.
-        gradient = matvec(modes.information, delta.cov_gradient) * modes.free
-        of_means = np.linalg.norm(gradient @ mean_basis(mle), axis=-1)
+        gradient = gradient * modes.free
+        of_means = np.linalg.norm(gradient @ basis, axis=-1)
         is_regular &= of_means > _ROUNDING * np.linalg.norm(gradient, axis=-1)
-    regular = np.flatnonzero(is_regular)
-    for batch in filter(len, [regular] if is_declared else regular[:, None]):
-        own = mle if is_declared or count == 1 else replace(mle, modes=(take(modes, batch[0]),))
-        found = _satterthwaite(own, *take((modes, curvature, delta), batch), residual)
-        for index, reference in zip(batch.tolist(), found, strict=True):
+    if len(chosen := np.flatnonzero(is_regular & is_small)):
+        found = _satterthwaite(fits, chosen, delta, basis, [residuals[k] for k in chosen])
+        for index, reference in zip(chosen.tolist(), found, strict=True):
             references[index] = reference
     return references

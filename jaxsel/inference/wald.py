@@ -9,7 +9,6 @@ from jaxsel.inference.advice import instead_of_wald
 from jaxsel.inference.estimand import Estimand
 from jaxsel.inference.fits import Estimates
 from jaxsel.inference.mle.mode import Candidate
-from jaxsel.inference.objective import Objective
 from jaxsel.inference.reference import NORMAL, Reference
 from jaxsel.inference.spec import IntervalResult, IntervalSpec, NullTest
 from jaxsel.inference.variance import TOO_FEW_CLUSTERS, wald_errors
@@ -91,10 +90,11 @@ def _asymmetry(estimates: Estimates, spec: IntervalSpec) -> tuple[np.ndarray, di
         return worst, {}
     fit, targets = np.repeat(regular, 2), targets[regular].ravel()
     multipliers = (targets - contrast.value[fit]) / se[fit] ** 2
-    solution = Objective(estimates.fits.model).solve(
+    solution = fits.objective.solve_near(
         EqualityConstrained.of(targets, se[fit], _TOLERANCE, multiplier=multipliers),
         modes.point[fit] + multipliers[:, None] * cov_gradient[fit],
         estimand,
+        dataset_index=fit,
         free=modes.free[fit],
         max_steps=_MAX_STEPS,
     )

@@ -33,6 +33,9 @@ _PARTS = 8
 _STILL_ROUNDINGS = 1e6
 # A scanned point is on a long arm if a quadratic would fall this many times as far, and one more.
 _ARM_RATIO = 3
+# A falling ray is left this far below the best, if the scan of a similar data set only falls from
+# there on. To matter, it would have to climb back by over five standard errors.
+_GUIDED_DEPTH = 20
 
 
 class Scan(NamedTuple):
@@ -98,11 +101,20 @@ def scan(objective: Objective, count: int, guide: Scan | None = None) -> Scan:
     return Scan(scans[0].positions, *(np.concatenate(part, axis=1) for part in parts))
 
 
-def _guided_moves(guide: Scan, lines: int) -> np.ndarray:
-    """By radius, and by way and line: the move out to it. NaN where the guide did not go."""
-    points = np.where(guide.logliks[0, :lines, :, None] > -np.inf, guide.points[0, :lines], np.nan)
-    middle = len(guide.positions) // 2
-    return np.diff([points[:, middle:], points[:, middle::-1]], axis=2).transpose(2, 0, 1, 3)
+def _guidance(guide: Scan, lines: int) -> tuple[np.ndarray, np.ndarray]:
+    """By radius, way and line: the move out to it, and whether the guide never rises from then on.
+
+    A move is NaN where the guide did not go.
+    """
+
+    def outward(part: np.ndarray) -> np.ndarray:
+        middle = len(guide.positions) // 2
+        return np.moveaxis([part[0, :lines, middle:], part[0, :lines, middle::-1]], 2, 0)
+
+    points, logliks = outward(guide.points), outward(guide.logliks)
+    moves = np.diff(np.where(logliks[..., None] > -np.inf, points, np.nan), axis=0)
+    falls = logliks[1:] <= logliks[:-1]
+    return moves, np.logical_and.accumulate(falls[::-1])[::-1]
 
 
 def _scan_from(start: Array, objective: Objective, count: int, guide: Scan | None) -> Scan:
@@ -116,9 +128,11 @@ def _scan_from(start: Array, objective: Objective, count: int, guide: Scan | Non
     rays = np.concatenate([np.tile(sign * directions, (count, 1)) for sign in (1, -1)])
     dataset = np.tile(np.repeat(np.arange(count), len(lines)), 2)
 
-    guided = np.full((len(radii), 2, len(lines), space.size), np.nan)
+    moves_known = np.full((len(radii), 2, len(lines), space.size), np.nan)
+    falls_on = np.zeros(moves_known.shape[:-1], bool)
     if guide is not None:
-        start, guided = guide.points[0, 0, len(radii)], _guided_moves(guide, len(lines))
+        start = guide.points[0, 0, len(radii)]
+        moves_known, falls_on = _guidance(guide, len(lines))
     maximize = partial(
         objective.maximize, tolerance=_TOLERANCE, free=free, is_near=guide is not None
     )
@@ -131,17 +145,23 @@ def _scan_from(start: Array, objective: Objective, count: int, guide: Scan | Non
     best, live = rings[0].logliks, np.arange(len(rays))
     depths = np.r_[np.full(len(radii) - len(_FAR_DEPTHS), np.nan), _FAR_DEPTHS]
     gaps = np.diff(radii, prepend=0.0)
-    for radius, gap, depth, known in zip(radii, gaps, depths, guided, strict=True):
+    for radius, gap, depth, known, falls in zip(
+        radii, gaps, depths, moves_known, falls_on, strict=True
+    ):
         points, logliks, slopes = (part.copy() for part in rings[-1])
+        way, line = live // (count * len(lines)), live % len(lines)
+        is_deep = (logliks[live] < best[live] - _GUIDED_DEPTH) & (slopes[live] < 0)
+        hopeful = ~(falls[way, line] & is_deep)
         if not np.isnan(depth):
             # In small samples the likelihood can dip and then climb again toward infinity.
             reachable = logliks[live] + _GAIN_MARGIN * radius * np.maximum(slopes[live], 0)
-            hopeful = reachable > best[live] - depth
+            hopeful &= reachable > best[live] - depth
+        if not hopeful.all():
             logliks[live[~hopeful]] = -np.inf
             slopes[live[~hopeful]] = 0.0
             solution, live = take(solution, hopeful), live[hopeful]
         if len(live):
-            moves = known[live // (count * len(lines)), live % len(lines)]
+            moves = known[way[hopeful], line[hopeful]]
             if (unknown := np.isnan(moves).any(1)).any():
                 tangent = tangents(solution.loglik.hessian[unknown], free, rays[live[unknown]])
                 moves[unknown] = gap * np.nan_to_num(tangent)

@@ -4,7 +4,6 @@ A normal mixture is unbounded as one component closes in on a few units, and so 
 regression through a few. Such a spike, or a spurious maximum beside one, estimates nothing.
 """
 
-
 import numpy as np
 
 from jaxsel.inference.mle.mode import Mode

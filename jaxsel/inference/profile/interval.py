@@ -1,6 +1,7 @@
 """Profile intervals from a specification."""
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -16,6 +17,7 @@ from jaxsel.inference.sparse.interval import (
     calibration_at,
     exact_interval,
     may_be_sparse,
+    needs_calibration,
     sparse_counts,
 )
 from jaxsel.inference.sparse.table import Table
@@ -178,4 +180,9 @@ def profile_intervals(
             cutoffs=(cutoff, cutoff),
         )
 
-    return [result(index) for index in range(len(estimates.fits))]
+    def flagged(index: int, found: IntervalResult) -> IntervalResult:
+        if spec.check and spec.cutoff is None and needs_calibration(estimates, index):
+            return replace(found, messages=found.messages | {"uncalibrated": _UNCALIBRATED})
+        return found
+
+    return [flagged(index, result(index)) for index in range(len(estimates.fits))]

@@ -12,7 +12,7 @@ from jaxsel.errors import DataError
 from jaxsel.inference.estimand import Standardisation
 from jaxsel.inference.fits import Estimates
 from jaxsel.inference.mle.result import MLE
-from jaxsel.inference.mle.scan import Guide
+from jaxsel.inference.mle.scan import Guide, scan
 from jaxsel.inference.null import default_null
 from jaxsel.inference.simulation.replicates import has_one_start
 from jaxsel.inference.simulation.trial_fits import with_rows_marked
@@ -103,7 +103,7 @@ def coverage_study(
     """The true contrast, and how each interval did. `parameters` replace the fit's, by position."""
     mle, estimand, truth = estimates.fits.mle(0), estimates.estimand, estimates.natural()
     replicates, space = estimates.fits.simulator(0).seeded(seed, STREAM), mle.model.space
-    point = mle.mode.warm_start
+    guide = Guide(mle.mode.warm_start, mle.scan)
     if any(spec.variance == "robust" or spec.resample for spec in specs):
         replicates = replace(replicates, model=with_rows_marked(mle.model))
     if parameters is not None:
@@ -111,6 +111,7 @@ def coverage_study(
         # What the fit showed about secondary modes need not hold at other parameters.
         is_local = has_one_start(mle.model)
         replicates = replace(replicates, source=space.coefficients(point), is_local=is_local)
+        guide = Guide(point, mle.scan and scan(replicates.seeded(0, 0).draw(np.arange(1)), 1))
         truth = float(estimand.scale.inverse(estimand.derivatives(space, point[None]).value[0]))
     own_rows = None
     if any(map(samples_covariates, specs)) and estimates.standardisation is not None:
@@ -121,9 +122,7 @@ def coverage_study(
         replace(spec, check=spec.method == "wald", null=null if spec.null is None else spec.null)
         for spec in specs
     )
-    table = run(
-        Trials(replicates, Guide(point, mle.scan), estimand, own_rows, specs, truth), trials
-    )
+    table = run(Trials(replicates, guide, estimand, own_rows, specs, truth), trials)
 
     errors, found = table[:, 0] - truth, []
     for spec, columns in zip(specs, np.split(table[:, 1:], len(specs), axis=1), strict=True):

@@ -6,9 +6,9 @@ from functools import cached_property
 import jax
 import numpy as np
 
-from jaxsel.inference.diagnostics import Diagnostics, diagnose
+from jaxsel.inference.diagnostics import Diagnostics, diagnose, may_be_flagged
 from jaxsel.inference.fits import Fits
-from jaxsel.inference.measures import FitMeasures
+from jaxsel.inference.mle.checks import FitChecks
 from jaxsel.inference.mle.mode import Mode
 from jaxsel.inference.mle.result import MLE
 from jaxsel.inference.mle.scan import Guide, Scan, arm_depths
@@ -103,9 +103,9 @@ class TrialFits(Fits):
     @cached_property
     def _suspects(self) -> np.ndarray:
         """A full diagnosis is slow, so only these get one."""
-        measures = FitMeasures(
+        checks = FitChecks(
             self.objective, self.modes, self.curvature, self.flat_directions, self.scan
         )
-        suspects = measures.show_trouble()
+        suspects = ~self.is_regular | may_be_flagged(checks)
         suspects[list(self.secondary_modes)] = True
         return suspects

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import scipy
@@ -32,6 +33,8 @@ _EVENTS_FOR_MODEL = 8
 _EVENTS_PER_COEFFICIENT = 14
 # Below any difference that a table can resolve, so that only the relative tolerance matters.
 _SCORE_TOLERANCE = 1e-20
+# Fits are screened in groups with about this many units in all, which stay in cache.
+_CELLS_AT_ONCE = 2**16
 
 
 def _effective_events(counts: Counts | Events, estimates: Estimates, index: int, mle: MLE) -> float:
@@ -49,10 +52,11 @@ def _effective_events(counts: Counts | Events, estimates: Estimates, index: int,
 
 def sparse_counts(estimates: Estimates, index: int) -> Table | Counts | None:
     """A table to enumerate, counts that need the modified root, or None if χ² will do."""
-    counts = Counts.of(estimates.fits.model)
-    if counts is None:
+    if estimates.fits.model.traits.count_family is None:
         return None
     mle = estimates.fits.mle(index)
+    counts = Counts.of(mle.model)
+    assert counts is not None
     # With δ or ρ estimated the likelihood is too far from quadratic for an expansion to help.
     if not mle.converged or mle.model.estimates_sensitivity:
         return None
@@ -63,8 +67,28 @@ def sparse_counts(estimates: Estimates, index: int) -> Table | Counts | None:
     return counts if _are_few(counts, events) else None
 
 
-def _are_few(counts: Counts | Events, events: float) -> bool:
-    return counts.events_per_coefficient < _EVENTS_PER_COEFFICIENT or events < _EVENTS_FOR_MODEL
+def _are_few(counts: Counts | Events, events: Any) -> Any:
+    return (counts.events_per_coefficient < _EVENTS_PER_COEFFICIENT) | (events < _EVENTS_FOR_MODEL)
+
+
+@np.errstate(all="ignore")
+def may_be_sparse(estimates: Estimates) -> np.ndarray:
+    """For each fit, False if `sparse_counts` is sure to give None."""
+    fits, counts = estimates.fits, Counts.of(estimates.fits.model)
+    if counts is None or fits.model.estimates_sensitivity:
+        return np.zeros(len(fits), bool)
+    se, cov_gradients = estimates.delta_method
+    events, is_sparse = np.zeros(len(fits)), ~fits.is_regular | ~(se > 0)
+    parts = 1 + len(fits) * len(counts.weight) // _CELLS_AT_ONCE
+    for part in filter(len, np.array_split(np.arange(len(fits)), parts)):
+        own = Counts(fits.objective.model_of(part), counts.family)
+        events[part] = own.finite_effective_events(fits.modes.point[part], cov_gradients[part])
+        is_sparse[part] |= _are_few(own, events[part])
+    # Whether the contrast is one of a table depends on the design alone.
+    is_few = ~is_sparse & (events < _EVENTS_FOR_TABLE)
+    return (
+        is_sparse | is_few if is_few.any() and recognise(counts, estimates.estimand) else is_sparse
+    )
 
 
 @np.errstate(all="ignore")
@@ -74,7 +98,8 @@ def needs_calibration(estimates: Estimates, index: int) -> bool:
     if not model.traits.counts_events or model.estimates_sensitivity:
         return False
     events, mle = Events(model), estimates.fits.mle(index)
-    return mle.converged and _are_few(events, _effective_events(events, estimates, index, mle))
+    effective = _effective_events(events, estimates, index, mle) if mle.converged else np.inf
+    return mle.converged and bool(_are_few(events, effective))
 
 
 def calibration_at(limits: Array, cutoffs: tuple[float, float]) -> Calibration:
