@@ -1,6 +1,6 @@
 """A model's log-likelihood on its own data or on a batch of data sets, ready to solve."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from jaxsel.inference.batched import Solves, solve_compiled
 from jaxsel.inference.estimand import Estimand
 from jaxsel.models.model import Model
-from jaxsel.numerics.batching import derivatives_at, put, tree_map
+from jaxsel.numerics.batching import concatenate, derivatives_at, put, take, tree_map
 from jaxsel.numerics.blocks import Data
 from jaxsel.numerics.derivatives import Derivatives
 from jaxsel.numerics.types import Array, ArrayLike
@@ -60,6 +60,24 @@ class Objective:
             return self.model
         place = self._places(dataset_index)
         return replace(self.model, data=jax.tree.map(lambda leaf: leaf[place], self.host_datasets))
+
+    def alone(self, dataset_index: int, blocks: int) -> Data:
+        """One data set, with at least as many `blocks` as the fit's, whose compiled code serves."""
+        data = self.model_of(dataset_index).data
+        stored = len(data.weight)
+        padded = np.minimum(np.arange(max(blocks, stored)), stored - 1)
+        weight = data.weight[padded]
+        weight[stored:] = 0
+        columns = {name: values[padded] for name, values in data.columns.items()}
+        return jax.device_put(data._replace(columns=columns, weight=weight))
+
+    def one_by_one(self, count: int, blocks: int) -> "Objective":
+        """The first `count` data sets, each `alone`. It is slower, but compiles nothing new."""
+        each = tuple(self.alone(index, blocks) for index in range(count))
+        places = self._places(np.arange(count)).tolist()
+        return _OneByOne(
+            self.model, self.datasets, self.chosen, each=dict(zip(places, each, strict=True))
+        )
 
     def n_outcomes(self, count: int) -> np.ndarray:
         """`Model.n_outcomes` of each of the first `count` data sets."""
@@ -149,7 +167,7 @@ class Objective:
             solves = Solves(np.asarray(starts), problem, free, np.asarray(index))
             state = solve_compiled(self.model, self.datasets, estimand or self.companion, solves)
         else:
-            evaluate = partial(self._iterate, estimand, None)
+            evaluate = partial(self._iterate, estimand, dataset_index)
             state = newton_on_host(problem, evaluate, starts, free, space.bound)
         found = state.solution(free)
         return found if estimand else found._replace(contrast=None)
@@ -185,3 +203,20 @@ class Objective:
     ) -> Solution:
         problem, solve = Maximize(tolerance, incumbent), self.solve_near if is_near else self.solve
         return solve(problem, starts, None, dataset_index, free, max_steps)
+
+
+@dataclass(frozen=True, eq=False)
+class _OneByOne(Objective):
+    """`each` has the data sets by their places in the batch."""
+
+    each: dict[int, Data] = field(default_factory=dict)
+
+    def loglik(self, points: Array, dataset_index: Array | None = None) -> Derivatives:
+        space, places = self.model.space, np.asarray(self._places(dataset_index))
+        coefficients, evaluate = space.coefficients(points), self.model.likelihood.derivatives_at
+        parts = [evaluate(coefficients[places == k], self.each[k]) for k in np.unique(places)]
+        order = np.argsort(places, kind="stable")
+        return space.pull_back(take(concatenate(parts), np.argsort(order)))
+
+    def _is_worth_compiling(self, count: int) -> bool:
+        return False

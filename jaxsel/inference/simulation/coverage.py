@@ -122,7 +122,8 @@ def coverage_study(
         replace(spec, check=spec.method == "wald", null=null if spec.null is None else spec.null)
         for spec in specs
     )
-    table = run(Trials(replicates, guide, estimand, own_rows, specs, truth), trials)
+    blocks = len(mle.model.data.weight)
+    table = run(Trials(replicates, guide, estimand, own_rows, specs, truth, blocks), trials)
 
     errors, found = table[:, 0] - truth, []
     for spec, columns in zip(specs, np.split(table[:, 1:], len(specs), axis=1), strict=True):

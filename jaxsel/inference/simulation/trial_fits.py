@@ -38,7 +38,7 @@ def _with_rows_restored(model: Model) -> Model:
         # The copies of a row of trials are simulated apart, and now make up one row.
         copies = None if rows.copies is None else np.ones(len(rows.copies))
         rows = replace(rows, of_unit=of_unit, copies=copies)
-    return replace(model, data=jax.device_put(data._replace(columns=columns)), rows=rows)
+    return replace(model, data=data._replace(columns=columns), rows=rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,14 +47,18 @@ class TrialFits(Fits):
 
     Attributes:
         secondary_modes: By fit, for those that have any.
+        blocks: How many the data of the user's fit has. A trial that has as many shares its code.
     """
 
     datasets: Objective
     scan: Scan | None
     secondary_modes: dict[int, tuple[Mode, ...]]
+    blocks: int
 
     @classmethod
-    def of(cls, objective: Objective, count: int, guide: Guide) -> tuple["TrialFits", np.ndarray]:
+    def of(
+        cls, objective: Objective, count: int, guide: Guide, blocks: int
+    ) -> tuple["TrialFits", np.ndarray]:
         """The fits that converge, and which of the first `count` data sets they belong to."""
         found = search(objective, count, _TOLERANCE, guide)
         every = Mode.of(found.solutions)
@@ -67,7 +71,7 @@ class TrialFits(Fits):
                 secondary[index] = tuple(others)
         scan = found.scan and found.scan.of_datasets(kept)
         modes = take(every, firsts)
-        return cls(objective.model, modes, objective.subset(kept), scan, secondary), kept
+        return cls(objective.model, modes, objective.subset(kept), scan, secondary, blocks), kept
 
     @cached_property
     def objective(self) -> Objective:
@@ -81,7 +85,9 @@ class TrialFits(Fits):
         """The last one is kept, since each step of a hard trial's analysis asks for it."""
         if index not in self._built:
             self._built.clear()
-            model = _with_rows_restored(self.datasets.model_of(index))
+            model = _with_rows_restored(
+                replace(self.model, data=self.datasets.alone(index, self.blocks))
+            )
             modes = take(self.modes, index), *self.secondary_modes.get(index, ())
             self._built[index] = MLE(model, modes, self.scan and self.scan.of_datasets([index]))
         return self._built[index]

@@ -36,7 +36,10 @@ class Outcomes(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Trials(ReplicateJob):
-    """A row holds the estimate, and then the `Outcomes` of each specification."""
+    """A row holds the estimate, and then the `Outcomes` of each specification.
+
+    `guide` and `blocks` are as in `TrialFits`.
+    """
 
     replicates: Replicates
     guide: Guide
@@ -44,6 +47,7 @@ class Trials(ReplicateJob):
     own_rows: Callable[[], Standardisation] | None
     specs: tuple[IntervalSpec, ...]
     truth: float
+    blocks: int
     label = "Coverage"
 
     @property
@@ -75,7 +79,8 @@ class Trials(ReplicateJob):
             objective, places = without_repeats(objective, len(indices))
         count = places.max() + 1
         table = np.full((count, self.width), np.nan)
-        fits, kept = TrialFits.of(replace(objective, companion=self.estimand), count, self.guide)
+        objective = replace(objective, companion=self.estimand)
+        fits, kept = TrialFits.of(objective, count, self.guide, self.blocks)
         if len(kept):
             table[kept] = self._analyse(fits, indices[kept].tolist())
         return table[places]
