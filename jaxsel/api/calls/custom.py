@@ -1,15 +1,12 @@
 """The call that fits a user's model for one row."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxsel.api.arguments import number
+from jaxsel.api.calls.not_finite import explaining_nan_by_row
 from jaxsel.api.calls.own_arguments import (
     Starts,
     built,
@@ -20,28 +17,22 @@ from jaxsel.api.calls.own_arguments import (
 )
 from jaxsel.api.calls.reading import (
     WeightType,
-    check_observed,
     read_design,
     read_weighted,
 )
+from jaxsel.api.calls.row_values import read_values
 from jaxsel.api.fit import Fit
 from jaxsel.errors import DataError, suggestion
-from jaxsel.frames import Table, read_formula
-from jaxsel.frames.column import EXACT_IN_FLOAT
+from jaxsel.frames import read_formula
 from jaxsel.frames.sample import Predictor
-from jaxsel.inference.mle.scaling import NotFinite
 from jaxsel.models.model import Model, Rows
-from jaxsel.models.parameters import Named, unflatten
 from jaxsel.models.user.coefficients import LinearPredictors, coefficient_names
 from jaxsel.models.user.constraints import Unconstrained, unconstrain
 from jaxsel.models.user.departure import Departure, check_departure
 from jaxsel.models.user.instruments import find_instruments
-from jaxsel.models.user.not_finite import explanation, find_fault
 from jaxsel.models.user.row import Row
 from jaxsel.models.user.rowwise import custom as custom_model
 from jaxsel.numerics.batching import require_float64
-
-_REMEDY = "To model missing outcomes, return a js.Selected; otherwise remove those rows."
 
 
 def _split(given: dict[str, Any], names: Sequence[str], argument: str) -> dict[str, float]:
@@ -67,83 +58,6 @@ def _check_shared(argument: str, given: Mapping[str, Any], linear: Sequence[str]
             raise DataError(
                 f"{argument} names {name!r}, which is no coefficient. {suggestion(name, linear)}"
             )
-
-
-@dataclass(frozen=True, eq=False)
-class _Values:
-    """The outcomes and other columns that the model reads, by name."""
-
-    table: Table
-    outcomes: dict[str, np.ndarray]
-    columns: dict[str, np.ndarray]
-    is_single: bool
-
-    @cached_property
-    def y(self) -> np.ndarray:
-        stacked = np.array(list(self.outcomes.values()))
-        return stacked[0] if self.is_single else stacked
-
-    @property
-    def combined(self) -> np.ndarray:
-        """One number for each row, which tells its outcomes apart and is NaN if any is missing."""
-        names = sorted(self.outcomes)
-        return sum(np.pi**-k * self.outcomes[name] for k, name in enumerate(names))
-
-    @property
-    def spread(self) -> float:
-        """Of the first outcome: the unit of a departure that leaves the likelihood unchanged."""
-        return float(np.nanstd(next(iter(self.outcomes.values())))) or 1.0
-
-    def typed(self, row: Row) -> Row:
-        whole = frozenset(
-            name
-            for name, values in (self.columns | self.outcomes).items()
-            if (values == np.rint(values)).all() and np.abs(values).max() < EXACT_IN_FLOAT
-        )
-        stored = (name for name in self.outcomes if self.table.column(name).kind != "float")
-        return row.with_types(whole.intersection(stored), whole)
-
-
-@contextmanager
-def _explaining_nan(rows: list[Row], predictors: LinearPredictors, data: _Values) -> Iterator[None]:
-    """Name the rows and parameters at fault. The last of `rows` is the one being fitted."""
-    try:
-        yield
-    except NotFinite as error:
-        row, known, designs = rows[-1], error.parameters, predictors.designs
-        ends = np.cumsum([len(design.names) for design in designs.values()], dtype=int)
-        parts = zip(designs.items(), np.split(error.coefficients, ends), strict=False)
-        linear = {name: part @ design.columns for (name, design), part in parts}
-        natural = unflatten(known.layout, known.at(error.coefficients).values)
-        shared = {name: natural[name] for name, _ in row.space.layout}
-        columns = {k: v.astype(int) if k in row.integers else v for k, v in data.columns.items()}
-
-        def units(values: Named) -> Any:
-            by_row = {name: values[name] for name in linear} | columns
-            return jax.vmap(lambda own, y: row.log_prob_at(Named(values | own), y))(
-                by_row, data.y.T
-            )
-
-        estimated = [*linear, *(name for name, _ in row.space.raw_layout)]
-        if (fault := find_fault(units, Named(linear | shared), estimated)) is None:
-            raise
-        by_row = data.outcomes | data.columns | linear
-        inputs = {name: values[fault.units.argmax()] for name, values in by_row.items()} | shared
-        where = f", in {data.table.describe_rows(fault.units)}"
-        raise DataError(explanation(fault, where, inputs, _REMEDY)) from None
-
-
-def _read_values(table: Table, outcome: Any, columns: Sequence[str]) -> _Values:
-    # A tuple can itself be the name of a column.
-    is_single = not isinstance(outcome, list | tuple) or str(outcome) in table.columns
-    names = [outcome] if is_single else outcome
-    if not names or len(set(map(str, names))) < len(names):
-        raise DataError(f"outcome must list one or more different columns, not {outcome!r:.60}.")
-    values = {str(name): table.numbers(name, "outcome", allow_missing=True) for name in names}
-    for name, y in values.items():
-        check_observed(y, name, need_missing=False)
-    others = {name: table.numbers(name, "columns") for name in columns}
-    return _Values(table, values, others, is_single)
 
 
 def custom(
@@ -208,7 +122,7 @@ def custom(
     columns = (columns,) if isinstance(columns, str) else tuple(columns)
     if clash := set(columns) & {*formulas, *init}:
         raise DataError(f"{min(clash)!r} is in columns, and is also a predictor or a parameter.")
-    values = _read_values(rows.table, outcome, columns)
+    values = read_values(rows.table, outcome, columns)
     parsed = {
         k: read_formula(f, f"predictors[{k!r}]", two_sided=False) for k, f in formulas.items()
     }
@@ -262,7 +176,7 @@ def custom(
         variables=frozenset(columns).union(*variables.values()),
         assumption="Missing outcomes are as the custom model describes them.",
     )
-    with _explaining_nan(fitted, linear_predictors, values):
+    with explaining_nan_by_row(fitted, linear_predictors, values):
         found, space = built(build, unconstrain(init, constraints, fixed, released))
         if further is not None:
             found = with_given_starts(found, [start_at(*each) for each in further.items()])

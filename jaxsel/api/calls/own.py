@@ -1,14 +1,11 @@
 """The calls that fit any log-likelihood of a user's, or a numpyro model."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-import jax
-import numpy as np
-
 from jaxsel.api.calls.arrays import explaining_text, frame_arrays, read_arrays
+from jaxsel.api.calls.not_finite import explaining_nan
 from jaxsel.api.calls.own_arguments import (
     Starts,
     built,
@@ -18,60 +15,16 @@ from jaxsel.api.calls.own_arguments import (
     with_given_starts,
 )
 from jaxsel.api.fit import Fit
-from jaxsel.errors import DataError
 from jaxsel.frames import Table, is_frame, read_table
-from jaxsel.frames.column import examples
 from jaxsel.frames.sample import Sample
-from jaxsel.inference.mle.scaling import NotFinite
-from jaxsel.models.parameters import Named, unflatten
 from jaxsel.models.user.constraints import unconstrain
 from jaxsel.models.user.departure import Departure, check_departure
-from jaxsel.models.user.function import numeric_leaves, user_model, with_lists_as_arrays
-from jaxsel.models.user.not_finite import explanation, find_fault
+from jaxsel.models.user.function import user_model
 from jaxsel.numerics.batching import require_float64
 
 
 def _table_of(data: Any) -> Table | None:
     return read_table(data) if is_frame(data) else None
-
-
-@contextmanager
-def _explaining_nan(
-    loglik: Callable[[Any, Any], Any], data: Any, table: Table | None = None
-) -> Iterator[None]:
-    """Name the units and parameters of a log-likelihood that is not finite at its start."""
-    try:
-        yield
-    except NotFinite as error:
-        known, structure = error.parameters, jax.tree.structure(data := with_lists_as_arrays(data))
-        paths, leaves = zip(*jax.tree.leaves_with_path(data), (None, None), strict=True)
-        arrays = numeric_leaves(list(leaves))
-
-        def units(values: Named) -> Any:
-            given = [
-                jax.numpy.asarray(arrays[i]) if i in arrays else v for i, v in enumerate(leaves)
-            ]
-            return loglik(values, jax.tree.unflatten(structure, given[:-1]))
-
-        values = unflatten(known.layout, known.at(error.coefficients).values)
-        estimated = [
-            k for k, held in unflatten(known.layout, known.fixed).items() if not held.all()
-        ]
-        if (fault := find_fault(units, values, estimated)) is None:
-            raise
-        count, first, where = len(fault.units), fault.units.argmax(), ""
-        if table is not None and len(table) == count:
-            where = f", in {table.describe_rows(fault.units)}"
-        elif count > 1:
-            places = examples(np.flatnonzero(fault.units))
-            where = f", in {fault.units.sum()} of {count} units (at positions {places})"
-        inputs = {
-            f"data{jax.tree_util.keystr(paths[i])}": array[first] if count > 1 else array
-            for i, array in arrays.items()
-            if count == 1 or array.shape[:1] == (count,)
-        }
-        remedy = "If loglik reads it, replace it first or leave the unit out."
-        raise DataError(explanation(fault, where, values | inputs, remedy)) from None
 
 
 def fit(
@@ -130,7 +83,7 @@ def fit(
     arrays = read_arrays(data, "data") if table is None else frame_arrays(table, loglik)
     build = partial(user_model, loglik, data=arrays, simulate=simulate, no_simulator=no_simulator)
     sample = Sample(f"Maximum likelihood: {getattr(loglik, '__name__', 'loglik')}", table)
-    with _explaining_nan(loglik, arrays, table):
+    with explaining_nan(loglik, arrays, table):
         with explaining_text({"data": arrays}):
             model, space = built(build, space)
         if further is not None:
@@ -180,7 +133,7 @@ def from_numpyro(model: Callable[..., Any], *args: Any, **kwargs: Any) -> Fit:
     by_name = {name: plain(name, value) for name, value in kwargs.items()}
     with explaining_text(by_position | by_name):
         build, space = numpyro_model(model, (tuple(by_position.values()), by_name))
-    with _explaining_nan(build.args[0], build.keywords["data"]):
+    with explaining_nan(build.args[0], build.keywords["data"]):
         with explaining_text(by_position | by_name):
             found, _ = built(build, space)
         return Fit(found, Sample(f"numpyro model: {getattr(model, '__name__', 'model')}"))

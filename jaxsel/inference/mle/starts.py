@@ -15,6 +15,7 @@ from jaxsel.inference.mle.spikes import are_spikes
 from jaxsel.inference.mle.subsets import SCREEN_UNITS, subsample, subsets
 from jaxsel.inference.objective import Objective
 from jaxsel.models.model import Model
+from jaxsel.models.user.tracing import Snapshot
 from jaxsel.numerics.batching import concatenate, take
 from jaxsel.numerics.linalg import quadratic_form
 from jaxsel.numerics.types import Array
@@ -37,10 +38,16 @@ _SETTLE_STEPS = 50
 _BEYOND_CHANCE = 5
 
 
+def _has_integral(model: Model) -> bool:
+    programs = (each for each in vars(model.likelihood).values() if isinstance(each, Snapshot))
+    is_refinable = model.likelihood.refined(model.data) is not None
+    return is_refinable or any(each.has_integral for each in programs)
+
+
 def _effort(model: Model) -> tuple[int, int]:
     """How many pairs of spread starts, and how many random subsets."""
     size = model.space.free.sum()
-    if size >= MANY_PARAMETERS or model.likelihood.refined(model.data) is not None:
+    if size >= MANY_PARAMETERS or _has_integral(model):
         return 1, 0
     if size >= _SEVERAL_PARAMETERS:
         return 2, 0

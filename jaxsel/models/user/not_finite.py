@@ -4,8 +4,10 @@ This runs only after a failure. It calls the user's own function, with one param
 time, since in a vector of coefficients one infinite factor makes every derivative NaN.
 """
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from functools import partial
+from itertools import compress
 from typing import NamedTuple
 
 import jax
@@ -30,7 +32,7 @@ class Fault(NamedTuple):
     """`names` are the parameters whose derivatives fail or, if the value does, that can mend it."""
 
     units: np.ndarray
-    value: float  # in the first of those units
+    value: float  # in the first of those units, if it is not finite
     names: list[str]
 
 
@@ -64,7 +66,37 @@ def find_fault(
     if not (names := [name for name, failed in by_name.items() if failed.any()]):
         return None
     failed = np.any(list(by_name.values()), axis=0)
-    return Fault(failed, float(logliks[failed.argmax()]), names)
+    return Fault(failed, 0.0, names)
+
+
+def find_hidden_fault(
+    units: Callable[[Named, dict[int, Array]], Array],
+    values: Named,
+    estimated: Collection[str],
+    arrays: dict[int, Array],
+) -> Fault | None:
+    """One in a branch that `jnp.where` leaves out, which only reverse mode meets.
+
+    It spoils the gradient of every unit, so each unit is tried alone if the data can be divided.
+    """
+
+    def failures(own: dict[int, Array]) -> Array:
+        def fails(name: str) -> Array:
+            gradient = jax.grad(lambda v: units(Named(values | {name: v}), arrays | own).sum())
+            slopes = jax.jvp(gradient, (values[name],), (jnp.ones_like(values[name]),))
+            return ~jnp.isfinite(sum(slopes)).all()
+
+        return jnp.array([fails(name) for name in estimated])
+
+    if not (names := list(compress(estimated, np.asarray(jax.jit(failures)({}))))):
+        return None
+    shape = jax.eval_shape(units, values, arrays).shape[:1]
+    alone = {k: array[:, None] for k, array in arrays.items() if shape and array.shape[:1] == shape}
+    failed = np.ones(1, bool)
+    with suppress(TypeError, ValueError, IndexError):
+        if 0 < (found := np.asarray(jax.jit(jax.vmap(failures))(alone)).any(1)).mean() < 1:
+            failed = found
+    return Fault(failed, 0.0, names)
 
 
 def _listed(values: Mapping[str, Array]) -> str:
@@ -75,7 +107,7 @@ def _listed(values: Mapping[str, Array]) -> str:
 def explanation(fault: Fault, where: str, inputs: Mapping[str, Array], remedy: str) -> str:
     """`where` names the units, `inputs` are the first one's, and `remedy` is for missing data."""
     names, listed = ", ".join(fault.names), _listed(inputs)
-    missing: Iterable[str] = [name for name, value in inputs.items() if np.isnan(value).any()]
+    missing = [name for name, value in inputs.items() if np.isnan(value).any()]
     there = f" There {listed}." if listed else ""
     if np.isfinite(fault.value):
         what = f"has NaN or infinite derivatives in {names} at init{where}.{there}"
