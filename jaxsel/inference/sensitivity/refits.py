@@ -59,6 +59,12 @@ class GridFits(Fits):
         mode = take(self.modes, index)
         return MLE(_held(self.model, mode.point[self._indices]), (mode,))
 
+    @cached_property
+    def unimodal_depths(self) -> np.ndarray:
+        if self.searched:
+            return np.array([mle.unimodal_depth for mle in self.searched])
+        return np.where(self.is_regular, np.inf, 0.0)
+
     def diagnostics(self, index: int) -> Diagnostics | None:
         return diagnose(self.mle(index)) if self._suspects[index] else None
 
@@ -98,12 +104,15 @@ class FixedRefits:
         axes = np.eye(self.model.space.size)[self.parameter.indices]
         return tangents(-self.at_random.information, self.at_random.free, axes)
 
-    def at(self, grid: Array) -> GridFits:
+    def at(self, grid: Array, starts: Array | None = None) -> GridFits:
+        """`starts` are points near the answers. By default the tangent predicts them."""
         objective, indices = Objective(self.model), self.parameter.indices
-        predicted = np.clip(grid, -_TANGENT_REACH, _TANGENT_REACH) @ self.tangents
-        starts = np.array(self.at_random.warm_start + predicted)
+        if starts is None:
+            predicted = np.clip(grid, -_TANGENT_REACH, _TANGENT_REACH) @ self.tangents
+            starts = self.at_random.warm_start + predicted
+        starts = np.array(starts)
         starts[:, indices] = grid
-        modes = Mode.of(objective.maximize(starts, tolerance=_TOLERANCE))
+        modes = Mode.of(objective.maximize(starts, tolerance=_TOLERANCE, is_near=True))
         if len(failed := np.flatnonzero(~modes.converged)):
             starts = np.tile(self.model.space.starts[0], (len(failed), 1))
             starts[:, indices] = grid[failed]
