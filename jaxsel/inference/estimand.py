@@ -195,7 +195,9 @@ def standardised(model: Model, over: Standardisation) -> Estimand:
     low, high = means.bounds
 
     def estimand(combination: Combination, bounds: Bounds, scale: Scale = IDENTITY) -> Estimand:
-        function = Comparison(means.row, means.widths, combination, means.transform)
+        function = Comparison(
+            means.row, means.widths, combination, means.transform, means.is_costly
+        )
         is_ratio = combination != "difference"
         return Estimand(function, sides, bounds, scale, is_ratio, is_arbitrary=means.is_arbitrary)
 

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxsel.models.parameters import Bounds
-from jaxsel.numerics.batching import derivatives_at, map_batch
+from jaxsel.numerics.batching import derivatives_at, map_batch, take
 from jaxsel.numerics.blocks import Block, Data, map_blocks, pack
 from jaxsel.numerics.compiled import compiled
 from jaxsel.numerics.derivatives import (
@@ -91,6 +92,7 @@ class Means:
         has_mean: False if `measures` is to be asked for the mean too.
         if_undefined: What it means if a row's value is NaN.
         is_arbitrary: Whether it is a user's function, which may have kinks.
+        is_costly: Whether `row` has a loop, and so takes far longer than copying the rows does.
     """
 
     widths: Widths
@@ -105,6 +107,7 @@ class Means:
     has_mean: bool = True
     if_undefined: str = ""
     is_arbitrary: bool = False
+    is_costly: bool = False
 
     def _design(self, rows: Covariates) -> np.ndarray:
         designs = iter(f.T @ m for f, m in zip(self.to_natural, rows.matrices, strict=True))
@@ -125,15 +128,18 @@ class Means:
 
     def by_row(self, coefficients: Array, rows: Data) -> np.ndarray:
         """For a batch of coefficients, the mean of each of the `packed` rows and their padding."""
-        row, widths = self.row or _first_predictor, self.widths
-        if self.transform is None:
+        row, widths, transform = self.row or _first_predictor, self.widths, self.transform
+        if transform is linear_map:
+            matrix, rows = _without_constants(rows)
+            coefficients, transform = coefficients @ matrix.T, None
+        if transform is None:
             wide = widening(widths, rows)
             widths, coefficients, rows = (
                 wide.widths,
                 wide.coefficients(coefficients),
                 wide.data(rows),
             )
-        return np.asarray(_by_row(row, widths, self.transform, coefficients, rows))
+        return np.asarray(_by_row(row, widths, transform, coefficients, rows))
 
     def each_row(self, coefficients: Array, rows: Covariates) -> np.ndarray:
         if self.row is None:
@@ -148,7 +154,13 @@ def _first_predictor(predictors: Predictors, block: Block, complement: bool) -> 
 
 
 def linear_map(coefficients: Array, matrix: Array) -> Array:
+    """A `Transform` that the host can apply, so that its size decides no compiled code."""
     return matrix @ coefficients
+
+
+def _without_constants(rows: Data) -> tuple[np.ndarray, Data]:
+    shared = dict(rows.shared)
+    return np.asarray(shared.pop("constants")), rows._replace(shared=shared)
 
 
 @compiled(3)
@@ -173,6 +185,7 @@ class Comparison:
     widths: Widths
     combination: Combination
     transform: Transform | None = None
+    is_costly: bool = False
 
     def _mean(self, coefficients: Array, side: LinearForm | Data, complement: bool) -> Derivatives:
         size, row = len(coefficients), self.row
@@ -197,11 +210,16 @@ class Comparison:
         return log_of(mean) if self.combination == "log_ratio" else mean
 
     def _combined(self, coefficients: Array, sides: tuple[LinearForm | Data, ...]) -> Derivatives:
-        *first, second = (self._on_scale(coefficients, side) for side in sides)
-        if not first:
-            return second
-        combine = quotient_of if self.combination == "ratio" else difference_of
-        return combine(second, first[0])
+        on_scale = partial(self._on_scale, coefficients)
+        if len(sides) == 1:
+            return on_scale(sides[0])
+        if self.is_costly:
+            # In a loop, the rows' code is compiled once for both sides.
+            both = jax.lax.map(on_scale, jax.tree.map(lambda *each: jnp.stack(each), *sides))
+            first, second = take(both, 0), take(both, 1)
+        else:
+            first, second = map(on_scale, sides)
+        return (quotient_of if self.combination == "ratio" else difference_of)(second, first)
 
     def derivatives(self, coefficients: Array, sides: tuple[LinearForm | Data, ...]) -> Derivatives:
         if (transform := self.transform) is None:
@@ -219,6 +237,12 @@ class Comparison:
         return derivatives_of(expansion, coefficients)._replace(value=value)
 
     def derivatives_at(self, coefficients: Array, sides: tuple[Any, ...]) -> Derivatives:
+        if self.transform is linear_map:
+            (matrix, *_), plain = zip(*map(_without_constants, sides), strict=True)
+            inner = replace(self, transform=None).derivatives_at(coefficients @ matrix.T, plain)
+            return Derivatives(
+                inner.value, inner.gradient @ matrix, matrix.T @ inner.hessian @ matrix
+            )
         if self.transform is not None:
             return derivatives_at(self, coefficients, sides)
         (count, size), first = coefficients.shape, sides[0]

@@ -11,7 +11,7 @@ from jaxsel.errors import DataError
 from jaxsel.models.families import Family, Support, get_family
 from jaxsel.models.means import Means, Measure, Measures, Transform
 from jaxsel.models.parameters import POSITIVE, REAL, UNIT, Bounds
-from jaxsel.models.tails import Split, split
+from jaxsel.models.tails import Split, has_continued_fraction, split
 from jaxsel.numerics.blocks import Block
 from jaxsel.numerics.predictors import Predictors, Widths
 from jaxsel.numerics.types import Array
@@ -116,6 +116,7 @@ def _measured(family: Family, base: Means, of_response: Measures, measure: Measu
         )
     if not measure.has_threshold:
         return of_response(measure)
+    base = replace(base, is_costly=has_continued_fraction(family))
     if measure.is_probability:
         means = replace(base, row=_TailProbability(family, measure.kind == "at_least"))
     else:

@@ -113,6 +113,7 @@ def selection_measures(
         designs=("outcome", "response", "slopes")[: 2 + by_level],
         shared={"constants": block_diag(leading, to_response)},
         transform=linear_map,
+        is_costly=not isinstance(family, Binomial),
     )
     mean = replace(
         rate,

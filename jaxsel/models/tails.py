@@ -107,5 +107,9 @@ _SPLITS: dict[str, Callable[..., Split]] = {
 }
 
 
+def has_continued_fraction(family: Family) -> bool:
+    return _SPLITS[family.name] not in (_gaussian, _lognormal, _binomial)
+
+
 def split(family: Family, v: Array, eta: Array, *auxiliary: Array) -> Split:
     return _SPLITS[family.name](family, v, eta, *auxiliary)

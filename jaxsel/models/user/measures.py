@@ -212,7 +212,7 @@ def custom_means(
     row: Row, widths: Widths, to_natural: tuple[np.ndarray, ...], bounds: Bounds
 ) -> Means:
     base = Means(widths, to_natural, bounds, None)
-    measures = _Measures(row, base)
+    measures = _Measures(row, replace(base, is_costly=True))
     try:
         mean = _traced(row, lambda p: distributions.stated_mean(row.model(p)), "The model's mean")
     except (*LACKING, DataError):
