@@ -1,5 +1,6 @@
 """The local tier's solves as one compiled program, for each likelihood and kind of contrast."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -17,7 +18,7 @@ from jaxsel.numerics.batching import (
     map_packed,
     padded_size,
     require_float64,
-    tree_map,
+    take,
 )
 from jaxsel.numerics.blocks import Data
 from jaxsel.numerics.compiled import compiled
@@ -36,6 +37,27 @@ class Solves(NamedTuple):
     problem: LocalProblem
     free: Array
     dataset_index: Array
+
+
+def in_padded_calls(
+    call: Callable[[Any, Array], Packed], requests: Any, datasets: Data | None, most: int
+) -> Any:
+    """A record for each of a batch of `requests`, from calls that share their shapes.
+
+    A call takes `most` of them or, on a batch of `datasets`, two for each: that batch is already
+    sized for the device, and most requests are for two limits.
+    """
+    require_float64()
+    total = len(jax.tree.leaves(requests)[0])
+    most = max(most, 1) if datasets is None else 2 * len(datasets.weight)
+    length = padded_size(min(total, most), most)
+
+    def run(first: int) -> Any:
+        count = min(length, total - first)
+        padded = take(requests, first + np.minimum(np.arange(length), count - 1))
+        return call(padded, np.int64(count)).unpacked(count)
+
+    return concatenate([run(first) for first in range(0, total, length)])
 
 
 @compiled(3, wide_vectors=True)
@@ -77,25 +99,15 @@ def solve_compiled(
     model: Model, datasets: Data | None, estimand: Estimand | None, solves: Solves
 ) -> NewtonState:
     """On the model's own data if there are no `datasets`."""
-    require_float64()
     space = model.space._replace(starts=model.space.starts[:0])
     function, constants = None, LinearForm(0.0, np.zeros(len(space.origin)))
     if estimand is not None:
         function, constants = estimand.function, estimand.constants
     if function is None:
         constants = LinearForm(*(np.asarray(part, float) for part in constants))
-    data = model.data if datasets is None else datasets
-    # A batch of data sets is already sized for the device, and most requests are for two limits.
-    most = max(1, _CELLS // space.size**2) if datasets is None else 2 * len(datasets.weight)
-    total = len(solves.start)
-    length = padded_size(min(total, most), most)
+    data, is_stacked = (model.data, False) if datasets is None else (datasets, True)
 
-    def run(first: int) -> NewtonState:
-        count = min(length, total - first)
-        places = first + np.minimum(np.arange(length), count - 1)
-        padded = tree_map(lambda leaf: leaf[places], solves)
-        arrays = padded, np.int64(count), data, constants, space
-        found = _solve(model.likelihood, function, datasets is not None, *arrays)
-        return found.unpacked(count)
+    def call(padded: Solves, count: Array) -> Packed:
+        return _solve(model.likelihood, function, is_stacked, padded, count, data, constants, space)
 
-    return concatenate([run(first) for first in range(0, total, length)])
+    return in_padded_calls(call, solves, datasets, _CELLS // space.size**2)

@@ -47,7 +47,7 @@ class Objective:
 
     def subset(self, chosen: Array) -> "Objective":
         """Some of the data sets, numbered afresh."""
-        return replace(self, chosen=self._places(chosen))
+        return replace(self, chosen=self.places(chosen))
 
     @cached_property
     def host_datasets(self) -> Data | None:
@@ -58,7 +58,7 @@ class Objective:
         """With one of the data sets as its own; or several, along a first axis of each array."""
         if self.datasets is None:
             return self.model
-        place = self._places(dataset_index)
+        place = self.places(dataset_index)
         return replace(self.model, data=jax.tree.map(lambda leaf: leaf[place], self.host_datasets))
 
     def alone(self, dataset_index: int, blocks: int) -> Data:
@@ -74,7 +74,7 @@ class Objective:
     def one_by_one(self, count: int, blocks: int) -> "Objective":
         """The first `count` data sets, each `alone`. It is slower, but compiles nothing new."""
         each = tuple(self.alone(index, blocks) for index in range(count))
-        places = self._places(np.arange(count)).tolist()
+        places = self.places(np.arange(count)).tolist()
         return _OneByOne(
             self.model, self.datasets, self.chosen, each=dict(zip(places, each, strict=True))
         )
@@ -90,7 +90,7 @@ class Objective:
         joined = self.model.data._replace(columns=columns, weight=weight)
         counted = weight * (np.asarray(self.model.likelihood.has_outcome(joined)) > 0)
         totals = counted.reshape(len(datasets.weight), -1).sum(1).round().astype(int)
-        return totals[self._places(np.arange(count))]
+        return totals[self.places(np.arange(count))]
 
     def refined(self) -> "Objective | None":
         """With a finer rule for its integrals, if it has any."""
@@ -113,13 +113,14 @@ class Objective:
         if self.datasets is None:
             found = model.likelihood.derivatives_at(space.coefficients(points), model.data)
         else:
-            index = self._places(dataset_index)
+            index = self.places(dataset_index)
             found = derivatives_at(
                 model.likelihood, space.coefficients(points), self.datasets, index
             )
         return space.pull_back(found)
 
-    def _places(self, dataset_index: Array | None) -> Array:
+    def places(self, dataset_index: Array | None) -> Array:
+        """Where some data sets are in the batch."""
         assert dataset_index is not None
         return dataset_index if self.chosen is None else self.chosen[dataset_index]
 
@@ -163,7 +164,7 @@ class Objective:
         problem = problem.for_each(count)
         free = (space.free if free is None else free) & np.ones(starts.shape, bool)
         if self._is_worth_compiling(count):
-            index = np.zeros(count, int) if self.datasets is None else self._places(dataset_index)
+            index = np.zeros(count, int) if self.datasets is None else self.places(dataset_index)
             solves = Solves(np.asarray(starts), problem, free, np.asarray(index))
             state = solve_compiled(self.model, self.datasets, estimand or self.companion, solves)
         else:
@@ -212,7 +213,7 @@ class _OneByOne(Objective):
     each: dict[int, Data] = field(default_factory=dict)
 
     def loglik(self, points: Array, dataset_index: Array | None = None) -> Derivatives:
-        space, places = self.model.space, np.asarray(self._places(dataset_index))
+        space, places = self.model.space, np.asarray(self.places(dataset_index))
         coefficients, evaluate = space.coefficients(points), self.model.likelihood.derivatives_at
         parts = [evaluate(coefficients[places == k], self.each[k]) for k in np.unique(places)]
         order = np.argsort(places, kind="stable")

@@ -88,8 +88,9 @@ def test_refitting_repeated_data_sets_once_changes_nothing(monkeypatch):
     )
     contrast = js.two_binomial((4, 12), (SIZE, SIZE))
     once = contrast.profile(cutoff="bootstrap", replicates=200, seed=2)
-    assert max(counts) < 200
+    assert max(counts) < 120
     monkeypatch.setattr(repeats, "_SMALL_BYTES", 0)
+    monkeypatch.setattr(repeats, "_MOST_GROUPS", 0)
     each = contrast.profile(cutoff="bootstrap", replicates=200, seed=2)
     assert limits(each) == approx(limits(once), abs=1e-9)
 

@@ -1,8 +1,8 @@
 """Profile intervals from a specification."""
 
-import math
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,16 +12,17 @@ from jaxsel.inference.profile.ends import natural_value
 from jaxsel.inference.profile.limits import ConfidenceSet, Profile
 from jaxsel.inference.reference import NORMAL, Reference
 from jaxsel.inference.simulation.calibration import Calibrator
-from jaxsel.inference.sparse.adjusted import AdjustedSet
+from jaxsel.inference.sparse.adjusted import AdjustedSet, adjusted_limits
 from jaxsel.inference.sparse.interval import (
     calibration_at,
     exact_interval,
-    may_be_sparse,
     needs_calibration,
     sparse_counts,
+    sparsity,
 )
 from jaxsel.inference.sparse.table import Table
 from jaxsel.inference.spec import IntervalResult, IntervalSpec, NullTest
+from jaxsel.numerics.batching import take
 from jaxsel.numerics.types import Array
 
 # The curve's search starts from the 95% region, which the usual interval has already explored.
@@ -78,6 +79,12 @@ def _test(
     return NullTest(reference.lr_p_value(statistic))
 
 
+def _adjustment(limits: np.ndarray, cutoffs: tuple[float, float]) -> dict:
+    """What a result says of natural limits that the modified root has moved."""
+    calibration = calibration_at(limits, cutoffs)
+    return {"cutoffs": cutoffs, "calibration": calibration, "correction": "modified root"}
+
+
 def _interval(
     estimates: Estimates,
     index: int,
@@ -102,12 +109,8 @@ def _interval(
         if any(adjusted.limits):
             found = found._replace(pieces=adjusted.moved_pieces())
             limits = estimand.scale.inverse(np.array([end.value for end in adjusted.hull]))
-            details = {
-                "cutoffs": adjusted.cutoffs,
-                "calibration": calibration_at(limits, adjusted.cutoffs),
-                "correction": "modified root",
-                "test": partial(_test, profile, null, reference, adjusted),
-            }
+            details = _adjustment(limits, adjusted.cutoffs)
+            details["test"] = partial(_test, profile, null, reference, adjusted)
     elif spec.cutoff == "bootstrap" and is_settled:
         assert spec.simulation is not None
         calibrator = Calibrator(profile, estimates.fits.simulator(index), spec.simulation)
@@ -139,13 +142,30 @@ def _interval(
     )
 
 
-def _local_limits(estimates: Estimates, spec: IntervalSpec, cutoffs: np.ndarray) -> np.ndarray:
-    """Natural limits by fit. NaN where they need the global search, or a cutoff of their own."""
-    limits = np.full((len(cutoffs), 2), np.nan)
-    if spec.cutoff != "bootstrap":
-        is_plain = np.ones(len(cutoffs), bool) if spec.cutoff else ~may_be_sparse(estimates)
-        limits[is_plain] = estimates.local.limits(np.flatnonzero(is_plain), cutoffs[is_plain])
-    return estimates.estimand.scale.inverse(limits)
+class _Batched(NamedTuple):
+    """By fit and side, natural limits and their cutoffs. NaN where a fit needs more."""
+
+    limits: np.ndarray
+    cutoffs: np.ndarray
+    is_adjusted: np.ndarray
+
+
+def _batched(estimates: Estimates, spec: IntervalSpec, cutoffs: np.ndarray) -> _Batched:
+    count = len(cutoffs)
+    limits, at_ends = np.full((count, 2), np.nan), np.c_[cutoffs, cutoffs]
+    is_plain, needs_root = np.full(count, spec.cutoff != "bootstrap"), np.zeros(count, bool)
+    if spec.cutoff is None:
+        is_plain, needs_root = sparsity(estimates)
+        # A single fit will be tested too, which reuses the search for its limits.
+        needs_root &= count > 1
+    fits = np.flatnonzero(is_plain | needs_root)
+    found = estimates.local.limits(fits, cutoffs[fits])
+    limits[fits] = found.values
+    if (is_moved := needs_root[fits] & ~np.isnan(found.values[:, 0])).any():
+        moved = fits[is_moved]
+        plain = take(found, is_moved)
+        limits[moved], at_ends[moved] = adjusted_limits(estimates, moved, cutoffs[moved], plain)
+    return _Batched(estimates.estimand.scale.inverse(limits), at_ends, needs_root)
 
 
 def _local_test(
@@ -164,21 +184,22 @@ def profile_intervals(
         for each in set(references)
     }
     cutoffs = [by_reference[each] for each in references]
-    limits = _local_limits(estimates, spec, np.array(cutoffs)).tolist()
+    limits, at_ends, is_adjusted = (
+        each.tolist() for each in _batched(estimates, spec, np.array(cutoffs))
+    )
     natural = estimates.estimand.scale.inverse(estimates.values).tolist()
 
     def result(index: int) -> IntervalResult:
         (lower, upper), reference, cutoff = limits[index], references[index], cutoffs[index]
-        if math.isnan(lower):
-            return _interval(estimates, index, spec, null, reference, cutoff)
-        return IntervalResult(
-            estimate=natural[index],
-            pieces=[(lower, upper)],
-            reference=reference,
-            null=null,
-            test=partial(_local_test, estimates, index, cutoff, null, reference),
-            cutoffs=(cutoff, cutoff),
-        )
+        alone = partial(_interval, estimates, index, spec, null, reference, cutoff)
+        if not lower <= upper:
+            return alone()
+        own = tuple(at_ends[index])
+        details: dict = {"test": partial(_local_test, estimates, index, cutoff, null, reference)}
+        if is_adjusted[index]:
+            details = _adjustment(np.array([lower, upper]), own) | {"test": lambda: alone().test()}
+        details |= {"reference": reference, "null": null, "cutoffs": own}
+        return IntervalResult(natural[index], [(lower, upper)], **details)
 
     def flagged(index: int, found: IntervalResult) -> IntervalResult:
         if spec.check and spec.cutoff is None and needs_calibration(estimates, index):

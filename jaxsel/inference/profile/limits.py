@@ -66,7 +66,7 @@ class Profile:
             return self._single_value("boundary")
         if not self.region.mle.converged:
             return self._single_value("failed")
-        [limits] = self.local.limits(np.zeros(1, int), np.array([2 * self.region.half_cutoff]))
+        [limits], _ = self.local.limits(np.zeros(1, int), np.array([2 * self.region.half_cutoff]))
         if not np.isnan(limits).any():
             return ConfidenceSet([Piece(*(End(value, "crossing") for value in limits.tolist()))])
         segments, best = self.search.extremes

@@ -6,6 +6,7 @@ comes with whether it can be trusted (`ellipsoid`), and the others are left to t
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,6 +29,13 @@ SIGNS = np.array([-1.0, 1.0])
 
 def can_have_pole(estimand: Estimand) -> bool:
     return not (estimand.is_linear or estimand.is_log or np.isfinite(estimand.bounds).all())
+
+
+class LocalLimits(NamedTuple):
+    """By fit and side: the limit, and where it is attained. NaN unless both can be trusted."""
+
+    values: np.ndarray
+    points: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,17 +97,19 @@ class LocalSearch:
             is_trusted &= own.is_near_prediction(found, roots, is_concave)
         return found, is_trusted
 
-    def limits(self, fits: np.ndarray, cutoffs: np.ndarray) -> np.ndarray:
-        """Both limits of each fit at its own cutoff, as a row. NaN unless both can be trusted."""
+    def limits(self, fits: np.ndarray, cutoffs: np.ndarray) -> LocalLimits:
+        """Both limits of each fit, at its own cutoff."""
         pairs, roots = np.repeat(fits, 2), np.outer(np.sqrt(cutoffs), SIGNS).ravel()
         values = np.full((len(fits), 2), np.nan)
+        points = np.zeros((len(fits), 2, self.ellipsoids.point.shape[1]))
         if (is_near := self.reaches(pairs, roots).reshape(-1, 2).all(1)).any():
             pairs, roots = pairs[np.repeat(is_near, 2)], roots[np.repeat(is_near, 2)]
             own = take(self.ellipsoids, pairs)
             found, is_trusted = self._solve(pairs, own, own.limit_problem(roots), roots)
             values[is_near] = np.where(is_trusted, found.optimum, np.nan).reshape(-1, 2)
+            points[is_near] = found.next_point.reshape(-1, *points.shape[1:])
         values[np.isnan(values).any(1)] = np.nan
-        return values
+        return LocalLimits(values, points)
 
     def constrained(
         self, fits: np.ndarray, targets: np.ndarray, tolerance: float

@@ -4,22 +4,47 @@ import jax
 import numpy as np
 
 from jaxsel.inference.objective import Objective
+from jaxsel.inference.sparse.counts import Counts
+from jaxsel.numerics.blocks import Data
 
-# Only data sets this small repeat often enough to be worth comparing.
+# Only data sets this small, or of this few groups, repeat often enough to be worth comparing.
 _SMALL_BYTES = 2**13
+_MOST_GROUPS = 4
+
+
+def _group_totals(objective: Objective, count: int) -> np.ndarray | None:
+    """Of a binomial or Poisson regression on a few groups, which depends on nothing else."""
+    counts = Counts.of(objective.model)
+    if counts is None or counts.family.auxiliary:
+        return None
+    if objective.model.data.columns.keys() != {"design", "offset", "y"}:
+        return None
+    rows = np.vstack([counts.column("design"), counts.column("offset")])
+    groups, is_left = [], counts.weight > 0
+    while is_left.any():
+        if len(groups) == _MOST_GROUPS:
+            return None
+        groups.append((rows == rows[:, [is_left.argmax()]]).all(0))
+        is_left = is_left & ~groups[-1]
+    drawn = Counts(objective.model_of(np.arange(count)), counts.family)
+    return np.round((drawn.weight * drawn.column("y")) @ np.transpose(groups))
+
+
+def _contents(datasets: Data) -> np.ndarray:
+    """A row for each data set. Padding is simulated too, but does not count."""
+    columns, weight, shared, _ = datasets
+    by_unit = (np.moveaxis(each, (0, 1), (-3, -2)) for each in columns.values())
+    used = (np.moveaxis(np.where(weight > 0, each, 0), -3, 0) for each in by_unit)
+    leaves = [*used, weight, *jax.tree.leaves(shared)]
+    return np.hstack([leaf.reshape(len(weight), -1) for leaf in leaves])
 
 
 def without_repeats(objective: Objective, count: int) -> tuple[Objective, np.ndarray]:
     """Each different data set once, and the place among those of each of the first `count`."""
-    if sum(leaf.nbytes for leaf in jax.tree.leaves(objective.model.data)) >= _SMALL_BYTES:
-        return objective, np.arange(count)
-    columns, weight, shared, _ = objective.model_of(np.arange(count)).data
-    # Padding is simulated too, but does not count.
-    used = [
-        np.where(weight > 0, np.moveaxis(each, (0, 1), (-3, -2)), 0) for each in columns.values()
-    ]
-    leaves = [*(np.moveaxis(each, -3, 0) for each in used), weight, *jax.tree.leaves(shared)]
-    table = np.hstack([leaf.reshape(count, -1) for leaf in leaves])
+    if (table := _group_totals(objective, count)) is None:
+        if sum(leaf.nbytes for leaf in jax.tree.leaves(objective.model.data)) >= _SMALL_BYTES:
+            return objective, np.arange(count)
+        table = _contents(objective.model_of(np.arange(count)).data)
     as_bytes = np.ascontiguousarray(table).view(f"V{table[0].nbytes}").ravel()
     _, firsts, places = np.unique(as_bytes, return_index=True, return_inverse=True)
     assert objective.datasets is not None

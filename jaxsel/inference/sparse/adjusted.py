@@ -6,21 +6,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxsel.inference.fits import Estimates
 from jaxsel.inference.profile.curve import constrained_fits
 from jaxsel.inference.profile.ends import End, Piece
 from jaxsel.inference.profile.limits import Profile
+from jaxsel.inference.profile.local import SIGNS, LocalLimits
+from jaxsel.inference.small_sample import mean_basis
+from jaxsel.inference.sparse.continuity import continuity_corrected
 from jaxsel.inference.sparse.counts import Counts
-from jaxsel.inference.sparse.modified_root import ModifiedRoot, constrained, continuity_corrected
+from jaxsel.inference.sparse.modified_root import ModifiedRoot, constrained, unsolved
 from jaxsel.numerics.types import Array
 
-# Of the root.
-_TOLERANCE = 1e-5
-_MOST_TRIALS = 40
-# The longest step allowed, at first a standard error, grows by this factor with each trial.
-_MOST_GROWTH = 3.0
-# Listing every outcome takes about ten copies of the design, which is then 2 GiB.
+# A continuity correction takes about ten copies of the design, which is then 2 GiB.
 _MOST_CELLS = 2**25
-_SIGNS = (-1.0, 1.0)
+# The index of a fit that is alone in its batch.
+_ONLY = np.zeros(1, int)
 
 
 class _Side(NamedTuple):
@@ -33,30 +33,20 @@ class _Limit(NamedTuple):
     statistic: float  # the plain likelihood ratio there
 
 
-@np.errstate(all="ignore")
-def _crossing(side: _Side, sign: float, target: float, quantile: float) -> tuple[float, Array]:
-    """By secants within a bracket, in the distance outward. NaN if there is none to be found."""
-    inside, outside = sign * side.root.estimate, np.inf
-    place, start, longest, last = sign * target, side.start, side.root.se, None
-    for _ in range(_MOST_TRIALS):
-        roots = side.root.at(sign * place, start)
-        excess, start = -sign * roots.modified - quantile, roots.restart
-        if abs(excess) < _TOLERANCE:
-            return sign * place, start
-        # A value that cannot be attained is outside.
-        inside, outside = (place, outside) if excess < 0 else (inside, place)
-        slope = -roots.slope if last is None else (excess - last[1]) / (place - last[0])
-        longest *= _MOST_GROWTH
-        step = np.clip(-excess / slope, -longest, longest)
-        if np.isfinite(excess):
-            last = place, excess
-        if inside < place + step < outside:
-            place += step
-        elif np.isfinite(outside - inside):
-            place = (inside + outside) / 2
-        else:
-            place += longest if excess < 0 else -longest
-    return np.nan, start
+def adjusted_limits(
+    estimates: Estimates, fits: np.ndarray, cutoffs: np.ndarray, plain: LocalLimits
+) -> tuple[np.ndarray, np.ndarray]:
+    """For regular `fits` whose χ² limits are `plain`: the moved limits, and the statistics there.
+
+    Each has a row for each fit. A limit that cannot be moved is NaN.
+    """
+    objective, se = estimates.fits.objective, estimates.delta_method.se
+    basis = mean_basis(estimates.fits.mle(0))
+    root = ModifiedRoot(objective, objective, estimates.fits.modes, basis, estimates.estimand, se)
+    first = unsolved(plain.values.ravel(), np.concatenate(plain.points))
+    signs, quantiles = np.tile(SIGNS, len(fits)), np.repeat(np.sqrt(cutoffs), 2)
+    found = root.crossings(np.repeat(fits, 2), signs, quantiles, first)
+    return found.target.reshape(-1, 2), found.plain.reshape(-1, 2) ** 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,17 +62,17 @@ class AdjustedSet:
         return Piece(self.pieces[0].lower, self.pieces[-1].upper)
 
     def _side(self, end: End) -> _Side | None:
-        cells = len(self.counts.weight) * self.counts.model.space.size
-        if end.verdict != "crossing" or cells > _MOST_CELLS:
-            return None
         region, mle = self.profile.region, self.profile.region.mle
+        cells = len(self.counts.weight) * self.counts.model.space.size
+        if end.verdict != "crossing" or (mle.mode.diverges and cells > _MOST_CELLS):
+            return None
         ((loglik,), (point,), (restart,)), _ = constrained_fits(self.profile, np.array([end.value]))
         if not np.isfinite(loglik):
             return None
         if mle.mode.diverges:
             mle = continuity_corrected(mle, self.counts, point, region.half_cutoff)
         se = self.profile.width / region.root
-        return _Side(ModifiedRoot(mle, self.counts, region.estimand, se), restart)
+        return _Side(ModifiedRoot.of(mle, self.counts, region.estimand, se), restart)
 
     @cached_property
     def _sides(self) -> list[_Side | None]:
@@ -92,16 +82,24 @@ class AdjustedSet:
     def limits(self) -> list[_Limit | None]:
         """None for an end that is not moved."""
         region, limits = self.profile.region, list[_Limit | None]()
-        for side, sign, end in zip(self._sides, _SIGNS, self._plain, strict=True):
+        for side, sign, end in zip(self._sides, SIGNS, self._plain, strict=True):
             limits.append(None)
             if side is None:
                 continue
-            value, start = _crossing(side, sign, end.value, region.root)
-            if np.isfinite(value):
-                held = constrained(region.mle, region.estimand, value, start, side.root.se)
-                limits[-1] = _Limit(
-                    End(value, "crossing"), 2 * float(region.mle.loglik - held.optimum)
+            first = unsolved(np.array([end.value]), side.start[None])
+            found = side.root.crossings(_ONLY, np.array([sign]), np.array(region.root), first)
+            if np.isfinite(value := float(found.target[0])):
+                # The root's own fit may have a continuity correction.
+                held = constrained(
+                    region.objective,
+                    region.estimand,
+                    found,
+                    _ONLY,
+                    side.root.se,
+                    region.mle.mode.free,
                 )
+                statistic = 2 * float(region.mle.loglik - held.optimum[0])
+                limits[-1] = _Limit(End(value, "crossing"), statistic)
         return limits
 
     @property
@@ -146,5 +144,6 @@ class AdjustedSet:
         )
         if side is None or self.limits[index] is None or is_in_gap or not np.isfinite(plain):
             return plain
-        modified = -_SIGNS[index] * side.root.at(target, side.start).modified
+        near = unsolved(np.array([target]), side.start[None])
+        modified = -SIGNS[index] * side.root.at(_ONLY, near).modified[0]
         return plain if np.isnan(modified) else max(modified, 0.0) ** 2

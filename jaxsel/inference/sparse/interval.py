@@ -1,8 +1,8 @@
 """Exact and score intervals for a table, and the rule for when counts are sparse."""
 
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
@@ -35,6 +35,15 @@ _EVENTS_PER_COEFFICIENT = 14
 _SCORE_TOLERANCE = 1e-20
 # Fits are screened in groups with about this many units in all, which stay in cache.
 _CELLS_AT_ONCE = 2**16
+# The trials of a study meet the same tables again and again.
+_TABLES_KEPT = 4096
+
+
+class Sparsity(NamedTuple):
+    """For each fit. A table is neither, and nor is a fit that is not regular."""
+
+    needs_nothing: np.ndarray
+    needs_root: np.ndarray
 
 
 def _effective_events(counts: Counts | Events, estimates: Estimates, index: int, mle: MLE) -> float:
@@ -72,23 +81,24 @@ def _are_few(counts: Counts | Events, events: Any) -> Any:
 
 
 @np.errstate(all="ignore")
-def may_be_sparse(estimates: Estimates) -> np.ndarray:
-    """For each fit, False if `sparse_counts` is sure to give None."""
+def sparsity(estimates: Estimates) -> Sparsity:
+    """`sparse_counts` for all the fits at once."""
     fits, counts = estimates.fits, Counts.of(estimates.fits.model)
     if counts is None or fits.model.estimates_sensitivity:
-        return np.zeros(len(fits), bool)
+        return Sparsity(np.ones(len(fits), bool), np.zeros(len(fits), bool))
     se, cov_gradients = estimates.delta_method
-    events, is_sparse = np.zeros(len(fits)), ~fits.is_regular | ~(se > 0)
+    events, is_sparse = np.zeros(len(fits)), np.zeros(len(fits), bool)
     parts = 1 + len(fits) * len(counts.weight) // _CELLS_AT_ONCE
     for part in filter(len, np.array_split(np.arange(len(fits)), parts)):
         own = Counts(fits.objective.model_of(part), counts.family)
         events[part] = own.finite_effective_events(fits.modes.point[part], cov_gradients[part])
-        is_sparse[part] |= _are_few(own, events[part])
+        is_sparse[part] = _are_few(own, events[part])
     # Whether the contrast is one of a table depends on the design alone.
-    is_few = ~is_sparse & (events < _EVENTS_FOR_TABLE)
-    return (
-        is_sparse | is_few if is_few.any() and recognise(counts, estimates.estimand) else is_sparse
-    )
+    is_table = events < _EVENTS_FOR_TABLE
+    if is_table.any() and recognise(counts, estimates.estimand) is None:
+        is_table[:] = False
+    is_known = fits.is_regular & (se > 0) & ~is_table
+    return Sparsity(is_known & ~is_sparse, is_known & is_sparse)
 
 
 @np.errstate(all="ignore")
@@ -115,6 +125,11 @@ def _both_limits(table: TwoRisks, lower_limit: Callable[[TwoRisks], float]) -> n
         lower_limit(each) if each.estimate > edge else edge for each in (table, table.swapped())
     )
     return np.array([lower, -upper])
+
+
+@lru_cache(_TABLES_KEPT)
+def _exact_limits(table: TwoRisks, tail: float) -> tuple[float, ...]:
+    return tuple(_both_limits(table, partial(exact.lower_limit, tail=tail)).tolist())
 
 
 def _ends(table: Table, estimand: Estimand, limits: np.ndarray, on_edge: np.ndarray) -> list[End]:
@@ -166,7 +181,7 @@ def exact_interval(
         limits, on_edge = table.scale.forward(risks), np.isin(risks, (0, 1))
         statistics, test = deviance(events, trials, risks), partial(_one_risk_test, table, tested)
     else:
-        limits = _both_limits(table.two_risks, partial(exact.lower_limit, tail=tail))
+        limits = np.array(_exact_limits(table.two_risks, tail))
         on_edge, statistics = np.abs(limits) >= table.scale.reach, table.two_risks.root(limits) ** 2
         test = partial(_two_risks_test, table.two_risks, tested, limits, level)
     cutoffs = np.where(on_edge, np.nan, statistics).tolist()
