@@ -15,6 +15,7 @@ from jaxsel.inference.mle.spikes import are_spikes
 from jaxsel.inference.mle.subsets import SCREEN_UNITS, subsample, subsets
 from jaxsel.inference.objective import Objective
 from jaxsel.models.model import Model
+from jaxsel.models.parameters import unflatten
 from jaxsel.models.user.tracing import Snapshot
 from jaxsel.numerics.batching import concatenate, take
 from jaxsel.numerics.linalg import quadratic_form
@@ -28,6 +29,8 @@ _SEVERAL_PARAMETERS = 30
 # With an eighth of the units outlying, all of this many subsets of six hold one 1 time in 1,000.
 _RANDOM_SUBSETS = 12
 _SUBSET_STEPS = 6
+# A longer vector is more likely to hold a regression's coefficients than a mixture's components.
+_MOST_LABELS = 4
 # Each climb is followed only far enough to see whether it returns to within a unit of
 # log-likelihood of the first mode. Those that do not then get more steps.
 _SCREEN_TOLERANCE = 0.3
@@ -64,6 +67,26 @@ def _spread(model: Model, pairs: int) -> np.ndarray:
     return space.starts[0] + np.concatenate([steps, -steps])
 
 
+def _relabelled(model: Model, first: Mode) -> np.ndarray:
+    """The `first` mode with its short vectors reversed, as when a mixture's labels are swapped."""
+    space, layout = model.space, model.parameters.layout
+    places = unflatten(layout, np.arange(len(model.parameters.names))).values()
+    order = np.concatenate(
+        [
+            each[::-1] if each.ndim == 1 and len(each) <= _MOST_LABELS else each.ravel()
+            for each in places
+        ]
+    )
+    # Only then is each parameter known to have the coefficient in its own place.
+    if len(order) != len(space.origin) or (np.diff(order) > 0).all():
+        return space.starts[:0]
+    coefficients, step = space.coefficients(first.warm_start), np.zeros(space.size)
+    step[space.free] = np.linalg.lstsq(
+        space.basis[:, space.free], coefficients[order] - coefficients
+    )[0]
+    return (first.warm_start + step)[None]
+
+
 def _subset_fits(model: Model, count: int) -> Array:
     space = model.space
     objectives = [Objective(replace(model, data=data)) for data in subsets(model, count)]
@@ -86,7 +109,7 @@ def _unreturned(model: Model, first: Mode) -> Array:
     if suits_lbfgs(model):
         ends = np.array([approach(model, start) for start in starts])
         return ends[quadratic_form(first.information, ends - first.point) / 2 > 1]
-    starts = np.concatenate([starts, _subset_fits(model, count)])
+    starts = np.concatenate([starts, _relabelled(model, first), _subset_fits(model, count)])
     found = Objective(model).maximize(starts, tolerance=_SCREEN_TOLERANCE, max_steps=_SCREEN_STEPS)
     with np.errstate(all="ignore"):
         is_far = quadratic_form(first.information, found.next_point - first.point) / 2 > 1

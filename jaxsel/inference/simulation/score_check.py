@@ -5,10 +5,8 @@ A few data sets show whether the scores lean in some direction. Only then are mo
 test that one direction.
 """
 
-from collections.abc import Iterator
 from typing import Protocol, Self
 
-import jax
 import numpy as np
 from scipy.special import chdtri
 
@@ -18,7 +16,6 @@ from jaxsel.inference.mle.result import MLE
 from jaxsel.inference.objective import Objective
 from jaxsel.models.model import Model
 from jaxsel.numerics.batching import concatenate, take
-from jaxsel.numerics.blocks import Data
 from jaxsel.numerics.derivatives import Derivatives
 from jaxsel.numerics.types import Array
 
@@ -52,24 +49,13 @@ class Simulator(Protocol):
     def draw(self, indices: Array) -> Objective: ...
 
 
-def _each(datasets: Data, count: int, blocks: int) -> Iterator[Data]:
-    """With at least as many `blocks` as the fit's data, whose compiled code then serves."""
-    on_host = jax.device_get(datasets)
-    used = on_host.weight.shape[1]
-    padded = np.minimum(np.arange(max(blocks, used)), used - 1)
-    for index in range(count):
-        data = jax.tree.map(lambda leaf: leaf[index], on_host)  # noqa: B023
-        columns = {name: values[padded] for name, values in data.columns.items()}
-        yield data._replace(columns=columns, weight=data.weight[padded])
-
-
 def _derivatives(mle: MLE, simulator: Simulator, indices: np.ndarray) -> Derivatives:
     """At the estimate, in its free coordinates, for the data sets in which they are finite."""
     likelihood, parts = simulator.model.likelihood, []
     for batch in np.array_split(indices, -(-len(indices) // simulator.batch_size)):
-        datasets = simulator.draw(batch).datasets
-        assert datasets is not None
-        for data in _each(datasets, len(batch), len(mle.model.data.weight)):
+        drawn = simulator.draw(batch)
+        for index in range(len(batch)):
+            data = drawn.alone(index, len(mle.model.data.weight))
             parts.append(likelihood.derivatives_at(mle.coefficients[None], data))
     space = mle.model.space
     with np.errstate(invalid="ignore"):

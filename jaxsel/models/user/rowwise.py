@@ -53,6 +53,12 @@ class Custom(RowWise):
         is_missing = jnp.isnan(block["y"]).reshape(len(self.outcomes), -1).any(0)
         return jnp.where(is_missing, mean, jnp.nan)
 
+    def predictors(self, coefficients: Array, block: Block) -> Predictors:
+        return super().predictors(off_ties(coefficients), block)
+
+    def scores(self, coefficients: Array, data: Data) -> Array:
+        return super().scores(off_ties(coefficients), data)
+
     def summed_derivatives(self, coefficients: Array, data: Data) -> Derivatives:
         return super().summed_derivatives(off_ties(coefficients), data)
 
