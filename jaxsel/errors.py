@@ -1,5 +1,6 @@
 """What jaxsel raises and warns."""
 
+import contextlib
 import functools
 import inspect
 import os
@@ -19,7 +20,7 @@ class FitWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Raise a FitWarning that points at the user's own line."""
-    inside = (str(Path(__file__).parent) + os.sep, functools.__file__)
+    inside = (str(Path(__file__).parent) + os.sep, functools.__file__, contextlib.__file__)
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_code.co_filename.startswith(inside):
         frame, level = frame.f_back, level + 1

@@ -214,7 +214,9 @@ def _local_refits_suffice(mle: MLE, replicates: Replicates) -> bool:
     for indices in np.array_split(np.arange(count), -(-count // pilot.batch_size)):
         objective = pilot.draw(indices)
         local = replace(pilot, is_local=True).refit(objective, len(indices))
-        full = replace(pilot, is_local=False).refit(objective, len(indices))
+        # So few are searched with the fit's own program, since another would have to be compiled.
+        apart = objective.one_by_one(len(indices), len(mle.model.data.weight))
+        full = replace(pilot, is_local=False).refit(apart, len(indices))
         is_beaten = full.loglik.value > local.optimum + _PILOT_GAIN
         if is_beaten.any() or not Mode.of(local).converged.all():
             return False
