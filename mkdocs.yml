@@ -22,6 +22,7 @@ nav:
   - Choosing an interval: intervals.md
   - Models: models.md
   - Your own likelihood: own-models.md
+  - Gallery of custom models: gallery.md
   - Data: data.md
   - Contrasts: contrasts.md
   - Diagnostics: diagnostics.md
