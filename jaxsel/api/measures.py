@@ -7,6 +7,7 @@ from typing import Any, Literal, Self, TypeAlias
 from jaxsel.api.arguments import number
 from jaxsel.api.state import FitState
 from jaxsel.errors import DataError, suggestion
+from jaxsel.frames.every_visit import EveryVisit
 from jaxsel.frames.sample import Sample
 from jaxsel.inference.estimand import require_means
 from jaxsel.models.means import MEAN, Means, Measure
@@ -96,9 +97,14 @@ def _read(of: Any) -> Measure:
     )
 
 
-def _reading(sample: Sample, names: tuple[str, ...]) -> Sample:
+def _reading(sample: Sample, names: tuple[str, ...], every_visit: bool) -> Sample:
     """The sample as it would be if these were the designs of its mean."""
-    designs = tuple(sample.measure_designs[name] for name in names)
+    named = dict(sample.measure_designs)
+    if every_visit:
+        # Nobody can leave at the first visit.
+        for name, first in (("outcome", 0), ("response", 1)):
+            named[name] = EveryVisit.of(named[name], sample, first)
+    designs = tuple(named[name] for name in names)
     used = frozenset().union(*(design.variables for design in designs))
     partly_known = tuple(name for name in sample.partly_known if name in used)
     return replace(sample, designs=designs, partly_known=partly_known)
@@ -118,7 +124,7 @@ class Quantity:
         measure, sample, rows = _read(of), state.sample, state.model.rows
         means = require_means(state.model, measure)
         if means.designs is not None:
-            sample = _reading(sample, means.designs)
+            sample = _reading(sample, means.designs, means.reads_every_visit)
         return cls(measure, means, sample, rows is not None and rows.copies is not None)
 
     @property
@@ -131,7 +137,10 @@ class Quantity:
 
     @property
     def _words(self) -> tuple[str, str]:
-        name, value = self.sample.outcome_name, f"{self.measure.threshold:.12g}"
+        name, value = (
+            self.means.outcome_name or self.sample.outcome_name,
+            f"{self.measure.threshold:.12g}",
+        )
         each = " in one trial" if self.has_trials else ""
         mean = f"{'risk of' if self.is_risk else 'mean'} {name}"
         match self.measure.kind:

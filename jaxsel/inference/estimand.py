@@ -13,7 +13,6 @@ from jaxsel.errors import DataError
 from jaxsel.models.means import (
     MEAN,
     Combination,
-    Comparison,
     Covariates,
     LinearForm,
     Means,
@@ -195,10 +194,7 @@ def standardised(model: Model, over: Standardisation) -> Estimand:
     low, high = means.bounds
 
     def estimand(combination: Combination, bounds: Bounds, scale: Scale = IDENTITY) -> Estimand:
-        function = Comparison(
-            means.row, means.widths, combination, means.transform, means.is_costly
-        )
-        is_ratio = combination != "difference"
+        function, is_ratio = means.comparison(combination), combination != "difference"
         return Estimand(function, sides, bounds, scale, is_ratio, is_arbitrary=means.is_arbitrary)
 
     if over.scale != "difference" and low < 0:

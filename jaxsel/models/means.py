@@ -50,6 +50,10 @@ class Measure:
     def is_probability(self) -> bool:
         return self.kind in ("at_most", "at_least", "response_rate")
 
+    @property
+    def is_of_response(self) -> bool:
+        return self.kind in ("observed_mean", "response_rate")
+
     def __repr__(self) -> str:
         """As it is typed."""
         if self.function is not None:
@@ -87,12 +91,14 @@ class Means:
         offset_cancels: Whether a common offset cancels from a ratio of means.
         measures: Gives those of any other measure.
         designs: The names of the designs that it reads, if they are not those of the mean.
+        reads_every_visit: Whether it reads the outcome's and the response's at every visit.
         shared: Arrays that all rows read, such as a threshold. `transform` reads "constants".
         transform: Gives the predictors' coefficients, if they are not the model's leading ones.
         has_mean: False if `measures` is to be asked for the mean too.
         if_undefined: What it means if a row's value is NaN.
         is_arbitrary: Whether it is a user's function, which may have kinks.
         is_costly: Whether `row` has a loop, and so takes far longer than copying the rows does.
+        outcome_name: What to call the outcome, if it is not one column or expression.
     """
 
     widths: Widths
@@ -102,12 +108,14 @@ class Means:
     offset_cancels: bool = False
     measures: Measures | None = None
     designs: tuple[str, ...] | None = None
+    reads_every_visit: bool = False
     shared: dict[str, Any] = field(default_factory=dict)
     transform: Transform | None = None
     has_mean: bool = True
     if_undefined: str = ""
     is_arbitrary: bool = False
     is_costly: bool = False
+    outcome_name: str = ""
 
     def _design(self, rows: Covariates) -> np.ndarray:
         designs = iter(f.T @ m for f, m in zip(self.to_natural, rows.matrices, strict=True))
@@ -125,6 +133,9 @@ class Means:
             return self.packed(rows, shares)
         slopes = self.to_natural[0].T @ (rows.matrices[0] @ shares)
         return LinearForm(rows.offset @ shares, np.pad(slopes, (0, size - len(slopes))))
+
+    def comparison(self, combination: Combination) -> "Comparison":
+        return Comparison(self.row, self.widths, combination, self.transform, self.is_costly)
 
     def by_row(self, coefficients: Array, rows: Data) -> np.ndarray:
         """For a batch of coefficients, the mean of each of the `packed` rows and their padding."""

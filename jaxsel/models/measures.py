@@ -114,7 +114,7 @@ def _measured(family: Family, base: Means, of_response: Measures, measure: Measu
             "js.at_most, js.at_least or js.restricted_mean, or .contrast() with a function of the "
             "parameters."
         )
-    if not measure.has_threshold:
+    if measure.is_of_response:
         return of_response(measure)
     base = replace(base, is_costly=has_continued_fraction(family))
     if measure.is_probability:
@@ -135,10 +135,10 @@ def family_means(
     return replace(base, offset_cancels=family.mean_bounds == POSITIVE, measures=measures)
 
 
-def _depends_on_history(measure: Measure) -> Means:
+def _without_dropout_model(measure: Measure) -> Means:
     raise DataError(
-        f"of={measure!r} is not available for repeated outcomes, where being observed at a visit "
-        "depends on all the outcomes before it. Fit js.selection to the one visit."
+        f"of={measure!r} needs a model of who drops out, and js.mmrm has none. Use "
+        "js.diggle_kenward, where delta=0 is missing at random."
     )
 
 
@@ -159,5 +159,5 @@ def repeated_normal_means(
         shared={"constants": constants},
         transform=transform,
     )
-    measures = partial(_measured, get_family("gaussian"), base, _depends_on_history)
+    measures = partial(_measured, get_family("gaussian"), base, _without_dropout_model)
     return Means((len(to_natural),), (to_natural,), REAL, None, measures=measures)

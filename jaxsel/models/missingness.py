@@ -3,7 +3,7 @@
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.linalg import block_diag
+from scipy.linalg import block_diag, solve_triangular
 
 from jaxsel.models.parameters import REAL, Parameter
 from jaxsel.models.rowwise import OrthonormalDesign
@@ -62,6 +62,11 @@ class Response(NamedTuple):
         to_natural[size:, -count:] = np.eye(count)
         space = SearchSpace.around(origin, block_diag(np.eye(size), slopes))
         return cls(np.concatenate([design.columns, centre * rest[kept]]), space, to_natural)
+
+    def uncentred(self, design: OrthonormalDesign) -> np.ndarray:
+        """Gives the (γ, δ) of z'γ + δ·y from the coefficients, with z the orthonormal design."""
+        gamma, delta = np.split(self.to_natural, [len(design.names)])
+        return np.concatenate([solve_triangular(design.to_natural, gamma), delta])
 
 
 def response_parameters(design: OrthonormalDesign) -> list[Parameter]:

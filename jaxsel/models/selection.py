@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.linalg import block_diag, solve_triangular
+from scipy.linalg import block_diag
 
 from jaxsel.models.families import Family
 from jaxsel.models.links import Link
@@ -112,10 +112,7 @@ def selection(
     columns = outcome.columns(response.columns, slopes.members) | {"observed": observed}
     order = np.argsort(~observed, kind="stable")
     matrix = block_diag(to_natural, response.to_natural)
-    # Measures read the response as z'γ + δ·y, in the orthonormal design and with no centre.
-    gamma, delta = np.split(response.to_natural, [len(design.names)])
-    plain = np.concatenate([solve_triangular(design.to_natural, gamma), delta])
-    of_response = selection_measures(outcome, design, link, count, plain)
+    of_response = selection_measures(outcome, design, link, count, response.uncentred(design))
     return Model(
         likelihood=Selection(widths, family, link),
         data=pack(

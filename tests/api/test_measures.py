@@ -156,7 +156,7 @@ def test_repeated_outcomes_take_the_spread_of_their_visit_and_group(options):
     wald = contrast.wald()
     for interval in (contrast.profile(), contrast.bootstrap(400, seed=1)):
         assert limits(interval) == approx(limits(wald), abs=0.5 * wald.se)
-    with pytest.raises(js.DataError, match="js.selection"):
+    with pytest.raises(js.DataError, match="js.diggle_kenward"):
         fit.mean(of="response_rate")
 
 

@@ -161,7 +161,7 @@ class _Measures:
                 "would be of another model. Fit again."
             )
         found = row.inspect(partial(_describe, row))
-        if kind in ("observed_mean", "response_rate"):
+        if measure.is_of_response:
             if not found.is_selected:
                 raise DataError(
                     f"of={measure!r} needs a model of who is observed: return a js.Selected from "
@@ -211,7 +211,8 @@ class _Measures:
 def custom_means(
     row: Row, widths: Widths, to_natural: tuple[np.ndarray, ...], bounds: Bounds
 ) -> Means:
-    base = Means(widths, to_natural, bounds, None)
+    name = "Y" if len(row.outcome_names) > 1 else ""
+    base = Means(widths, to_natural, bounds, None, outcome_name=name)
     measures = _Measures(row, replace(base, is_costly=True))
     try:
         mean = _traced(row, lambda p: distributions.stated_mean(row.model(p)), "The model's mean")
