@@ -76,6 +76,12 @@ def test_whole_numbers_can_index_however_they_were_saved(kind):
     assert_allclose(fit.params, np.log([1 / 3, 2]), rtol=1e-6)
 
 
+def test_a_missing_category_is_refused():
+    data = pd.DataFrame({"y": [0, 1, 2, np.nan], "x": 1})
+    with pytest.raises(js.DataError, match="needs integers.*'y' has missing values"):
+        js.custom(lambda p: dist.Categorical(logits=p["a"]), "y", data, init={"a": np.zeros(3)})
+
+
 def test_a_function_that_needs_floats_gets_them():
     def row(p):
         return lambda y: y * p["eta"] - jnp.exp(p["eta"]) - jax.lax.lgamma(y + 1)

@@ -140,11 +140,13 @@ class Row:
 
     def _accepting(self, integers: frozenset[str]) -> "Row | None":
         row = replace(self, integers=integers)
+        # Draws do not depend on the outcomes' types, so they need not be traced again.
+        if "sampler" in vars(self) and (integers ^ self.integers).isdisjoint(self.columns):
+            vars(row)["sampler"] = self.sampler
         try:
-            row.density  # noqa: B018
+            return row if row.density else None
         except (TypeError, ValueError):
             return None
-        return row
 
     def with_types(self, stored: frozenset[str], whole: frozenset[str]) -> "Row":
         """The row that takes its data in the types that suit the model.
@@ -165,4 +167,11 @@ class Row:
             for name in sorted(whole):
                 row = self._accepting(row.integers - {name}) or row
             return row
-        return self._accepting(frozenset()) or replace(self, integers=preferred)
+        if row := self._accepting(frozenset()):
+            return row
+        if (others := set(self.outcome_names) - whole) and self._accepting(whole | others):
+            raise DataError(
+                f"The model needs integers, but the outcome {min(others)!r} has missing values or "
+                "fractions. To model missing outcomes, return a js.Selected."
+            )
+        return replace(self, integers=preferred)
