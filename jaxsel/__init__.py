@@ -12,6 +12,7 @@ from jaxsel.api.calls.missing import heckman, selection
 from jaxsel.api.calls.own import fit, from_numpyro
 from jaxsel.api.calls.published import wald
 from jaxsel.api.calls.regression import glm, two_binomial
+from jaxsel.api.calls.survival import survival
 from jaxsel.api.contrast import Contrast
 from jaxsel.api.fit import Fit
 from jaxsel.api.interval import Interval
@@ -45,6 +46,7 @@ __all__ = [
     "restricted_mean",
     "selection",
     "special",
+    "survival",
     "two_binomial",
     "wald",
 ]

@@ -10,7 +10,7 @@ import pandas as pd
 
 from jaxsel.api.measures import Quantity
 from jaxsel.api.state import FitState, LabelledEstimand
-from jaxsel.errors import DataError, check_choice
+from jaxsel.errors import DataError, check_choice, warn
 from jaxsel.frames import Table, pattern_table, read_table
 from jaxsel.frames.sample import Sample
 from jaxsel.inference.estimand import ContrastScale, Estimand, Standardisation, standardised
@@ -87,8 +87,11 @@ def _whom(sample: Sample, weight: np.ndarray, over: Any, set_columns: Container[
 
 def _estimand(state: FitState, over: Standardisation) -> Estimand:
     estimand, reason = standardised(state.model, over), over.means.if_undefined
-    if reason and np.isnan(estimand.derivatives(state.model.space, state.mle.point[None]).value):
-        raise DataError(f"This measure is NaN at the estimate. {reason}")
+    point = state.mle.point[None]
+    if reason and not np.isfinite(estimand.derivatives(state.model.space, point).value):
+        raise DataError(f"This measure is NaN or infinite at the estimate. {reason}")
+    if over.means.caveat:
+        warn(over.means.caveat)
     return estimand
 
 
@@ -114,7 +117,7 @@ def _averaged(
     return Average(
         estimand=_estimand(state, built),
         label=label + where,
-        description=f"{what}{where}, averaged over {whom}.",
+        description=f"{what}{where}, averaged over {whom}. {built.means.caveat}".strip(),
         column=column,
         at=at,
         own_rows=rows if over is None else None,
@@ -207,10 +210,11 @@ def compare_at(
             pattern[sample.offset] = 0.0
         tables.append(pattern_table(pattern, argument))
     quantity = _for_scale(state, quantity, tables, scale)
+    whom = f"a subject with {_pattern(b)} against one with {_pattern(a)}"
     return LabelledEstimand(
         estimand=_estimand(state, _standardisation(quantity, tables, np.ones(1), scale)),
         label=quantity.labelled(f"({_pattern(b)}) vs ({_pattern(a)})"),
-        description=f"{what}, for a subject with {_pattern(b)} against one with {_pattern(a)}.",
+        description=f"{what}, for {whom}. {quantity.means.caveat}".strip(),
         at=sample.with_visit(dict(b)),
     )
 
@@ -259,8 +263,11 @@ def predict(state: FitState, quantity: Quantity, data: Any) -> pd.Series:
     table = sample.frame if data is None else read_table(data)
     known, predicted = sample.is_known(table), np.full(len(table), np.nan)
     predicted[known] = _each_row(state, quantity, table.take(known))
-    if reason and (undefined := known & np.isnan(predicted)).any():
-        raise DataError(f"This measure is NaN in {table.describe_rows(undefined)}. {reason}")
+    if reason and (undefined := known & ~np.isfinite(predicted)).any():
+        rows = table.describe_rows(undefined)
+        raise DataError(f"This measure is NaN or infinite in {rows}. {reason}")
+    if quantity.means.caveat:
+        warn(quantity.means.caveat)
     name = sample.outcome_name if quantity.measure == MEAN else quantity.label
     values = pd.Series(predicted, table.labels, name=name)
     if data is None or len(data) == len(table):

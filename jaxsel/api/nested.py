@@ -10,6 +10,7 @@ from jaxsel.errors import DataError
 from jaxsel.frames.nesting import Pairing, Span, pairings, predictor_spans
 from jaxsel.inference.nested import NOT_NESTED, check_kinds, free_parameters, likelihood_ratio
 from jaxsel.models.repeated.likelihood import RepeatedNormal
+from jaxsel.models.survival.spline import SplineBasis
 
 _OTHER_OUTCOMES = (
     "The two fits are not of the same outcomes and weights, so they cannot be compared."
@@ -111,6 +112,12 @@ def _check_likelihoods(smaller: FitState, larger: FitState) -> None:
         raise DataError(f"The covariances have different structures. {NOT_NESTED}")
 
 
+def _check_knots(smaller: FitState, larger: FitState) -> None:
+    inner, outer = (each.model.data.shared.get("spline") for each in (smaller, larger))
+    if isinstance(inner, SplineBasis) and isinstance(outer, SplineBasis) and not outer.spans(inner):
+        raise DataError(f"The larger spline lacks a knot of the smaller. {NOT_NESTED}")
+
+
 def lr_test(one: FitState, other: FitState) -> LikelihoodRatioTest:
     smaller, larger = pair = sorted([one, other], key=lambda each: free_parameters(each.mle))
     for each in pair:
@@ -121,4 +128,5 @@ def lr_test(one: FitState, other: FitState) -> LikelihoodRatioTest:
         raise DataError(_OTHER_OUTCOMES)
     if all(each.sample.outcome is not None for each in pair):
         _check_designs(smaller, larger)
+    _check_knots(smaller, larger)
     return LikelihoodRatioTest(*likelihood_ratio(smaller.mle, larger.mle))

@@ -52,7 +52,7 @@ def maxima(state: FitState) -> pd.DataFrame:
 def assumption(state: FitState) -> str:
     """What is assumed of the missing outcomes, as a sentence."""
     model, sensitivity = state.model, state.model.sensitivity
-    if not state.sample.has_missing:
+    if not (state.sample.has_missing or state.sample.always_assumes):
         return ""
     if sensitivity is None:
         return state.sample.assumption
@@ -63,7 +63,7 @@ def assumption(state: FitState) -> str:
         f"{name} = {value:.4g}" for name, value in zip(sensitivity.names, values, strict=True)
     )
     held = "estimated as" if model.estimates_sensitivity else "fixed at"
-    return f"Outcomes may be missing not at random: the {sensitivity.meaning} is {held} {listed}."
+    return f"{state.sample.departure}: the {sensitivity.meaning} is {held} {listed}."
 
 
 def _facts(state: FitState) -> list[str]:
@@ -72,10 +72,7 @@ def _facts(state: FitState) -> list[str]:
     name = "REML log-likelihood" if model.likelihood.is_restricted else "Log-likelihood"
     facts = [f"{name} {state.mle.loglik + model.constant:.3f}{units}."]
     if sample.outcome is not None:
-        counts, visits = sample.missing_counts(None, {}).iloc[0], sample.visits
-        place = f" at {visits.visit} {visits.levels[-1]}" if visits else ""
-        missing = f"{counts['missing']:,} of {counts['subjects']:,} outcomes are missing{place}."
-        facts.append(f"{missing} {assumption(state)}".strip())
+        facts.append(f"{sample.counts_in_words()} {assumption(state)}".strip())
     facts += sample.notes
     if model.has_sampling_weights:
         facts.append("Sampling weights: standard errors are from the sandwich.")

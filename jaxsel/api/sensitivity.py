@@ -157,8 +157,9 @@ class Sensitivity:
             raise DataError("Give the grid as delta or as shift, not both.")
         if shift is not None and not parameter.has_shifts:
             raise DataError(
-                "shift needs the mean of a missing outcome, which js.custom gets from a "
-                f"js.Selected or from a missing_mean. Give values of {parameter.label}."
+                "shift needs the mean of a missing outcome, which this model does not give. Give "
+                f"values of {parameter.label}. In js.custom, a js.Selected or a missing_mean gives "
+                "that mean."
             )
         if isinstance(shift, Mapping) and self.levels and self.sample.by is None:
             raise DataError(
@@ -192,6 +193,7 @@ class Sensitivity:
             "level": self.analysis.spec.level,
             "outcome": self.sample.outcome_name,
             "meaning": parameter.meaning,
+            "origin": parameter.origin.capitalize(),
         }
         if troubled := int((table["flags"] != "").sum()):
             warn(f"{troubled} of {len(table)} rows carry flags. Read the flags column first.")

@@ -108,7 +108,7 @@ def pairings(smaller: Sample, larger: Sample, units: list[np.ndarray]) -> Iterat
         picked = zip(rows, orders, totals, strict=True)
         return Pairing(*(own[order[np.searchsorted(t, ends)]].ravel() for own, order, t in picked))
 
-    outcomes = [np.asarray(each.outcome)[own] for each, own in zip(samples, rows, strict=True)]
+    outcomes = [each.whole_outcome[own] for each, own in zip(samples, rows, strict=True)]
     if (cells := split(np.zeros(len(signed), int), np.concatenate(outcomes))) is None:
         return
     yield paired(cells)

@@ -61,6 +61,8 @@ class Sample:
         by: The column with a sensitivity parameter for each level.
         covariance_by: The column with a covariance matrix for each level.
         assumption: What is assumed of missing outcomes, when no departure is.
+        departure: What is allowed for when one is.
+        always_assumes: Whether those two matter though no outcome is missing.
         notes: Sentences for the summary.
         measure_designs: By name, the designs that a measure other than the mean may read.
     """
@@ -82,6 +84,8 @@ class Sample:
     covariance_by: str | None = None
     visits: Schedule | None = None
     assumption: str = "Outcomes are taken to be missing at random, given what is observed."
+    departure: str = "Outcomes may be missing not at random"
+    always_assumes: bool = False
     notes: tuple[str, ...] = ()
     measure_designs: Mapping[str, Any] = field(default_factory=dict)
 
@@ -94,6 +98,11 @@ class Sample:
     @property
     def has_missing(self) -> bool:
         return self.outcome is not None and bool(np.isnan(self.outcome).any())
+
+    @property
+    def whole_outcome(self) -> np.ndarray:
+        """By row, a value that two fits share only if all that they model of the row is equal."""
+        return np.asarray(self.outcome)
 
     @property
     def weights(self) -> np.ndarray:
@@ -266,6 +275,11 @@ class Sample:
         )
         counts = {"subjects": total, "observed": total - missing, "missing": missing}
         return pd.DataFrame(counts, index=pd.Index(levels, name=column))
+
+    def counts_in_words(self) -> str:
+        counts, visits = self.missing_counts(None, {}).iloc[0], self.visits
+        place = f" at {visits.visit} {visits.levels[-1]}" if visits else ""
+        return f"{counts['missing']:,} of {counts['subjects']:,} outcomes are missing{place}."
 
 
 def _one_row_each(table: Table, visits: Schedule | None, at: Mapping[Any, Any]) -> Table:

@@ -223,6 +223,8 @@ def is_frame(data: object) -> bool:
 
 def read_table(data: object, argument: str = "data") -> Table:
     """Snapshot an eager frame, without its wholly empty rows."""
+    if isinstance(data, Table):
+        return data
     if isinstance(data, pd.DataFrame):
         frame = data.copy(deep=True)
         labels = data.index

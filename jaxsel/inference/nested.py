@@ -20,6 +20,12 @@ _SAME_VALUE = 1e-12
 NOT_NESTED = "Neither fit is nested in the other. Compare them by .aic."
 # The first family is the second with one parameter at the edge of its range.
 _LIMITING_FAMILIES = {("poisson", "negative_binomial"), ("gaussian", "student_t")}
+# And these with some inside their range.
+_NESTED_FAMILIES = _LIMITING_FAMILIES | {
+    ("exponential", "weibull"),
+    ("exponential", "spline"),
+    ("weibull", "spline"),
+}
 
 
 def free_parameters(mle: MLE) -> int:
@@ -61,7 +67,7 @@ def check_kinds(smaller: Traits, larger: Traits) -> None:
             "with the same call."
         )
     families = smaller.kind.family, larger.kind.family
-    if families[0] != families[1] and families not in _LIMITING_FAMILIES:
+    if families[0] != families[1] and families not in _NESTED_FAMILIES:
         raise DataError(f"The families are {families[0]} and {families[1]}. {NOT_NESTED}")
     if smaller.kind.links != larger.kind.links:
         raise DataError(f"The fits have different links. {NOT_NESTED}")
@@ -78,7 +84,7 @@ def _is_on_edge(smaller: MLE, larger: MLE) -> bool:
     """Whether the smaller model holds a parameter of the larger at the edge of its range."""
     inner, outer = smaller.model.traits.kind, larger.model.traits.kind
     if inner is not None and outer is not None:
-        return inner.family != outer.family
+        return (inner.family, outer.family) in _LIMITING_FAMILIES
     known, held = larger.model.parameters, _fixed_values(smaller)
     estimated = compress(zip(known.names, known.bounds, strict=True), ~known.fixed)
     return any(held.get(name) in bounds for name, bounds in estimated)

@@ -95,7 +95,8 @@ class Means:
         shared: Arrays that all rows read, such as a threshold. `transform` reads "constants".
         transform: Gives the predictors' coefficients, if they are not the model's leading ones.
         has_mean: False if `measures` is to be asked for the mean too.
-        if_undefined: What it means if a row's value is NaN.
+        if_undefined: What it means if a row's value is not finite.
+        caveat: What users must be told whenever they ask for it.
         is_arbitrary: Whether it is a user's function, which may have kinks.
         is_costly: Whether `row` has a loop, and so takes far longer than copying the rows does.
         outcome_name: What to call the outcome, if it is not one column or expression.
@@ -113,6 +114,7 @@ class Means:
     transform: Transform | None = None
     has_mean: bool = True
     if_undefined: str = ""
+    caveat: str = ""
     is_arbitrary: bool = False
     is_costly: bool = False
     outcome_name: str = ""

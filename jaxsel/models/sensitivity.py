@@ -77,6 +77,7 @@ class SensitivityParameter:
         default_grid: Natural values for a sensitivity analysis.
         z_unit: At given coordinates, the step that moves the implied correlation's Fisher z by one.
         has_shifts: Whether the likelihood gives the mean of a missing outcome.
+        origin: What is assumed at zero, in words.
     """
 
     indices: np.ndarray
@@ -90,6 +91,7 @@ class SensitivityParameter:
     z_unit: Callable[[np.ndarray], np.ndarray]
     instruments: Instruments
     has_shifts: bool = True
+    origin: str = "missing at random"
 
     def confine(self, space: SearchSpace, values: np.ndarray | None) -> SearchSpace:
         """`space` with their bound, and with them held at any natural `values`."""

@@ -75,7 +75,8 @@ def likelihood(fit: Fit, ax: "Axes | None" = None, *, values: Any = None) -> "Ax
         curve = curves[curves["parameter"] == name].sort_values("value")
         label = literal(name.replace("delta", "δ", 1)) if len(names) > 1 else None
         ax.plot(curve["value"], curve["loglik"], style, color=colour, linewidth=2, label=label)
-    ax.axvline(0, label="Missing at random", **REFERENCE)
+    parameter = require_sensitivity(fit._state.model)
+    ax.axvline(0, label=parameter.origin.capitalize(), **REFERENCE)
     is_fit, is_far = maxima.index == 0, maxima["boundary"].to_numpy()
     for chosen, marker, face, label in [
         (is_fit & ~is_far, "o", None, "Fit"),
@@ -101,7 +102,6 @@ def likelihood(fit: Fit, ax: "Axes | None" = None, *, values: Any = None) -> "Ax
         top = np.nanmax([curves["loglik"].max(), fit.loglik])
         ax.set_ylim(floor, top + 0.05 * (top - floor))
     ax.ticklabel_format(axis="y", useOffset=False)
-    parameter = require_sensitivity(fit._state.model)
     return finish(ax, _departure_label(parameter.label, parameter.meaning), "Log-likelihood")
 
 

@@ -118,7 +118,6 @@ class SensitivityAnalysis:
             return Tipping(np.nan, f"The {side} limit never meets {self.null:g}.")
         lower, upper = search.seen[0.0]
         verb = "includes" if lower <= 0 <= upper else "excludes"
-        reason = (
-            f"The interval {verb} {self.null:g} however far the data are from missing at random."
-        )
+        origin = self.refits.parameter.origin
+        reason = f"The interval {verb} {self.null:g} however far the data are from {origin}."
         return Tipping(np.nan, reason)

@@ -25,6 +25,11 @@ class KaplanMeier(NamedTuple):
     survival: np.ndarray
     places: np.ndarray
 
+    def at(self, times: np.ndarray) -> np.ndarray:
+        """NaN past the last time, unless the curve has reached zero."""
+        steps = np.append(1.0, self.survival)[np.searchsorted(self.times, times, "right")]
+        return np.where((times > self.times[-1]) & (steps > 0), np.nan, steps)
+
 
 def kaplan_meier(
     time: np.ndarray, ended: np.ndarray, weight: np.ndarray, others_first: bool = False

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -58,10 +59,10 @@ class Errors(ABC):
 
     def restricted_share(self, z: Array, sigma: Array) -> Array:
         """E[min(T, v)] / v for log T = η + σW, where z is the index at v."""
-        return with_known_derivatives(lambda *at: _restricted_share(self, *at), (z, sigma))
+        return with_known_derivatives(partial(_restricted_share, self), (z, sigma))
 
 
-@jax.jit(static_argnums=0)
+@partial(jax.jit, static_argnums=0)
 def _restricted_share(errors: Errors, z: Array, sigma: Array) -> Derivatives:
     """P(W > z) + ∫ exp(σ (w - z)) g(w) dw up to z. Its derivatives are moments of that integral."""
     centre, below, above = errors.extent(sigma)
@@ -76,7 +77,9 @@ def _restricted_share(errors: Errors, z: Array, sigma: Array) -> Derivatives:
     by_z, cross = -sigma * mass, -mass - sigma * first
     by_zz = -sigma * (jnp.exp(errors.log_density(z)) + by_z)
     value = jnp.exp(errors.log_survival(z)) + mass
-    return Derivatives(value, jnp.stack([by_z, first]), jnp.array([[by_zz, cross], [cross, second]]))
+    return Derivatives(
+        value, jnp.stack([by_z, first]), jnp.array([[by_zz, cross], [cross, second]])
+    )
 
 
 @dataclass(frozen=True)

@@ -63,9 +63,7 @@ class SplineHazard:
         return Index(eta + baseline, jnp.where(slope > 0, log_slope, -jnp.inf))
 
     def log_time_at(self, z: Array, predictors: Predictors, block: Block) -> Array:
-        spline = block["spline"]
-        own = block["later_coefficients"][: len(spline.mixing)]
-        return spline.combined(own).solve(z - predictors[0])
+        return block["spline"].combined(block["after_eta"]).solve(z - predictors[0])
 
     def columns_at(self, log_time: Array, widths: Widths, block: Block) -> dict[str, Array]:
         design = jnp.asarray(block["design"])
@@ -97,13 +95,15 @@ class Survival(RowWise):
     def row_sample(self, key: Array, predictors: Predictors, block: Block) -> dict[str, Array]:
         for_event, for_censoring = jax.random.split(key)
         z = self.time.errors.at_score(jax.random.normal(for_event, block["event"].shape))
-        event, end = self.time.log_time_at(z, predictors, block), draw_follow_up(for_censoring, block)
+        event = self.time.log_time_at(z, predictors, block)
+        end = draw_follow_up(for_censoring, block)
         seen = self.time.columns_at(jnp.minimum(event, end), self.widths, block)
         return seen | {"event": event <= end}
 
     def sample(self, key: Array, coefficients: Array, block: Block) -> dict[str, Array]:
-        later = {"later_coefficients": coefficients[self.widths[0] :]}
-        return super().sample(key, coefficients, {**block, **later})
+        # A spline is needed at other times than the rows' own, and so by its coefficients.
+        after_eta = coefficients[self.widths[0] :]
+        return super().sample(key, coefficients, {**block, "after_eta": after_eta})
 
     def has_outcome(self, data: Data) -> Array:
         return data.columns["event"]

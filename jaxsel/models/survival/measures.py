@@ -24,6 +24,7 @@ _OTHER_MEASURES = (
     "Use of=js.restricted_mean(t) for the mean up to a time t, or of=js.at_most(t) for the risk by "
     "then."
 )
+_INFINITE_MEAN = f"A log-logistic mean is infinite unless sigma is under 1. {_OTHER_MEASURES}"
 
 
 def _tail(errors: Errors, z: Array, upper: bool) -> Array:
@@ -96,12 +97,12 @@ def _with_threshold(measure: Measure, base: Means) -> Means:
 
 def _accelerated(time: AcceleratedTime, base: Means, caveat: str, measure: Measure) -> Means:
     if measure.kind == "mean":
-        infinite = f"A log-logistic time has no finite mean unless sigma is under 1. {_OTHER_MEASURES}"
-        if_undefined = infinite if time.errors == Logistic() else ""
+        if_undefined = _INFINITE_MEAN if time.errors == Logistic() else ""
         return replace(base, row=_Mean(time.errors), if_undefined=if_undefined, caveat=caveat)
-    is_upper = measure.kind == "at_least"
-    row = _Tail(time, is_upper) if measure.is_probability else _RestrictedMean(time)
-    return replace(_with_threshold(measure, base), row=row)
+    means = _with_threshold(measure, base)
+    if measure.is_probability:
+        return replace(means, row=_Tail(time, measure.kind == "at_least"))
+    return replace(means, row=_RestrictedMean(time), is_costly=True)
 
 
 def _of_spline(spline: SplineBasis, base: Means, measure: Measure) -> Means:
@@ -116,7 +117,7 @@ def _of_spline(spline: SplineBasis, base: Means, measure: Measure) -> Means:
         return replace(means, row=_SplineTail(measure.kind == "at_least"), shared=arrays)
     nodes, weights = time_rule(np.asarray(spline.knots), measure.threshold)
     arrays = {"basis": spline.at(nodes)[0], "rule": weights}
-    return replace(means, row=_spline_restricted_mean, shared=arrays)
+    return replace(means, row=_spline_restricted_mean, shared=arrays, is_costly=True)
 
 
 def accelerated_means(

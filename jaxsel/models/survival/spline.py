@@ -45,8 +45,13 @@ class SplineBasis(NamedTuple):
         return linear * log_time + bent @ values, linear + bent @ slopes
 
     def combined(self, coefficients: Array) -> "SplineBasis":
-        """The one spline with these coefficients."""
-        return self._replace(mixing=(coefficients @ self.mixing)[None])
+        """The one spline whose coefficients are the first of these."""
+        return self._replace(mixing=(coefficients[: len(self.mixing)] @ self.mixing)[None])
+
+    def spans(self, other: "SplineBasis") -> bool:
+        """Whether it has every knot of `other`."""
+        matches = np.isclose(np.asarray(other.knots)[:, None], np.asarray(self.knots))
+        return bool(matches.any(1).all())
 
     def solve(self, target: Array) -> Array:
         """The log times at which a `combined` spline rises through `target`."""
@@ -62,10 +67,28 @@ class SplineBasis(NamedTuple):
         (value,), (slope,) = self.at(low)
         return low + (target - value) / slope
 
-    def falling(self) -> np.ndarray:
-        """Some log times at which a `combined` spline falls, in order."""
-        grid = np.linspace(self.knots[:-1], self.knots[1:], _CHECKS_BETWEEN_KNOTS, axis=1).ravel()
-        return grid[self.at(grid)[1][0] < 0]
+    def falling(self, coefficients: np.ndarray) -> np.ndarray:
+        """On the host, some log times at which the spline with these coefficients falls."""
+        knots, mixing = map(np.asarray, self)
+        grid = _divided(knots, _CHECKS_BETWEEN_KNOTS)
+        return grid[SplineBasis(knots, mixing).combined(coefficients).at(grid)[1][0] < 0]
+
+
+def quantile_knots(log_times: np.ndarray, copies: np.ndarray | None, df: int) -> np.ndarray:
+    """At equally spaced quantiles, as R's `quantile` gives them once each time is repeated."""
+    order = np.argsort(log_times)
+    ends = np.cumsum(np.ones(len(order)) if copies is None else copies[order])
+    ranks = np.arange(df + 1) * (ends[-1] - 1) / df
+    below, above = (
+        log_times[order[np.searchsorted(ends, whole, "right")]]
+        for whole in (np.floor(ranks), np.ceil(ranks))
+    )
+    return below + ranks % 1 * (above - below)
+
+
+def _divided(knots: np.ndarray, parts: int) -> np.ndarray:
+    """The knots, with each gap cut into equal parts."""
+    return np.interp(np.arange((len(knots) - 1) * parts + 1) / parts, np.arange(len(knots)), knots)
 
 
 def _growing(width: float, reach: float) -> np.ndarray:
@@ -77,8 +100,7 @@ def _growing(width: float, reach: float) -> np.ndarray:
 def time_rule(knots: np.ndarray, horizon: float) -> tuple[np.ndarray, np.ndarray]:
     """Log times, and the weights that integrate a survival curve over time, up to `horizon`."""
     top, gaps = np.log(horizon), len(knots) - 1
-    parts = max(-(-_LEAST_PANELS // gaps), _LEAST_BETWEEN_KNOTS)
-    inner = np.interp(np.arange(gaps * parts + 1) / parts, np.arange(gaps + 1), knots)
+    inner = _divided(knots, max(-(-_LEAST_PANELS // gaps), _LEAST_BETWEEN_KNOTS))
     first = min(top, knots[0])
     below = first - _growing(inner[1] - inner[0], _DEPTH)[::-1]
     above = knots[-1] + _growing(inner[-1] - inner[-2], top - knots[-1])
