@@ -189,8 +189,7 @@ class LongData:
 
 
 def covariance_words(pattern: Structure, labels: Labels) -> str:
-    words = {"toeplitz": "Toeplitz", "ar1": "AR(1)"}.get(pattern.name, pattern.name)
-    words = words.replace("_", " ")
+    words = pattern.title
     if pattern.heterogeneous and pattern.name != "unstructured":
         words += ", with a variance for each visit"
     return f"{words}, for each {labels.by}" if labels.by else words

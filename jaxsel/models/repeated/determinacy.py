@@ -14,8 +14,8 @@ from jaxsel.numerics.linalg import outer
 # that the data miss has only rounding error, and one that runs off to a limit soon has less.
 LEAST_INFORMATION = 1e-4
 # A matrix is singular if some visit has less of its variance than this left, given the earlier
-# ones. The Hessian has the square of this in its condition, and so no digit left.
-_LEAST_UNEXPLAINED = 1e-9
+# ones. The Hessian has the square of this in its condition, which leaves it four digits.
+_LEAST_UNEXPLAINED = 1e-6
 # A visit is named if it has this share of the largest part in the trouble.
 _NAMED_SHARE = 0.1
 _MOST_NAMED = 6
@@ -38,11 +38,10 @@ def standard_steps(covariance: Covariance) -> np.ndarray:
     return np.asarray(block_diagonal(whitener(slopes @ slopes.mT / 2).mT))
 
 
-def is_singular(matrices: np.ndarray, usual: np.ndarray) -> np.ndarray:
-    """For each matrix, given the `usual` variance of each visit."""
-    variances = np.maximum(matrices.diagonal(0, -2, -1), usual)
-    precisions = whitener(matrices).diagonal(0, -2, -1) ** 2
-    return ~(precisions * variances * _LEAST_UNEXPLAINED < 1).all(-1)
+def is_singular(matrices: np.ndarray, negligible: float) -> np.ndarray:
+    """For each matrix, given the variance that rounding alone could leave."""
+    least = np.maximum(_LEAST_UNEXPLAINED * matrices.diagonal(0, -2, -1), negligible)
+    return np.asarray(~(whitener(matrices).diagonal(0, -2, -1) ** 2 * least < 1).all(-1))
 
 
 def _simpler(structure: Structure, labels: Labels, is_variance: bool) -> str:
@@ -82,7 +81,7 @@ class Trouble(NamedTuple):
     def _error(self, group: int, cause: str, is_variance: bool) -> DataError:
         labels = self.labels
         where = f" where {labels.by} is {labels.groups[group]!r}" if labels.by else ""
-        name = self.structure.name.replace("_", " ")
+        name = self.structure.title
         remedy = _simpler(self.structure, labels, is_variance)
         return DataError(
             f"The data cannot determine the {name} covariance{where}: {cause}. {remedy}"
@@ -104,7 +103,7 @@ class Trouble(NamedTuple):
         visits = _named(np.abs(np.linalg.eigh(np.nan_to_num(scaled)).eigenvectors[:, 0]))
         what = "the outcome" if len(visits) == 1 else "a combination of the outcomes"
         cause = (
-            f"the model fits {what} at {_listed(self.labels, visits)} perfectly, and "
+            f"the model fits {what} at {_listed(self.labels, visits)} all but perfectly, and "
             f"{self._count(group, visits)}"
         )
         return self._error(group, cause, len(visits) == 1)

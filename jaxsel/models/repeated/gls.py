@@ -137,6 +137,10 @@ class GlsFit:
         return Normal.of(self.covariance(theta), self.patterns, units, ridge)
 
     @cached_property
+    def _negligible_variance(self) -> float:
+        return float(_ROUNDING * np.nanmax(np.abs(self.subjects.outcome))) ** 2
+
+    @cached_property
     def _rough_matrices(self) -> np.ndarray:
         """For each group, from the residuals' products by pairs of visits."""
         units, group = self.units, self.subjects.group[self.counted]
@@ -144,8 +148,7 @@ class GlsFit:
         seen = units.observed.astype(float)
         counts, sums = (each.T * weights[:, None] @ each for each in (seen, units.y))
         matrices, identity = sums / np.maximum(counts, 1), np.eye(self.structure.visits)
-        least = (_ROUNDING * np.nanmax(np.abs(self.subjects.outcome))) ** 2
-        variances = matrices.diagonal(0, 1, 2)
+        least, variances = self._negligible_variance, matrices.diagonal(0, 1, 2)
         variances = np.where(variances > least, variances, max(variances.mean(), least))
         # Each pair's correlation is among its own subjects.
         squares = (units.y**2).T * weights[:, None] @ seen + least
@@ -190,7 +193,7 @@ class GlsFit:
         covariance = self.covariance(theta)
         matrices = np.asarray(covariance.matrix)
         trouble = Trouble(self.subjects, self.structure, self.labels)
-        singular = is_singular(matrices, self._variances)
+        singular = is_singular(matrices, self._negligible_variance)
         # From the coordinates of the start to those that are standard here.
         change = np.linalg.solve(steps, standard_steps(covariance))
         information = -change.T @ found.loglik.hessian[0] @ change
@@ -285,7 +288,7 @@ class GlsFit:
         beta, matrices = self.origin + there.best_coefficients, np.asarray(there.covariance.matrix)
         spare = cholesky(-found.loglik.hessian - LEAST_INFORMATION * np.eye(len(steps)))
         converged = found.converged & np.isfinite(spare.sum((1, 2)) + beta.sum(1))
-        converged &= ~is_singular(matrices, self._variances).any(1)
+        converged &= ~is_singular(matrices, self._negligible_variance).any(1)
         beta = np.where(converged[:, None], beta, self.moments.beta)
         matrices = np.where(converged[:, None, None, None], matrices, self.moments.covariances)
         # No design has a direction that is orthogonal to these irrational numbers.

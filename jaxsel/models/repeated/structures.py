@@ -62,6 +62,10 @@ class Structure(ABC):
     heterogeneous: bool
 
     @property
+    def title(self) -> str:
+        return {"toeplitz": "Toeplitz", "ar1": "AR(1)"}.get(self.name, self.name.replace("_", " "))
+
+    @property
     def variances(self) -> int:
         return self.visits if self.heterogeneous else 1
 

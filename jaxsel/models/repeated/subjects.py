@@ -16,8 +16,9 @@ from jaxsel.numerics.types import TINY, Array
 
 # With columns of unit length, a smaller pivot of their products is rounding error.
 _ROUNDING = 1e-13
-# Up to this many subjects for each visit, finding stand-ins would save too little.
-_FEW_FOR_EACH_VISIT = 2
+# Stand-ins number the visits and the baseline covariates, so with only this many subjects more than
+# visits, finding them would save too little.
+_FEW_SPARE = 6
 
 
 class Subjects(NamedTuple):
@@ -121,8 +122,8 @@ class StandIns:
         """The subjects who stand for themselves, and the cells of the rest."""
         observed, weight = np.asarray(self.units.observed), np.asarray(self.units.weight)
         codes = _codes(observed, np.asarray(self.units.pattern))
-        _, cell, sizes = np.unique(codes, return_inverse=True, return_counts=True)
-        is_large = sizes > _FEW_FOR_EACH_VISIT * observed.shape[1]
+        _, first, cell, sizes = np.unique_all(codes)
+        is_large = sizes > observed[first].sum(1) + _FEW_SPARE
         members = (np.flatnonzero(cell == each) for each in np.flatnonzero(is_large))
         cells = [_cell(subjects, self._rows, weight) for subjects in members]
         return np.flatnonzero(~is_large[cell]), cells
