@@ -123,14 +123,14 @@ class Trouble(NamedTuple):
             pair = np.unravel_index((move * unseen).argmax(), move.shape)
             cause = f"no subject has outcomes at both {_listed(self.labels, sorted(pair))}"
             return self._error(group, cause, False)
-        counts = observed.sum(0)
         visits = _named(move.max(1))
-        is_variance = _NAMED_SHARE * move.max() <= np.diag(move).max()
-        if is_variance:
-            moving = _named(np.diag(move))
-            visits = moving[counts[moving] == counts[moving].min()]
+        sparsest = visits[[observed.sum(0)[visits].argmin()]]
+        # One visit with too few outcomes leaves its covariances with all the others open.
+        others = np.delete(np.delete(move, sparsest, 0), sparsest, 1)
+        if others.max() < _NAMED_SHARE * move.max():
+            visits = sparsest
         cause = (
             f"too little is left to learn it from at {_listed(self.labels, visits)} once the mean "
             f"is fitted, and {self._count(group, visits)}"
         )
-        return self._error(group, cause, bool(is_variance))
+        return self._error(group, cause, len(visits) == 1)

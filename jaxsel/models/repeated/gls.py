@@ -28,10 +28,14 @@ from jaxsel.numerics.linalg import matvec, outer
 from jaxsel.numerics.types import Array
 from jaxsel.optimize import Iterate, Maximize, Solution, solve_on_host
 
-# A solve stops with this much to gain and takes its last Newton step on trust. That leaves the
-# fit about 1e-8 standard errors from the maximum, and a refit 1e-6.
+# A solve stops with a little to gain, and takes its last Newton step on trust. That leaves it about
+# the gain over the root of the sample size from the maximum, in standard errors. So the fit's is
+# this, and a refit's is this times that root.
 _TOLERANCE = 1e-8
-_REFIT_TOLERANCE = 1e-6
+_REFIT_TOLERANCE = 5e-6
+# With this many subjects' information in every direction, one subject hardly changes a small part
+# of the Hessian.
+_MANY_SUBJECTS = 30
 # A finite maximum takes about six steps. Toward a singular matrix each gains about one unit.
 _MAX_STEPS = 80
 _BOUND = 1e6
@@ -70,6 +74,7 @@ class Refits(NamedTuple):
 class _Maximum(NamedTuple):
     theta: np.ndarray
     root: np.ndarray  # of the inverse information
+    least_information: float  # in any direction, as a number of complete subjects
 
 
 def _squares(units: Units) -> np.ndarray:
@@ -168,11 +173,12 @@ class GlsFit:
         starts: np.ndarray,
         steps: np.ndarray,
         tolerance: float,
+        held: Array | None = None,
     ) -> Solution:
         """In coordinates, where θ is `origin + steps @ point`."""
 
         def evaluate(points: Array, elements: Array) -> Iterate:
-            found = normal(origin + points @ steps.T, elements).profiled(self.restricted)
+            found = normal(origin + points @ steps.T, elements).profiled(self.restricted, held)
             hessian = steps.T @ found.hessian @ steps
             return Iterate(points, Derivatives(found.value, found.gradient @ steps, hessian))
 
@@ -201,7 +207,7 @@ class GlsFit:
             sizes, directions = np.linalg.eigh(information)
             directions = steps @ change @ directions
             if found.converged[0] and sizes[0] > LEAST_INFORMATION:
-                return _Maximum(theta, directions / np.sqrt(sizes))
+                return _Maximum(theta, directions / np.sqrt(sizes), sizes[0])
             if found.converged[0]:
                 return trouble.flat(covariance, directions[:, 0])
         scaled = np.nan_to_num(matrices / np.sqrt(outer(self._variances)))
@@ -271,7 +277,7 @@ class GlsFit:
         return fit
 
     @np.errstate(all="ignore")
-    def _refit(self, units: Units, starts: np.ndarray) -> Refits:
+    def _refit(self, units: Units, starts: np.ndarray, held: Array | None = None) -> Refits:
         """`starts` are changes in θ."""
         sizes, directions = np.linalg.eigh(_squares(units))
         lost = directions * (sizes < _LOST * sizes[:, -1:])[:, None]
@@ -283,7 +289,8 @@ class GlsFit:
             return self._normal(theta, units.take(np.asarray(elements)), ridge[elements])
 
         points = np.linalg.solve(steps, starts.T).T
-        found = self._solve(normal, self.theta, points, steps, _REFIT_TOLERANCE)
+        tolerance = _REFIT_TOLERANCE * self._maximum.least_information**0.5
+        found = self._solve(normal, self.theta, points, steps, tolerance, held)
         there = self._normal(self.theta + found.next_point @ steps.T, units, ridge)
         beta, matrices = self.origin + there.best_coefficients, np.asarray(there.covariance.matrix)
         spare = cholesky(-found.loglik.hessian - LEAST_INFORMATION * np.eye(len(steps)))
@@ -307,7 +314,7 @@ class GlsFit:
 
     @cached_property
     def leaving_one_out(self) -> Refits:
-        """Refit i has one fewer of subject i. Its cost does not grow with the subjects."""
+        """Refit i has one fewer of subject i. Each costs as much as there are patterns of visits."""
         beta, size, root = self._fitted.best_coefficients, len(self.origin), self._maximum.root
         scores = self._normal(self.theta, self.units).scores(beta, self.restricted)
         mixed = self._fitted.derivatives(beta, self.restricted).hessian[size:, :size]
@@ -315,8 +322,10 @@ class GlsFit:
         # One Newton step on the fit's own information is nearly there, and costs nothing.
         starts = -(scores[:, size:] + scores[:, :size] @ follows.T) @ root
         starts = starts / np.maximum(np.linalg.norm(starts, axis=1, keepdims=True), 1.0) @ root.T
+        is_large = self.restricted and self._maximum.least_information > _MANY_SUBJECTS
+        held = self._fitted.restricted_curvature if is_large else None
         refits = [
-            self._refit(self._reduction.leaving_out(rows), starts[rows])
+            self._refit(self._reduction.leaving_out(rows), starts[rows], held)
             for rows in self._batches(len(starts))
         ]
         itself = Refits(self.moments, np.ones(1, bool), np.zeros((1, size)))

@@ -187,13 +187,22 @@ class Normal:
         return squares + self.whitened_design @ self.whitened_design.mT if restricted else squares
 
     def scores(self, beta: Array, restricted: bool) -> Array:
-        """Each subject's, in (β, θ): the slope of the whole gradient in that subject's weight."""
+        """Each subject's, in (β, θ). With its share of REML's term, they add up to the gradient."""
         scaled = matvec(self.precision, self.residuals(beta))
         in_theta = self.unit_slopes((self._squares(scaled, restricted) - self.precision) / 2)
         return namespace(beta).concatenate([matvec(self.units.design.mT, scaled), in_theta], -1)
 
-    def derivatives(self, beta: Array, restricted: bool) -> Derivatives:
-        """In (β, θ). REML's maximum over β is the restricted log-likelihood of θ."""
+    @property
+    def restricted_curvature(self) -> Array:
+        """tr(Φ P Φ P) / 2, the costliest part of REML's Hessian in θ, and a small one."""
+        slopes = flat(self.information_slopes)
+        return slopes @ slopes.mT / 2
+
+    def derivatives(self, beta: Array, restricted: bool, held: Array | None = None) -> Derivatives:
+        """In (β, θ). REML's maximum over β is the restricted log-likelihood of θ.
+
+        `held` stands in for `restricted_curvature`, where the Hessian only guides steps.
+        """
         weight, count = self.units.weight, self.units.count
         residuals = self.residuals(beta)
         scaled = matvec(self.precision, residuals)
@@ -202,8 +211,8 @@ class Normal:
         expected = self.precision * (count / 2)[..., None, None]
         gradient, hessian = self.in_theta(squares / 2 - expected, expected - squares)
         if restricted:
-            slopes = flat(self.information_slopes)
-            value, hessian = value + self.restriction, hessian + slopes @ slopes.mT / 2
+            value = value + self.restriction
+            hessian = hessian + (self.restricted_curvature if held is None else held)
         in_beta = matvec(self._weighted_design, flat(scaled))
         return Derivatives(
             value,
@@ -211,10 +220,10 @@ class Normal:
             symmetric_blocks(-self.information, self.mixed(scaled * weight[..., None]), hessian),
         )
 
-    def profiled(self, restricted: bool) -> Derivatives:
+    def profiled(self, restricted: bool, held: Array | None = None) -> Derivatives:
         """In θ, with β at its best for each θ."""
         size = self.units.design.shape[-1]
-        value, gradient, hessian = self.derivatives(self.best_coefficients, restricted)
+        value, gradient, hessian = self.derivatives(self.best_coefficients, restricted, held)
         mixed = hessian[..., size:, :size] @ self.root
         return Derivatives(
             value, gradient[..., size:], hessian[..., size:, size:] + mixed @ mixed.mT
