@@ -23,7 +23,7 @@ from jaxsel.models.repeated.dropout import (
     staying_scores,
 )
 from jaxsel.models.repeated.gls import GlsFit
-from jaxsel.models.repeated.likelihood import RepeatedNormal, Sums, by_subject
+from jaxsel.models.repeated.likelihood import RepeatedNormal, Sums, by_subject, capacity
 from jaxsel.models.repeated.matrices import namespace, padded, stacked
 from jaxsel.models.repeated.model import layout_of, means_of, packed, space_around, traits_of
 from jaxsel.models.repeated.normal import Normal, batch_size
@@ -33,7 +33,7 @@ from jaxsel.models.rowwise import OrthonormalDesign
 from jaxsel.models.sensitivity import Instruments, response_slopes
 from jaxsel.models.space import SearchSpace
 from jaxsel.numerics.batching import take
-from jaxsel.numerics.blocks import Block
+from jaxsel.numerics.blocks import Block, Data
 from jaxsel.numerics.derivatives import Derivatives
 from jaxsel.numerics.linalg import dot, matvec
 from jaxsel.numerics.quadrature.logistic_normal import log_logistic_normal
@@ -95,6 +95,7 @@ class DiggleKenward(RepeatedNormal):
         visit = (np.arange(observed.shape[1]) == leaves.argmax(1)[:, None] + 1).astype(float)
         leavers = Leavers(
             units=sums.units._replace(weight=weight * is_leaver),
+            places=np.arange(len(weight)),
             visit=visit,
             history=history,
             slope=padded(members * is_leaver[:, None], 1, history.shape[1] - members.shape[1], 0),
@@ -168,21 +169,29 @@ class DiggleKenward(RepeatedNormal):
         present = jnp.cumprod(jnp.concatenate([jnp.ones_like(stays[:1]), stays]), axis=0) > 0
         return {"y": jnp.where(present & ~gap, y.T, 0.0), "observed": present & ~gap}
 
+    def _leavers_means(self, coefficients: Array, sums: Sums) -> Array:
+        """By leaver and visit, with NaN before the visit of dropout."""
+        xp, leavers = namespace(coefficients), sums.rest.leavers
+        leaving = self._leaving(coefficients, sums, *self._normal(coefficients, sums))
+        means = matvec(stacked(leavers.units.design), coefficients[..., : self.layout.columns])
+        residuals = leaving.expected_residuals
+        is_missing = leavers.visit.cumsum(1) * leavers.slope.sum(1, keepdims=True) > 0
+        return xp.where(is_missing, means.reshape(residuals.shape) + residuals, xp.nan)
+
     def missing_mean(self, coefficients: Array, block: Block) -> Array:
         """By subject and visit."""
-        subjects = by_subject(block)
-        sums, observed = self._sums(subjects), subjects["observed"]
         if not self.has_dropout:
-            return jnp.full(observed.shape, jnp.nan)
-        normal, beta = self._normal(coefficients, sums)
-        centre, spread = self._leaving(coefficients, sums, normal, beta).log_odds
-        # Stein's identity gives the innovation expected of those who leave.
-        expected = spread * jax.grad(lambda m: log_logistic_normal(m, spread).sum())(centre)
-        known = observed * matvec(normal.unit_whiteners, normal.residuals(beta))
-        innovations = known + sums.rest.leavers.visit * expected[:, None]
-        means = self._means(coefficients, subjects)
-        means = means + matvec(self._factors(coefficients, subjects), innovations)
-        return jnp.where(observed | subjects["gap"], jnp.nan, means)
+            return jnp.full(block["y"].shape[::-1], jnp.nan)
+        return self._leavers_means(coefficients, self._sums(by_subject(block)))
+
+    @np.errstate(all="ignore")
+    def missing_means_at(self, coefficients: Array, data: Data) -> np.ndarray:
+        sums, points = self.prepared(data), np.asarray(coefficients)
+        means = np.full((len(points), data.weight.size, self.layout.structure.visits), np.nan)
+        if self.has_dropout:
+            found = [self._leavers_means(batch, sums) for batch in self._batches(points, sums)]
+            means[:, sums.rest.leavers.places] = np.concatenate(found)
+        return means
 
 
 def response_terms(observed: np.ndarray) -> np.ndarray:
@@ -247,7 +256,7 @@ def diggle_kenward(
     sensitivity = response_slopes(len(listed), slopes.names, 1 / spread, name, instruments)
     matrix = block_diag(outcome.to_natural, np.eye(len(fit.theta)), response.to_natural)
     kind, layout = Kind("diggle_kenward", "gaussian", ("identity", "logit")), layout_of(fit)
-    likelihood = DiggleKenward(layout, False, staying is not None)
+    likelihood = DiggleKenward(layout, False, capacity(len(fit.counted)), staying is not None)
     data = packed(fit, columns, {"centre": np.array(centre), "refine": np.zeros((), np.int8)})
     sums, space = likelihood.prepared(data, fit.stand_ins), space_around(fit).joined(response.space)
     if staying is not None:

@@ -124,6 +124,11 @@ class Likelihood(ABC):
     def missing_means(self, coefficients: Array, data: Data) -> Array:
         return map_blocks(partial(self.missing_mean, coefficients), data)
 
+    def missing_means_at(self, coefficients: Array, data: Data) -> np.ndarray:
+        """`missing_means` at a batch of coefficients, for a caller outside compiled code."""
+        method = type(self).missing_means
+        return np.array([self.compiled_call(method, each, data) for each in coefficients])
+
     def _weighted(self, coefficients: Array, block: Block) -> Array:
         return weighted(self.unit_loglik(coefficients, block), block["weight"])
 
@@ -139,10 +144,6 @@ def _unit_logliks(likelihood: Likelihood, coefficients: Array, data: Data) -> Ar
 
 def compiled_unit_logliks(likelihood: Likelihood, coefficients: Array, data: Data) -> np.ndarray:
     return likelihood.compiled_call(_unit_logliks, coefficients, data)
-
-
-def compiled_missing_means(likelihood: Likelihood, coefficients: Array, data: Data) -> np.ndarray:
-    return likelihood.compiled_call(type(likelihood).missing_means, coefficients, data)
 
 
 def _repeat_units(data: Data) -> Data:

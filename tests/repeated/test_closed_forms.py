@@ -155,6 +155,9 @@ def test_compiled_code_agrees_with_the_host(name):
     host = likelihood.derivatives_at(points, data)
     for found, expected in zip(derivatives_at(likelihood, points, data), host, strict=True):
         assert_allclose(found, expected, 1e-8, 1e-7)
+    if name == "dropout":
+        traced = jax.jit(likelihood.missing_means)(points[1], data)
+        assert_allclose(likelihood.missing_means_at(points, data)[1, :70], traced[:70], 1e-8)
     scores = likelihood.scores_at(points[0], data)
     assert_allclose(jax.jit(likelihood.scores)(points[0], data)[: len(scores)], scores, 1e-8, 1e-7)
 

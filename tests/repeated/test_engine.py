@@ -171,6 +171,10 @@ def test_the_bootstrap_refits_by_reml(resample):
 
 @pytest.mark.slow
 def test_coverage_in_a_small_trial():
-    study = effect(mmrm(make_long(30, gaps=0))).coverage(600, seed=1).set_index("method")
+    study = (
+        effect(mmrm(make_long(30, gaps=0)))
+        .coverage(600, methods=["wald", "profile"], seed=1)
+        .set_index("method")
+    )
     for method in ("wald", "profile"):
         assert study.at[method, "coverage"] == approx(0.95, abs=0.027)

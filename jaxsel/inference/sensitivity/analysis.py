@@ -18,8 +18,6 @@ from jaxsel.numerics.batching import take
 
 Side: TypeAlias = Literal["lower", "upper"]
 
-# A batch of refits holds about this many entries of Hessians.
-_BATCH_CELLS = 2**21
 _SIDES: tuple[Side, Side] = ("lower", "upper")
 
 
@@ -68,8 +66,7 @@ class SensitivityAnalysis:
         unattainable = GridRow(np.nan, np.nan, np.nan, np.nan, nowhere, np.nan, {"unattainable"})
         rows = [unattainable] * len(grid)
         known = np.flatnonzero(~np.isnan(grid).any(1))
-        batches = 1 + len(known) * model.space.size**2 // _BATCH_CELLS
-        for batch in filter(len, np.array_split(known, batches)):
+        for batch in self.refits.batches(known):
             fits = self.refits.at(grid[batch])
             estimates = self._at(fits)
             [results] = compute_intervals([estimates], self.spec)

@@ -23,6 +23,8 @@ from jaxsel.numerics.types import Array
 _TANGENT_REACH = 3
 # Enough to tell a mode at infinity from a finite one.
 _TOLERANCE = 1e-11
+# A batch of refits holds about this many entries of Hessians.
+_BATCH_CELLS = 2**21
 
 
 def require_sensitivity(model: Model) -> SensitivityParameter:
@@ -36,6 +38,11 @@ def require_sensitivity(model: Model) -> SensitivityParameter:
 
 def _held(model: Model, values: Array | float) -> Model:
     return replace(model, space=model.space.holding(require_sensitivity(model).indices, values))
+
+
+def _key(values: Array) -> bytes:
+    """Values that have been to their natural scale and back nearly always have the same."""
+    return np.asarray(values, np.float32).tobytes()
 
 
 def _steepest(grid: Array) -> set[int]:
@@ -104,12 +111,27 @@ class FixedRefits:
         axes = np.eye(self.model.space.size)[self.parameter.indices]
         return tangents(-self.at_random.information, self.at_random.free, axes)
 
+    def batches(self, rows: np.ndarray) -> list[np.ndarray]:
+        """Some rows of a grid, in parts that can each be refitted at once."""
+        count = 1 + len(rows) * self.model.space.size**2 // _BATCH_CELLS
+        return [part for part in np.array_split(rows, count) if len(part)]
+
+    @cached_property
+    def _expected(self) -> dict[bytes, np.ndarray]:
+        return {}
+
+    def expect(self, points: np.ndarray) -> None:
+        """Keep these modes as the starts of later refits at the same values."""
+        self._expected.update({_key(each[self.parameter.indices]): each for each in points})
+
     def at(self, grid: Array, starts: Array | None = None) -> GridFits:
         """`starts` are points near the answers. By default the tangent predicts them."""
         objective, indices = Objective(self.model), self.parameter.indices
         if starts is None:
             predicted = np.clip(grid, -_TANGENT_REACH, _TANGENT_REACH) @ self.tangents
             starts = self.at_random.warm_start + predicted
+            if self._expected:
+                starts = np.array(list(map(self._expected.get, map(_key, grid), starts)))
         starts = np.array(starts)
         starts[:, indices] = grid
         modes = Mode.of(objective.maximize(starts, tolerance=_TOLERANCE, is_near=True))

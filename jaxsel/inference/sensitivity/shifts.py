@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxsel.errors import DataError
 from jaxsel.inference.mle.mode import Mode
+from jaxsel.inference.objective import Objective
 from jaxsel.inference.sensitivity.refits import FixedRefits
-from jaxsel.models.likelihood import compiled_missing_means
 from jaxsel.numerics.linalg import dot, matvec
 from jaxsel.numerics.types import TINY, Array
+from jaxsel.optimize.definite import solve_definite
 
 # The first Jacobian is from differences over this step.
 _PROBE = 0.1
@@ -19,6 +21,26 @@ _MAX_STEPS = 40
 # beyond which a shift counts as out of reach.
 _SOLVED = 1e-7
 _REACHED = 1e-5
+# A prediction differences the shifts over this step. It stops at a move whose square is solved.
+_DIFFERENCE = 1e-5
+_LAST_MOVE = 1e-4
+_NEWTON_STEPS = 14
+# Missing means are found for about this many units at a time.
+_BATCH_UNITS = 2**17
+
+
+class _Prediction(NamedTuple):
+    """For each row of shifts. The rest mean nothing unless it `is_found`."""
+
+    is_found: np.ndarray
+    grid: np.ndarray
+    points: np.ndarray
+    jacobians: np.ndarray
+
+
+def _damped(step: np.ndarray, grid: np.ndarray) -> np.ndarray:
+    """No longer than the way already gone, and one more."""
+    return step / np.maximum(1, np.abs(step).max(1) / (1 + np.abs(grid).max(1)))[:, None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,53 +59,117 @@ class Shifts:
         model = self.refits.model
         return self.groups[:, model.require_rows("shift").of_unit] * model.data.unit_weights
 
-    def _means(self, point: Array) -> np.ndarray:
-        model = self.refits.model
-        means = compiled_missing_means(
-            model.likelihood, model.space.coefficients(point), model.data
-        )
-        means = means[: self._weights.shape[1]]
-        if self.visit is not None:
-            means = means[:, self.visit]
-        is_missing = ~np.isnan(means)
-        with np.errstate(invalid="ignore"):
-            return self._weights @ np.where(is_missing, means, 0.0) / (self._weights @ is_missing)
+    def _means(self, points: Array) -> np.ndarray:
+        """By point and group."""
+        model, weights, found = self.refits.model, self._weights, []
+        cells = model.data.weight.size * len(points)
+        for batch in np.array_split(points, min(1 + cells // _BATCH_UNITS, len(points))):
+            means = model.likelihood.missing_means_at(model.space.coefficients(batch), model.data)
+            means = means[:, : weights.shape[1]]
+            if self.visit is not None:
+                means = means[..., self.visit]
+            is_missing = ~np.isnan(means)
+            with np.errstate(invalid="ignore"):
+                found.append(
+                    np.where(is_missing, means, 0.0) @ weights.T / (is_missing @ weights.T)
+                )
+        return np.concatenate(found)
 
     @cached_property
     def _at_random(self) -> np.ndarray:
-        return self._means(self.refits.at_random.point)
+        return self._means(self.refits.at_random.point[None])[0]
 
     def of(self, modes: Mode) -> np.ndarray:
         """By refit and group."""
-        shifts = np.array([self._means(point) for point in modes.point]) - self._at_random
+        shifts = self._means(modes.point) - self._at_random
         return np.where(modes.converged[:, None], shifts, np.nan)
 
-    def _at(self, grid: np.ndarray) -> np.ndarray:
-        """With one group, all of the parameter's coordinates move together."""
-        shape = (len(grid), len(self.refits.parameter.indices))
-        return self.of(self.refits.at(np.broadcast_to(grid, shape)).modes)
+    @cached_property
+    def _axes(self) -> np.ndarray:
+        """The coordinates that each group moves. With one group, they all move together."""
+        axes = np.eye(self.refits.model.space.size)[self.refits.parameter.indices]
+        return axes.sum(0, keepdims=True) if len(self.groups) == 1 else axes
 
-    def solve(self, wanted: np.ndarray) -> np.ndarray:
-        """The grid whose shifts are `wanted`, by Broyden's method; NaN where there is none."""
-        if np.isnan(self._at_random).any():
-            raise DataError(
-                "shift has no meaning for an arm or a visit with no missing outcome. Give delta."
-            )
-        first = self._at(_PROBE * np.eye(wanted.shape[1])).T / _PROBE
-        jacobians, per_step = np.tile(first, (len(wanted), 1, 1)), np.abs(np.diag(first))
-        grid, misses = np.zeros_like(wanted), -wanted
+    def _departures(self, grid: np.ndarray) -> np.ndarray:
+        return grid @ self._axes[:, self.refits.parameter.indices]
+
+    def _refitted(self, grid: np.ndarray, starts: Array | None = None) -> Mode:
+        return self.refits.at(self._departures(grid), starts).modes
+
+    def _predicted(self, wanted: np.ndarray, first: np.ndarray) -> _Prediction:
+        """Newton's method on the score and the shifts at once, so that a step takes one Hessian."""
+        refits, (count, size) = self.refits, wanted.shape
+        objective, free = Objective(refits.model), refits.model.space.free
+        grid = _damped(wanted @ np.linalg.pinv(first).T, 0 * wanted)
+        points = refits.at_random.warm_start + self._departures(grid) @ refits.tangents
+        jacobians, is_found = np.tile(first, (count, 1, 1)), np.zeros(count, bool)
+        live = np.arange(count)
+        for _ in range(_NEWTON_STEPS):
+            _, score, hessian = objective.loglik(points[live])
+            sides = np.concatenate([score[..., None], hessian @ self._axes.T], -1)
+            solved = np.asarray(
+                solve_definite(-hessian, free & np.ones_like(score, bool), sides)
+            ).mT
+            is_concave = np.isfinite(solved).all((1, 2))
+            if not len(live := live[is_concave]):
+                break
+            climb, tangents = solved[is_concave, 0], solved[is_concave, 1:] + self._axes
+            probes = (points[live] + climb)[:, None] + _DIFFERENCE * np.eye(
+                1 + size, size, -1
+            ) @ tangents
+            means = self._means(probes.reshape(-1, len(free))).reshape(len(live), 1 + size, size)
+            is_finite = np.isfinite(means).all((1, 2))
+            jacobians[live] = np.nan_to_num(means[:, 1:] - means[:, :1]).mT / _DIFFERENCE
+            misses = means[:, 0] - self._at_random - wanted[live]
+            step = _damped(-matvec(np.linalg.pinv(jacobians[live]), misses), grid[live])
+            move = climb + matvec(tangents.mT, step)
+            grid[live] += step
+            points[live] += move
+            is_found[live] = is_finite & (np.abs(move).max(1) < _LAST_MOVE)
+            if not len(live := live[is_finite & ~is_found[live] & self._is_near(grid[live])]):
+                break
+        return _Prediction(is_found, grid, points, jacobians)
+
+    def _is_near(self, grid: np.ndarray) -> np.ndarray:
+        return np.abs(grid).max(1) < self.refits.parameter.grids.shift_bound
+
+    def _solve(self, wanted: np.ndarray, first: np.ndarray) -> np.ndarray:
+        """Broyden's method on whole refits. It sets out from a prediction, or else from zero."""
+        with np.errstate(all="ignore"):
+            is_found, grid, points, jacobians = self._predicted(wanted, first)
+        grid[~is_found], jacobians[~is_found] = 0.0, first
+        misses, per_step = -wanted, np.abs(np.diag(first))
+        if is_found.any():
+            modes = self._refitted(grid[is_found], points[is_found])
+            misses[is_found], points[is_found] = self.of(modes) - wanted[is_found], modes.point
+            is_found &= np.isfinite(misses).all(1)
+            grid[~is_found], misses[~is_found] = 0.0, -wanted[~is_found]
         for _ in range(_MAX_STEPS):
-            is_near = np.abs(grid).max(1) < self.refits.parameter.grids.shift_bound
-            live = np.flatnonzero((np.abs(misses) > _SOLVED * per_step).any(1) & is_near)
+            live = np.flatnonzero(
+                (np.abs(misses) > _SOLVED * per_step).any(1) & self._is_near(grid)
+            )
             if not len(live):
                 break
-            step = -matvec(np.linalg.pinv(jacobians[live]), misses[live])
-            step /= np.maximum(1, np.abs(step).max(1) / (1 + np.abs(grid[live]).max(1)))[:, None]
+            step = _damped(-matvec(np.linalg.pinv(jacobians[live]), misses[live]), grid[live])
             grid[live] += step
-            change = np.nan_to_num(self._at(grid[live]) - wanted[live] - misses[live])
+            is_found[live] = False
+            change = np.nan_to_num(
+                self.of(self._refitted(grid[live])) - wanted[live] - misses[live]
+            )
             error = change - matvec(jacobians[live], step)
             jacobians[live] += (
                 error[..., None] * step[:, None] / (dot(step, step) + TINY)[:, None, None]
             )
             misses[live] += change
+        self.refits.expect(points[is_found])
         return np.where((np.abs(misses) > _REACHED * per_step).any(1)[:, None], np.nan, grid)
+
+    def solve(self, wanted: np.ndarray) -> np.ndarray:
+        """The grid whose shifts are `wanted`, with NaN where there is none."""
+        if np.isnan(self._at_random).any():
+            raise DataError(
+                "shift has no meaning for an arm or a visit with no missing outcome. Give delta."
+            )
+        first = self.of(self._refitted(_PROBE * np.eye(wanted.shape[1]))).T / _PROBE
+        batches = self.refits.batches(np.arange(len(wanted)))
+        return np.concatenate([wanted[:0], *(self._solve(wanted[rows], first) for rows in batches)])

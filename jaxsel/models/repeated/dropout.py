@@ -14,6 +14,7 @@ import numpy as np
 
 from jaxsel.models.repeated.matrices import (
     diagonal,
+    inverse_lower,
     namespace,
     plus_transpose,
     product,
@@ -42,11 +43,13 @@ class Leavers(NamedTuple):
     """The log-odds of staying are `history` @ γ, plus `slope` @ γ times the unseen outcome.
 
     Attributes:
+        places: Each one's among the subjects.
         visit: 1 at the visit of dropout, and 0 at the others.
         offset: What the units' outcome there lacks of the centred one.
     """
 
     units: Units
+    places: Array
     visit: Array
     history: Array
     slope: Array
@@ -143,11 +146,24 @@ class Leaving:
         return m, self._delta * self.sigma
 
     @cached_property
-    def _integral(self) -> Array:
+    def _unweighted(self) -> Array:
         m, s = self.log_odds
         if isinstance(m, np.ndarray):
-            return _integral_on_host(m, np.asarray(s), self.refine) * self.leavers.units.weight
-        return _integral(m, s, self.refine) * self.leavers.units.weight
+            return _integral_on_host(m, np.asarray(s), self.refine)
+        return _integral(m, s, self.refine)
+
+    @cached_property
+    def _integral(self) -> Array:
+        return self._unweighted * self.leavers.units.weight
+
+    @property
+    def expected_residuals(self) -> Array:
+        """At every visit, given the observed outcomes and that the subject left."""
+        # Stein's identity gives the innovation expected at the visit of dropout.
+        unseen = self.leavers.visit * (self.log_odds[1] * self._unweighted[1])[..., None]
+        seen = self.leavers.units.observed * matvec(self.normal.unit_whiteners, self.residuals)
+        factors = inverse_lower(self.normal.whiteners)[..., self.leavers.units.pattern, :, :]
+        return matvec(factors, seen + unseen)
 
     @cached_property
     def _in_matrix(self) -> tuple[Array, Array]:

@@ -277,9 +277,11 @@ class GlsFit:
         return fit
 
     @np.errstate(all="ignore")
-    def _refit(self, units: Units, starts: np.ndarray, held: Array | None = None) -> Refits:
-        """`starts` are changes in θ."""
-        sizes, directions = np.linalg.eigh(_squares(units))
+    def _refit(
+        self, units: Units, squares: np.ndarray, starts: np.ndarray, held: Array | None = None
+    ) -> Refits:
+        """`squares` are those of each one's design, and `starts` are changes in θ."""
+        sizes, directions = np.linalg.eigh(squares)
         lost = directions * (sizes < _LOST * sizes[:, -1:])[:, None]
         ridge, steps = lost @ lost.mT * self._fitted.information.max(), self.steps[1]
 
@@ -305,16 +307,15 @@ class GlsFit:
     def reweighted(self, weights: np.ndarray) -> Refits:
         """For frequencies as (batch, subjects)."""
         own, size = np.asarray(weights, float)[:, self.counted], len(self.theta)
-        return concatenate(
-            [
-                self._refit(self._reduction.reweighted(own[rows]), np.zeros((len(rows), size)))
-                for rows in self._batches(len(own))
-            ]
-        )
+        refits = []
+        for rows in self._batches(len(own)):
+            units = self._reduction.reweighted(own[rows])
+            refits.append(self._refit(units, _squares(units), np.zeros((len(rows), size))))
+        return concatenate(refits)
 
     @cached_property
     def leaving_one_out(self) -> Refits:
-        """Refit i has one fewer of subject i. Each costs as much as there are patterns of visits."""
+        """Refit i has one fewer of subject i. Its cost grows with the patterns alone."""
         beta, size, root = self._fitted.best_coefficients, len(self.origin), self._maximum.root
         scores = self._normal(self.theta, self.units).scores(beta, self.restricted)
         mixed = self._fitted.derivatives(beta, self.restricted).hessian[size:, :size]
@@ -324,10 +325,11 @@ class GlsFit:
         starts = starts / np.maximum(np.linalg.norm(starts, axis=1, keepdims=True), 1.0) @ root.T
         is_large = self.restricted and self._maximum.least_information > _MANY_SUBJECTS
         held = self._fitted.restricted_curvature if is_large else None
-        refits = [
-            self._refit(self._reduction.leaving_out(rows), starts[rows], held)
-            for rows in self._batches(len(starts))
-        ]
+        refits, squares = [], _squares(self.stand_ins)
+        for rows in self._batches(len(starts)):
+            units = self._reduction.leaving_out(rows)
+            fewer = squares + _squares(Units(*(part[:, -1:] for part in units)))
+            refits.append(self._refit(units, fewer, starts[rows], held))
         itself = Refits(self.moments, np.ones(1, bool), np.zeros((1, size)))
         places = np.full(len(self.subjects.weight), -1)
         places[self.counted] = np.arange(len(starts))

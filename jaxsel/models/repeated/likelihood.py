@@ -1,8 +1,8 @@
 """The likelihood of the mixed model for repeated measures, by REML or by maximum likelihood."""
 
 import weakref
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,7 @@ from jaxsel.numerics.derivatives import Derivatives
 from jaxsel.numerics.linalg import dot, matvec
 from jaxsel.numerics.types import Array
 
+_LEAST_CAPACITY = 32
 # What the host has prepared from each data set, by the identity of its arrays, while they live.
 _PREPARED: dict[tuple[Any, ...], tuple[Any, list[weakref.ref]]] = {}
 
@@ -44,10 +45,15 @@ def by_subject(block: Block) -> dict[str, Array]:
     return {name: values.T for name, values in block.items()}
 
 
-def _whole(data: Data) -> dict[str, Array]:
-    """All the blocks as one, by subject."""
+def capacity(subjects: int) -> int:
+    """A power of two, so that similar sizes share their programs."""
+    return max(1 << (subjects - 1).bit_length(), _LEAST_CAPACITY)
+
+
+def _whole(data: Data, most: int | None = None) -> dict[str, Array]:
+    """The blocks as one, by subject."""
     joined = {
-        name: namespace(blocks).moveaxis(blocks, 0, -2).reshape(*blocks.shape[1:-1], -1)
+        name: namespace(blocks).moveaxis(blocks, 0, -2).reshape(*blocks.shape[1:-1], -1)[..., :most]
         for name, blocks in data.blocked.items()
     }
     return by_subject(data.shared | joined)
@@ -65,10 +71,15 @@ class RepeatedNormal(Likelihood):
     """A subject's columns are `design`, `y`, `observed`, `gap` and `pattern`.
 
     REML's likelihood is that of maximum likelihood plus a term in θ, so it has β in it too.
+
+    Attributes:
+        most_subjects: Compiled derivatives look no further into the blocks, whose padding would be
+            most of their work in a small trial.
     """
 
     layout: Layout
     restricted: bool
+    most_subjects: int
 
     @property
     def runs_on_host(self) -> bool:
@@ -97,6 +108,10 @@ class RepeatedNormal(Likelihood):
 
     def _batch_size(self, sums: Sums) -> int:
         return batch_size(sums.units, self.layout.groups)
+
+    def _batches(self, points: np.ndarray, sums: Sums) -> list[np.ndarray]:
+        size = self._batch_size(sums)
+        return [points[start : start + size] for start in range(0, len(points), size)]
 
     def prepared(self, data: Data, stand_ins: Units | None = None) -> Sums:
         """For the host. They are kept for as long as the data. `stand_ins` may be known already."""
@@ -151,12 +166,17 @@ class RepeatedNormal(Likelihood):
         y = self._complete_sample(key, coefficients, by_subject(block))
         return {"y": jnp.where(block["observed"], y.T, 0.0)}
 
+    def expand_weights(self, data: Data, pool: bool = True) -> tuple[Self, Data]:
+        _, expanded = super().expand_weights(data, pool)
+        return replace(self, most_subjects=capacity(len(expanded.unit_weights))), expanded
+
     def has_outcome(self, data: Data) -> Array:
         """At the last visit, which has the fewest."""
         return np.asarray(data.columns["observed"])[:, -1]
 
     def derivatives(self, coefficients: Array, data: Data) -> Derivatives:
-        return self._derivatives(jnp.asarray(coefficients), self._sums(_whole(data)))
+        sums = self._sums(_whole(data, self.most_subjects))
+        return self._derivatives(jnp.asarray(coefficients), sums)
 
     def scores(self, coefficients: Array, data: Data) -> Array:
         return self._scores(jnp.asarray(coefficients), self._sums(_whole(data)))
@@ -165,11 +185,8 @@ class RepeatedNormal(Likelihood):
     def derivatives_at(self, coefficients: Array, data: Data) -> Derivatives:
         require_float64()
         sums, points = self.prepared(data), np.asarray(coefficients)
-        size = self._batch_size(sums)
-        if len(points) <= size:
-            return self._derivatives(points, sums)
-        batches = np.array_split(points, -(-len(points) // size))
-        return concatenate([self._derivatives(batch, sums) for batch in batches])
+        found = [self._derivatives(batch, sums) for batch in self._batches(points, sums)]
+        return concatenate(found) if found[1:] else found[0]
 
     @np.errstate(all="ignore")
     def scores_at(self, coefficients: Array, data: Data) -> np.ndarray:

@@ -8,7 +8,7 @@ from jaxsel.models.measures import repeated_normal_means
 from jaxsel.models.model import Kind, Model, Rows, Traits
 from jaxsel.models.parameters import Parameter
 from jaxsel.models.repeated.gls import GlsFit
-from jaxsel.models.repeated.likelihood import RepeatedNormal
+from jaxsel.models.repeated.likelihood import RepeatedNormal, capacity
 from jaxsel.models.repeated.parameters import (
     Layout,
     MeansAndLogSds,
@@ -83,7 +83,10 @@ def mmrm(fit: GlsFit, design: OrthonormalDesign) -> Model:
     matrix = block_diag(design.to_natural, np.eye(len(fit.theta)))
     # REML's determinant is that of the formula's own design.
     rescaling = np.log(np.abs(np.diag(design.to_natural))).sum() if fit.restricted else 0.0
-    likelihood, data = RepeatedNormal(layout, fit.restricted), packed(fit, {}, {})
+    likelihood, data = (
+        RepeatedNormal(layout, fit.restricted, capacity(len(fit.counted))),
+        packed(fit, {}, {}),
+    )
     likelihood.prepared(data, fit.stand_ins)
     return Model(
         likelihood=likelihood,

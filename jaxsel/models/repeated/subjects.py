@@ -169,9 +169,9 @@ class StandIns:
         """A batch, in which each has one of these subjects again with a weight of minus one."""
         minus = -np.ones(len(subjects))
         again = self.units.take(subjects)._replace(weight=minus, count=minus)
-        return Units(
-            *(
-                np.concatenate([np.broadcast_to(rest, (len(one), *rest.shape)), one[:, None]], 1)
-                for rest, one in zip(self.fitted, again, strict=True)
-            )
-        )
+        parts = []
+        for rest, one in zip(self.fitted, again, strict=True):
+            part = np.empty((len(one), len(rest) + 1, *rest.shape[1:]), rest.dtype)
+            part[:, :-1], part[:, -1] = rest, one
+            parts.append(part)
+        return Units(*parts)
