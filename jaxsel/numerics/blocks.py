@@ -106,11 +106,15 @@ def pack(
     *,
     spare: bool = True,
     on_device: bool = True,
+    costly: bool = False,
 ) -> Data:
-    """Cut columns, with units along their last axis, into blocks."""
+    """Cut columns, with units along their last axis, into blocks.
+
+    `costly` units, as when each solves an equation, are not padded out to twice their number.
+    """
     count = len(weight)
     size = _USUAL_BLOCK if count <= _MANY_UNITS else _LONG_BLOCK
-    if count <= _TINY_BLOCK:
+    if count <= _TINY_BLOCK or (costly and count < _USUAL_BLOCK // 2):
         size = _TINY_BLOCK
     used = -(-count // size)
     capacity = _capacity(used) if spare and count > _TINY_BLOCK else used

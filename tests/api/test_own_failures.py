@@ -113,6 +113,26 @@ def test_a_nan_in_a_total_or_a_numpyro_model():
         js.from_numpyro(model, FRAME["y"])
 
 
+@pytest.mark.parametrize(
+    ("shape", "message"),
+    [(-1, "other values of rate, shape:"), (1, "other values of rate:")],
+)
+def test_every_parameter_that_is_out_of_range_is_named(shape, message):
+    def row(p):
+        return dist.Gamma(p["shape"], p["rate"] + 0 * p["spare"])
+
+    options = {"predictors": {"rate": "~ 1"}, "init": {"shape": shape, "spare": 0, "rate": -1}}
+    with pytest.raises(js.DataError, match=message):
+        js.custom(row, "y", pd.DataFrame({"y": TIMES}), **options)
+
+
+def test_an_outcome_outside_the_support_is_shown():
+    with pytest.raises(
+        js.DataError, match=r"1 of 3 rows \(at 'b'\). There y = -1.*allows these data"
+    ):
+        js.custom(lambda p: dist.Poisson(p["m"]), "y", FRAME[:3] - 1, init={"m": 1})
+
+
 def test_a_further_start_is_checked_too():
     with pytest.raises(js.DataError, match="sigma = -2.*other values of sigma"):
         js.fit(scaled, {"mu": 0, "sigma": 1}, TIMES, starts=[{"sigma": -2}])

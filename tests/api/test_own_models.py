@@ -76,6 +76,19 @@ def test_whole_numbers_can_index_however_they_were_saved(kind):
     assert_allclose(fit.params, np.log([1 / 3, 2]), rtol=1e-6)
 
 
+def test_a_numpyro_vector_takes_its_outcomes_in_order():
+    names = ["distance", "baseline"]
+    fit = js.custom(
+        lambda p: dist.MultivariateNormal(p["mean"], np.diag([4.0, 25.0])),
+        names,
+        TRIAL,
+        init={"mean": [0, 0]},
+    )
+    assert_allclose(fit.params, TRIAL[names].mean())
+    draws = fit.contrast("mean[1]").bootstrap(400, seed=1).draws
+    assert draws.std() == approx(5 / len(TRIAL) ** 0.5, rel=0.15)
+
+
 def test_a_missing_category_is_refused():
     data = pd.DataFrame({"y": [0, 1, 2, np.nan], "x": 1})
     with pytest.raises(js.DataError, match="needs integers.*'y' has missing values"):

@@ -31,6 +31,7 @@ from jaxsel.models.user.constraints import Unconstrained, unconstrain
 from jaxsel.models.user.departure import Departure, check_departure
 from jaxsel.models.user.instruments import find_instruments
 from jaxsel.models.user.row import Row
+from jaxsel.models.user.rowwise import Custom
 from jaxsel.models.user.rowwise import custom as custom_model
 from jaxsel.numerics.batching import require_float64
 
@@ -187,7 +188,7 @@ def custom(
                 else Departure.among(space, departure, fixed)
             )
             instruments = find_instruments(fitted[-1], linear_predictors, variables, values.columns)
-            found = parameter.added_to(
-                found, instruments, values.spread, found.likelihood.mean_if_missing is not None
-            )
+            assert isinstance(found.likelihood, Custom)
+            has_shifts = found.likelihood.mean_if_missing is not None
+            found = parameter.added_to(found, instruments, values.spread, has_shifts)
         return Fit(found, sample)

@@ -82,9 +82,9 @@ def explaining_nan_by_row(
         columns = {k: v.astype(int) if k in row.integers else v for k, v in data.columns.items()}
 
         def units(values: Named) -> Any:
-            by_row = {name: values[name] for name in linear} | columns
+            by_row = {name: values[name] for name in linear} | jax.tree.map(jnp.asarray, columns)
             return jax.vmap(lambda own, y: row.log_prob_at(Named(values | own), y))(
-                by_row, data.y.T
+                by_row, jnp.asarray(data.y.T)
             )
 
         estimated = [*linear, *(name for name, _ in row.space.raw_layout)]

@@ -133,6 +133,7 @@ def from_numpyro(model: Callable[..., Any], *args: Any, **kwargs: Any) -> Fit:
     by_name = {name: plain(name, value) for name, value in kwargs.items()}
     with explaining_text(by_position | by_name):
         build, space = numpyro_model(model, (tuple(by_position.values()), by_name))
+    assert isinstance(build, partial)
     with explaining_nan(build.args[0], build.keywords["data"]):
         with explaining_text(by_position | by_name):
             found, _ = built(build, space)

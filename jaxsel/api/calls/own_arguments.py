@@ -12,6 +12,7 @@ from jaxsel.inference.mle.scaling import precondition
 from jaxsel.models.model import Model
 from jaxsel.models.user.constraints import Unconstrained
 from jaxsel.models.user.differentiability import differentiating
+from jaxsel.numerics.types import Array
 from jaxsel.progress import progress
 
 Starts: TypeAlias = Sequence[Mapping[str, Any]] | Mapping[str, Any] | Literal[False] | None
@@ -51,10 +52,12 @@ def read_starts(starts: Any) -> dict[str, dict[str, Any]] | None:
     return dict(zip(labelled, mappings(**labelled), strict=True))
 
 
-def with_given_starts(model: Model, coefficients: Sequence[np.ndarray]) -> Model:
+def with_given_starts(model: Model, coefficients: Sequence[Array]) -> Model:
     """They stand in for the search for other modes. `model` has an unscaled space."""
     space = model.space
-    points = (np.reshape(coefficients, (-1, len(space.origin))) - space.origin) @ space.basis
+    points = (
+        np.reshape(np.array(coefficients), (-1, len(space.origin))) - space.origin
+    ) @ space.basis
     return replace(with_starts(model, points), traits=replace(model.traits, needs_search=False))
 
 

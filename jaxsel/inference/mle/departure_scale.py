@@ -45,7 +45,7 @@ def _unit_and_tangents(model: Model, indices: np.ndarray) -> tuple[float | None,
         [hessian] = objective.loglik(step * along.sum(0)[None]).hessian
         change = np.inf
         if np.isfinite(hessian).all():
-            change = np.linalg.norm((hessian - at_random)[within], 2) / size
+            change = float(np.linalg.norm((hessian - at_random)[within], 2) / size)
         if change < _NEAR_CHANGE:
             along = tangents(hessian, others, axes)
         below, above = (step, above) if change < _UNIT_CHANGE else (below, step)

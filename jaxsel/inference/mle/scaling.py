@@ -101,7 +101,7 @@ def approach(model: Model, start: Array) -> Array:
 class NotFinite(DataError):
     """The log-likelihood or a derivative is NaN or infinite at these starting `coefficients`."""
 
-    coefficients: np.ndarray
+    coefficients: Array
     parameters: Parameters
 
 

@@ -67,7 +67,7 @@ def _spread(model: Model, pairs: int) -> np.ndarray:
     return space.starts[0] + np.concatenate([steps, -steps])
 
 
-def _relabelled(model: Model, first: Mode) -> np.ndarray:
+def _relabelled(model: Model, first: Mode) -> Array:
     """The `first` mode with its short vectors reversed, as when a mixture's labels are swapped."""
     space, layout = model.space, model.parameters.layout
     places = unflatten(layout, np.arange(len(model.parameters.names))).values()

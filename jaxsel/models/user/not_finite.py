@@ -53,12 +53,16 @@ def find_fault(
     evaluate = jax.jit(lambda named: jnp.ravel(units(named)))
     logliks = np.asarray(evaluate(values))
     if (failed := ~np.isfinite(logliks)).any():
+        first = failed.argmax()
 
-        def mends(name: str) -> bool:
-            tried = (Named(values | {name: change(values[name])}) for change in _CHANGES)
-            return any(np.isfinite(np.asarray(evaluate(each))[failed.argmax()]) for each in tried)
+        def mend(*names: str) -> bool:
+            tried = (values | {name: change(values[name]) for name in names} for change in _CHANGES)
+            return any(np.isfinite(np.asarray(evaluate(Named(each)))[first]) for each in tried)
 
-        return Fault(failed, float(logliks[failed.argmax()]), list(filter(mends, estimated)))
+        names = list(filter(mend, estimated))
+        if not names and mend(*estimated):
+            names = [name for name in estimated if not mend(*set(estimated) - {name})]
+        return Fault(failed, float(logliks[first]), names)
     by_name = {
         name: ~np.isfinite(np.ravel(jax.jit(partial(_along, units, name))(values)))
         for name in estimated

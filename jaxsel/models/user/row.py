@@ -72,6 +72,11 @@ class Row:
     def distribution(self, values: Predictors, own: Array) -> Any:
         return self.model(self.named(values, own))
 
+    def _is_vector(self, distribution: Any) -> bool:
+        """Whether it takes several outcomes as one vector, as numpyro's do."""
+        shape = getattr(distribution, "event_shape", None)
+        return not isinstance(self.outcomes, str) and shape == (len(self.outcomes),)
+
     def log_prob_at(self, named: Named, y: Array) -> Array:
         result = self.model(named)
         if not (callable(result) or hasattr(result, "log_prob")):
@@ -80,7 +85,10 @@ class Row:
             )
         is_single = isinstance(self.outcomes, str)
         typed, cast = self._typed(self.outcome_names, [y] if is_single else y)
-        value = getattr(result, "log_prob", result)(typed[self.outcomes] if is_single else typed)
+        given: Any = typed[self.outcome_names[0]] if is_single else typed
+        if self._is_vector(result):
+            given = jnp.stack(list(typed.values()))
+        value = getattr(result, "log_prob", result)(given)
         if np.ndim(value) or not hasattr(value, "dtype"):
             raise DataError(
                 "model describes one row, so its log-likelihood must be one number, but it has "
@@ -109,11 +117,14 @@ class Row:
         return self._trace_density().fingerprint == self.density.fingerprint
 
     def _draws(self, values: Predictors, own: Array, key: Array) -> dict[str, Array]:
-        drawn = self.distribution(values, own).sample(key)
+        distribution = self.distribution(values, own)
+        drawn = distribution.sample(key)
         if isinstance(self.outcomes, str):
             drawn = {self.outcomes: drawn}
+        elif self._is_vector(distribution):
+            drawn = dict(zip(self.outcomes, drawn, strict=True))
         elif not isinstance(drawn, Mapping) or drawn.keys() != set(self.outcomes):
-            found = list(drawn) if isinstance(drawn, Mapping) else "no dict"
+            found = list(drawn) if isinstance(drawn, Mapping) else "bare values"
             raise DataError(
                 f"sample must return a dict of the outcomes {list(self.outcomes)}, not {found}."
             )

@@ -137,7 +137,9 @@ def custom(
     factors, mean_bounds = tuple(each.to_natural for each in designs), UNIT if is_binary else REAL
     return Model(
         likelihood=Custom(widths, row.outcome_names, row.density, row.sampler, missing_mean),
-        data=pack(by_row, rows.weight),
+        data=pack(
+            by_row, rows.weight, costly=row.density.has_loop and not row.density.has_integral
+        ),
         space=search_space,
         parameters=_parameters(row, predictors, is_held),
         traits=Traits(
