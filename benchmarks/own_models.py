@@ -101,7 +101,9 @@ class OwnModel(NamedTuple):
     extra: float
     prior: Any
 
-    def _custom(self, row: Callable[..., Any], frame: pd.DataFrame) -> tuple[Any, str]:
+    def _custom(
+        self, row: Callable[..., Any], frame: pd.DataFrame, **options: Any
+    ) -> tuple[Any, str]:
         fit = js.custom(
             lambda p: row(p["first"], p["second"], p["extra"]),
             "y",
@@ -109,18 +111,19 @@ class OwnModel(NamedTuple):
             predictors={"first": FORMULA, "second": FORMULA},
             init={"extra": self.extra},
             constraints={"extra": self.prior.support},
+            **options,
         )
         return fit, "first:x0"
 
     # Each route gives the fit, and the name of the first predictor's first slope.
 
-    def by_custom(self, frame: pd.DataFrame) -> tuple[Any, str]:
-        return self._custom(self.plain, frame)
+    def by_custom(self, frame: pd.DataFrame, **options: Any) -> tuple[Any, str]:
+        return self._custom(self.plain, frame, **options)
 
-    def by_distribution(self, frame: pd.DataFrame) -> tuple[Any, str]:
-        return self._custom(self.distribution, frame)
+    def by_distribution(self, frame: pd.DataFrame, **options: Any) -> tuple[Any, str]:
+        return self._custom(self.distribution, frame, **options)
 
-    def by_fit(self, frame: pd.DataFrame) -> tuple[Any, str]:
+    def by_fit(self, frame: pd.DataFrame, **options: Any) -> tuple[Any, str]:
         def rows(p: Any, data: Any) -> Any:
             return self.plain(data["x"] @ p["first"], data["x"] @ p["second"], p["extra"])
 
@@ -130,10 +133,11 @@ class OwnModel(NamedTuple):
             {"x": design(frame, FORMULA), "y": frame["y"].to_numpy()},
             constraints={"extra": self.prior.support},
             simulate=lambda key, p, data: data | {"y": rows(p, data).sample(key)},
+            **options,
         )
         return fit, "first[1]"
 
-    def by_numpyro(self, frame: pd.DataFrame) -> tuple[Any, str]:
+    def by_numpyro(self, frame: pd.DataFrame, **options: Any) -> tuple[Any, str]:
         def model(x: jax.Array, y: jax.Array) -> None:
             slopes = dist.Normal().expand([x.shape[1]]).to_event(1)
             first, second = (x @ numpyro.sample(name, slopes) for name in ("first", "second"))
@@ -141,7 +145,9 @@ class OwnModel(NamedTuple):
             with numpyro.plate("rows", len(y)):
                 numpyro.sample("y", self.distribution(first, second, extra), obs=y)
 
-        return js.from_numpyro(model, design(frame, FORMULA), frame["y"].to_numpy()), "first[1]"
+        return js.from_numpyro(
+            model, design(frame, FORMULA), frame["y"].to_numpy(), **options
+        ), "first[1]"
 
 
 ROUTES = {
