@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import combinations_with_replacement
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +10,19 @@ import numpy as np
 
 from jaxsel.numerics.types import Array, ArrayLike
 
+Values = TypeVar("Values")
+Distinct: TypeAlias = tuple[Array, list[Array], list[Array]]
+
 
 class Derivatives(NamedTuple):
     value: Array
     gradient: Array
     hessian: Array
+
+
+def stored(values: Values) -> Values:
+    """The same arrays, each computed once. XLA would repeat cheap steps for every use of them."""
+    return jax.tree.map(jax.lax.optimization_barrier, values)
 
 
 def derivatives_of(function: Callable[[Array], Array], point: Array) -> Derivatives:
@@ -54,12 +62,17 @@ def elementwise_derivatives(
     return Derivatives(value, gradient, hessian)
 
 
-def pairwise_derivatives(
-    function: Callable[..., Array], point: Sequence[Array]
-) -> tuple[Array, list[Array], list[Array]]:
-    """Elementwise: the value, the first derivatives, and the Hessian's upper triangle by rows.
+def distinct_derivatives(function: Callable[..., Array], point: Sequence[Array]) -> Distinct:
+    """Elementwise: the value, the first derivatives, and the Hessian's upper triangle by rows."""
+    value, gradient, hessian = elementwise_derivatives(function, point)
+    pairs = combinations_with_replacement(range(len(point)), 2)
+    return value, list(gradient), [hessian[pair] for pair in pairs]
 
-    Taken one pair at a time, each derivative skips the terms that its arguments do not enter.
+
+def pairwise_derivatives(function: Callable[..., Array], point: Sequence[Array]) -> Distinct:
+    """The same, one pair at a time, so that each skips the terms that its arguments do not enter.
+
+    That repays the longer compilation only if most terms have few of the arguments.
     """
 
     def along(k: int, inner: Callable[..., Array]) -> Callable[..., Array]:
@@ -75,7 +88,7 @@ def pairwise_derivatives(
 
 
 def places_of_pairs(count: int) -> np.ndarray:
-    """Where each entry of a Hessian lies, in a stack of all that `pairwise_derivatives` gives."""
+    """Where each entry of a Hessian lies, in a stack of all that `distinct_derivatives` gives."""
     places = np.zeros((count, count), int)
     places[np.triu_indices(count)] = 1 + count + np.arange(count * (count + 1) // 2)
     return np.maximum(places, places.T)
@@ -99,7 +112,7 @@ def with_known_derivatives(
 
     @jax.custom_jvp
     def bundle(varied: Sequence[ArrayLike], held: Sequence[Any]) -> Derivatives:
-        return derivatives(*varied, *held)
+        return stored(derivatives(*varied, *held))
 
     @bundle.defjvp
     def chain_rule(

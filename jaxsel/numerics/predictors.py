@@ -12,7 +12,7 @@ from typing import TypeAlias
 import numpy as np
 
 from jaxsel.numerics.blocks import Block, Data, map_blocks, sum_blocks, weighted
-from jaxsel.numerics.derivatives import Derivatives, elementwise_derivatives
+from jaxsel.numerics.derivatives import Derivatives, elementwise_derivatives, stored
 from jaxsel.numerics.types import Array
 
 # The number of coefficients in each predictor. Zero marks a scalar, which all rows share.
@@ -69,7 +69,7 @@ def total_derivatives(
     def block_sums(block: Block) -> Derivatives:
         design = block["design"]
         by_row = _row_derivatives(row, widths, coefficients, block)
-        value, gradient, hessian = (weighted(part, block["weight"]) for part in by_row)
+        value, gradient, hessian = stored([weighted(part, block["weight"]) for part in by_row])
         pairs = hessian[predictor, owners[column]] * design[column]
         return Derivatives(value.sum(), design @ gradient.T, design @ pairs.T)
 

@@ -3,13 +3,15 @@
 JAX's own are slow under `vmap`, and its Poisson sampler computes in float32.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import gammaln, ndtri
+from jax.scipy.special import erfinv, gammaln
 
+from jaxsel.numerics.derivatives import stored
 from jaxsel.numerics.types import Array
 
 # Counts with a smaller mean are drawn by inversion, and the rest by rejection.
@@ -58,7 +60,7 @@ def gamma(key: Array, shape: Array, size: tuple[int, ...]) -> Array:
     d = jnp.where(shape < 1, shape + 1, shape) - 1 / 3
 
     def propose(u: Array, v: Array) -> tuple[Array, Array]:
-        z = ndtri(u)
+        z = stored(math.sqrt(2) * erfinv(2 * u - 1))
         step = z / jnp.sqrt(9 * d)
         excess = step * (3 + step * (3 + step))
         refused = jnp.log(v) > z * z / 2 + d * (3 * jnp.log1p(step) - excess)

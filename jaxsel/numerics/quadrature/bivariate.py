@@ -10,8 +10,14 @@ import jax
 import jax.numpy as jnp
 from scipy.special import roots_sh_legendre
 
-from jaxsel.numerics.derivatives import Derivatives, with_known_derivatives
-from jaxsel.numerics.special import LOG_ROOT_TWO_PI, log_ndtr
+from jaxsel.numerics.derivatives import (
+    Derivatives,
+    elementwise_derivatives,
+    log_of,
+    stored,
+    with_known_derivatives,
+)
+from jaxsel.numerics.special import LOG_ROOT_TWO_PI, log_ndtr, ndtr
 from jaxsel.numerics.types import Array
 
 _NODES, _WEIGHTS = roots_sh_legendre(48)
@@ -19,6 +25,10 @@ _NODES, _WEIGHTS = roots_sh_legendre(48)
 _DEPTH = 24.0
 # The normal distribution function rounds to one here, and its density to zero.
 _CERTAIN = 40.0
+# Up to this correlation a short rule has an absolute error of 1e-15 (Genz 2004), which is a small
+# relative one if the probability is this far from zero and from one.
+_SHORT_NODES, _SHORT_WEIGHTS = roots_sh_legendre(20)
+_MODERATE_RHO, _MODERATE_TAIL = 0.9, 1e-5
 
 
 def _log_added(falling: Array, rising: Array, t: Array) -> Array:
@@ -78,9 +88,7 @@ def log_bivariate_ndtr(a: Array, b: Array, atanh_rho: Array) -> Array:
     return with_known_derivatives(_derivatives, (a, b, atanh_rho))
 
 
-@jax.jit
-def log_bivariate_cdf(a: Array, b: Array, rho: Array) -> Array:
-    """The same in terms of the correlation, which may be ±1. The limits may be infinite."""
+def _log_cdf_anywhere(a: Array, b: Array, rho: Array) -> Array:
     lower, upper = jnp.where(a < b, a, b), jnp.where(a < b, b, a)
     is_empty = (lower == -jnp.inf) | (rho == -1) & (a + b <= 0)
     is_inside = jnp.isfinite(a) & jnp.isfinite(b) & (jnp.abs(rho) != 1)
@@ -94,3 +102,49 @@ def log_bivariate_cdf(a: Array, b: Array, rho: Array) -> Array:
     edge = jnp.where(is_empty, -jnp.inf, top + jnp.log(-jnp.expm1(bottom)))
     is_valid = (jnp.abs(rho) <= 1) & ~jnp.isnan(a) & ~jnp.isnan(b)
     return jnp.where(is_valid, jnp.where(is_inside, inside, edge), jnp.nan)
+
+
+def _moderate(a: Array, b: Array, rho: Array) -> Derivatives:
+    """Those of the probability: that at rho = 0, plus an integral over tan(asin(rho) / 2)."""
+    root = jnp.sqrt(1 - rho * rho)
+    end, by_node = rho / (1 + root), (-1, *(1,) * a.ndim)
+    tangent = end * _SHORT_NODES.reshape(by_node)
+    plus, minus = 1 + tangent * tangent, 1 - tangent * tangent
+    exponent = (2 * a * b * tangent - (a * a + b * b) / 2 * plus) * plus / (minus * minus)
+    added = jnp.tensordot(_SHORT_WEIGHTS, jnp.exp(exponent) / plus, 1) * end / math.pi
+
+    a_given_b, b_given_a = (a - rho * b) / root, (b - rho * a) / root
+    below = stored(ndtr(jnp.stack([a, b, a_given_b, b_given_a])))
+    bells = stored(jnp.exp(-(jnp.stack([a, b, a_given_b]) ** 2) / 2 - LOG_ROOT_TWO_PI))
+    by_a, by_b, density = bells[0] * below[3], bells[1] * below[2], bells[1] * bells[2] / root
+    by_a_rho, by_b_rho = -density * a_given_b / root, -density * b_given_a / root
+    second = [
+        [-a * by_a - rho * density, density, by_a_rho],
+        [density, -b * by_b - rho * density, by_b_rho],
+        [by_a_rho, by_b_rho, density * (rho + a_given_b * b_given_a) / (root * root)],
+    ]
+    value = stored(below[0] * below[1] + added)
+    return Derivatives(value, jnp.stack([by_a, by_b, density]), jnp.array(second))
+
+
+@jax.jit
+def _cdf_derivatives(a: Array, b: Array, rho: Array) -> Derivatives:
+    quick = _moderate(a, b, rho)
+    is_moderate = (jnp.abs(rho) <= _MODERATE_RHO) & (
+        jnp.abs(quick.value - 0.5) < 0.5 - _MODERATE_TAIL
+    )
+
+    def mend(turn: Array, known: Derivatives) -> Derivatives:
+        careful = elementwise_derivatives(_log_cdf_anywhere, (a + turn, b, rho))
+        return jax.tree.map(lambda *pair: jnp.where(is_moderate, *pair), known, careful)
+
+    # A loop of one turn or none: under vmap, a cond would always pay for the careful rule.
+    return jax.lax.fori_loop(0, (~is_moderate).any().astype(int), mend, log_of(quick))
+
+
+def log_bivariate_cdf(a: Array, b: Array, rho: Array) -> Array:
+    """The same in terms of the correlation, which may be ±1. The limits may be infinite.
+
+    The three have one shape.
+    """
+    return with_known_derivatives(_cdf_derivatives, (a, b, rho))
