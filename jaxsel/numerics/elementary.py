@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.special import factorial
 
+from jaxsel.numerics.derivatives import stored
 from jaxsel.numerics.special import LOG_ROOT_TWO_PI, STIRLING, log_ndtr, ndtr, polynomial
 from jaxsel.numerics.types import Array
 
@@ -43,18 +44,22 @@ def _log_gamma_parts(x: Array) -> tuple[Array, Array, Array]:
     cosecant = 1 / (offset * polynomial(_SINC, offset * offset))
     cotangent = cosecant * polynomial(_COS, offset * offset)
 
-    up, log = 1 / raised, jnp.log(raised)
+    # A kernel with a logarithm in it is not vectorised, so those get one to themselves.
+    divisor = product * jnp.where(is_reflected, jnp.abs(cosecant), 1.0)
+    log, log_divisor = stored(jnp.log(stored(jnp.stack([raised, divisor]))))
+    up = 1 / raised
     series = [polynomial(each, up * up) * up ** (k + 1) for k, each in enumerate(STIRLING)]
-    value = (raised - 0.5) * (log - 1) + (LOG_ROOT_TWO_PI - 0.5) + series[0]
-    value -= jnp.log(product * jnp.where(is_reflected, jnp.abs(cosecant), 1.0))
+    value = (raised - 0.5) * (log - 1) + (LOG_ROOT_TWO_PI - 0.5) + series[0] - log_divisor
     slope = log - up / 2 + series[1] - first
     curvature = up + up * up / 2 + series[2] + first * first - second
     # Callers count on log(0!) = log(1!) = 0.
     value = jnp.where((x == 1) | (x == 2), 0.0, value)
-    return (
-        jnp.where(jnp.isinf(x), jnp.inf, jnp.where(is_reflected, -value, value)),
-        jnp.where(is_reflected, slope - cotangent, slope),
-        jnp.where(is_reflected, cosecant * cosecant - curvature, curvature),
+    return stored(
+        (
+            jnp.where(jnp.isinf(x), jnp.inf, jnp.where(is_reflected, -value, value)),
+            jnp.where(is_reflected, slope - cotangent, slope),
+            jnp.where(is_reflected, cosecant * cosecant - curvature, curvature),
+        )
     )
 
 
@@ -71,19 +76,26 @@ def log_gamma(x: Array) -> Array:
     return _log_gamma_parts(jnp.asarray(x, float))[0]
 
 
-def erfc(x: Array) -> Array:
-    return 2 * ndtr(-math.sqrt(2) * jnp.clip(x, -_FAR, _FAR))
-
-
 @jax.custom_jvp
-def erf(x: Array) -> Array:
-    return jnp.where(jnp.abs(x) < 0.5, x * polynomial(_ERF, x * x), 1 - erfc(x))
+@jax.jit
+def _error_functions(x: Array) -> tuple[Array, Array]:
+    beyond = stored(2 * ndtr(-math.sqrt(2) * jnp.clip(x, -_FAR, _FAR)))
+    return stored(jnp.where(jnp.abs(x) < 0.5, x * polynomial(_ERF, x * x), 1 - beyond)), beyond
 
 
-@erf.defjvp
-def _erf_jvp(primals: tuple[Array], tangents: tuple[Array]) -> Any:
+@_error_functions.defjvp
+def _error_functions_jvp(primals: tuple[Array], tangents: tuple[Array]) -> Any:
     (x,), (tangent,) = primals, tangents
-    return erf(x), 2 / math.sqrt(math.pi) * jnp.exp(-x * x) * tangent
+    change = 2 / math.sqrt(math.pi) * jnp.exp(-x * x) * tangent
+    return _error_functions(x), (change, -change)
+
+
+def erf(x: Array) -> Array:
+    return _error_functions(x)[0]
+
+
+def erfc(x: Array) -> Array:
+    return _error_functions(x)[1]
 
 
 def log_ndtr_anywhere(x: Array) -> Array:

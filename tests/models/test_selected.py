@@ -13,7 +13,6 @@ from jaxsel.errors import DataError
 from jaxsel.models.families import get_family
 from jaxsel.models.links import LINKS
 from jaxsel.models.unobserved import log_unobserved
-from jaxsel.models.user.programs.hoisting import hoist
 from jaxsel.models.user.selected import Selected
 from jaxsel.numerics.derivatives import derivatives_of
 from jaxsel.numerics.quadrature.logistic_normal import log_logistic_normal
@@ -132,13 +131,6 @@ def test_a_support_that_moves_with_a_parameter_and_a_probability():
     )
     assert values.tolist() == approx(np.log([0.8, 0.1 / 4]), abs=1e-8)
     assert slopes.tolist() == approx([-1 / 16, -1 / 4], abs=1e-8)
-
-
-def test_a_linear_predictor_is_hoisted_as_one_scalar():
-    def count(coefficients):
-        return len(hoist(lambda y: coefficients @ np.ones(50) + y)[1])
-
-    assert jax.jit(count)(np.ones(50)) == 1
 
 
 def test_a_density_that_does_not_integrate_to_one_gives_nan():

@@ -20,7 +20,13 @@ from jaxsel.models.user.programs.evaluation import evaluate
 from jaxsel.models.user.programs.hoisting import hoist
 from jaxsel.models.user.support import log_density, read_support, rough_domain
 from jaxsel.numerics import devices
-from jaxsel.numerics.derivatives import Derivatives, log_of, places_of_pairs, with_known_derivatives
+from jaxsel.numerics.derivatives import (
+    Derivatives,
+    distinct_derivatives,
+    log_of,
+    places_of_pairs,
+    with_known_derivatives,
+)
 from jaxsel.numerics.quadrature.adaptive import Counts, RealLine, adaptive_derivatives
 from jaxsel.numerics.quadrature.even_grid import grid_sums
 from jaxsel.numerics.types import Array, ArrayLike
@@ -28,7 +34,7 @@ from jaxsel.numerics.types import Array, ArrayLike
 # A density whose log integral is further than this from zero is wrong, or has not been resolved.
 _MASS_TOLERANCE = 1e-6
 # Rows that a CPU takes together: enough to fill its vectors, and few enough to leave little idle.
-_ROWS_AT_ONCE = 16
+_ROWS_AT_ONCE = 32
 
 
 def _packed(known: Derivatives) -> Array:
@@ -87,7 +93,9 @@ def _integrate(
     def adaptively(rows: Array) -> tuple[Array, Array]:
         centre, scale, scalars, constants = gathered(rows)
         domain = (Counts if discrete else RealLine)(centre, scale)
-        value, *rest = adaptive_derivatives(log_integrands, *scalars, domain, constants, 0)
+        value, *rest = adaptive_derivatives(
+            distinct_derivatives, log_integrands, *scalars, domain, constants, 0
+        )
         found = jnp.where(jnp.abs(value[0]) <= _MASS_TOLERANCE, value[1], jnp.nan)
         known = Derivatives(found, *(part[..., 1, :] for part in rest))
         return _packed(known), jnp.isnan(found)

@@ -117,7 +117,9 @@ class Snapshot:
 
     @property
     def has_loop(self) -> bool:
-        return not self._description.operations.isdisjoint({"while", "scan"})
+        """Whether the user's own code has one."""
+        steps = equations(self.program, sealed=False)
+        return any(each.primitive.name in ("while", "scan") for each in steps)
 
     @cached_property
     def _key(self) -> tuple[str, int | None]:
@@ -138,7 +140,12 @@ class Snapshot:
 
 
 def _restore(function: Callable[..., Any], examples: Any, what: str, key: Fingerprint) -> Snapshot:
-    snapshot = Snapshot(function, *examples, what=what)
+    def renewed(example: Any) -> Any:
+        # A random key's type comes back as a copy, which JAX does not take for its own generator.
+        is_key = jax.dtypes.issubdtype(example.dtype, jax.dtypes.prng_key)
+        return jax.eval_shape(jax.random.key, 0) if is_key else example
+
+    snapshot = Snapshot(function, *jax.tree.map(renewed, examples), what=what)
     if snapshot.fingerprint != key:
         raise DataError(
             f"{what} is not the same on a worker as when it was first used. Either a variable that "

@@ -19,6 +19,7 @@ from scipy.special import bernoulli
 
 from jaxsel.numerics.derivatives import (
     Derivatives,
+    Distinct,
     log_of,
     pairwise_derivatives,
     places_of_pairs,
@@ -155,16 +156,15 @@ def _log_bound(logs: Array, jacobian: Array) -> Array:
     return jnp.where(jacobian > 0, logs + jnp.log(jacobian), -jnp.inf)
 
 
-def _node_derivatives(
-    function: Callable[..., Array], point: Sequence[Array]
-) -> tuple[Array, list[Array]]:
-    """The logs, and the first and distinct second derivatives of their exponential, over it."""
-    logs, first, second = pairwise_derivatives(function, point)
+def _over_exponential(first: list[Array], second: list[Array]) -> list[Array]:
+    """From those of a log, the derivatives of its exponential, over that exponential."""
     pairs = combinations_with_replacement(first, 2)
-    return logs, first + [each + a * b for each, (a, b) in zip(second, pairs, strict=True)]
+    return first + [each + a * b for each, (a, b) in zip(second, pairs, strict=True)]
 
 
-def adaptive_derivatives(log_integrands: LogIntegrands, *inputs: Any) -> Derivatives:
+def adaptive_derivatives(
+    differentiate: Callable[..., Distinct], log_integrands: LogIntegrands, *inputs: Any
+) -> Derivatives:
     """Those of `log_integrals`, from its arguments, domain, constants and `refine`, in a row."""
     *arguments, domain, constants, refine = inputs
     tolerance = jnp.where(refine > 0, _FINE_TOLERANCE, _TOLERANCE)
@@ -211,9 +211,10 @@ def adaptive_derivatives(log_integrands: LogIntegrands, *inputs: Any) -> Derivat
 
         nodes, weights = domain.rule(low, width)
         points, jacobian = domain.locate(nodes)
-        logs, derivatives = _node_derivatives(
+        logs, *of_logs = differentiate(
             lambda *varied: log_integrands(points, varied, constants), arguments
         )
+        derivatives = _over_exponential(*of_logs)
         logs = jnp.where(jacobian > 0, logs, -jnp.inf)
         halves = jnp.where(_HALVES, logs, -jnp.inf).max(-2)
         shift = jnp.maximum(state.shift, halves.max(0))
@@ -275,6 +276,5 @@ def log_integrals(
     integral over (0, ∞), integrate over the log. `refine=1` asks for a tighter tolerance.
     """
     held = jax.lax.stop_gradient((domain, constants))
-    return with_known_derivatives(
-        partial(adaptive_derivatives, log_integrands), arguments, *held, refine
-    )
+    derivatives = partial(adaptive_derivatives, pairwise_derivatives, log_integrands)
+    return with_known_derivatives(derivatives, arguments, *held, refine)

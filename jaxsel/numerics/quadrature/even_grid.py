@@ -4,7 +4,8 @@ On a smooth integrand the rule converges as fast as Gauss and Hermite's, and its
 values alone are taken at 128 nodes, an eighth of a standard deviation apart, and their derivatives,
 which cost far more, at every fourth or every second one. The error of such a coarser rule is the
 size of the values' Fourier transform at its own frequency, which the full grid measures. A kink or
-a jump has every frequency, and so has a narrow peak that touches any node.
+a jump has every frequency, and so has a narrow peak that touches any node. One that is narrower
+than the step can lie between two, as it can between the nodes of the adaptive rule.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,15 +15,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsel.numerics.derivatives import pairwise_derivatives
+from jaxsel.numerics.derivatives import distinct_derivatives, stored
 from jaxsel.numerics.types import Array
 
 # From points (nodes, rows) and arguments, the log of a density and the weight.
 Integrand: TypeAlias = Callable[[Array, Sequence[Array]], tuple[Array, Array]]
 
 _NODES, _STEP, _COSETS = 128, 0.125, 4
-# Off centre, or the even and the odd nodes would always agree on a symmetric integrand.
-_GRID = (np.arange(_NODES) - 63.69) * _STEP
+# The centre is a node. Between two, the even and the odd would agree on any symmetric integrand.
+_GRID = (np.arange(_NODES) - _NODES // 2) * _STEP
 # Where a tail is heavier than a normal one, this stretches the last nodes out to about 360.
 _STRETCH, _STRETCH_RATE = 0.005, 1.4
 _THIN_TAIL = np.log(1e-12)
@@ -65,7 +66,7 @@ def grid_sums(
         mass, weight = terms(places, varied)
         return jnp.where(mass > 0, mass * weight, 0.0)
 
-    mass, weight = terms(_PLACES, arguments)
+    mass, weight = stored(terms(_PLACES, arguments))
     values = jnp.where(mass > 0, mass * weight, 0.0)
     total, *phases = _PROBES @ values
     errors = [jnp.abs(a) + jnp.abs(b) for a, b in zip(phases[:3], phases[3:], strict=True)]
@@ -83,7 +84,7 @@ def grid_sums(
 
     def add_coset(turn: Array, sums: Array) -> Array:
         places = jnp.asarray(_COARSE)[turn]
-        value, first, second = pairwise_derivatives(lambda *v: product(places, v), arguments)
+        value, first, second = distinct_derivatives(lambda *v: product(places, v), arguments)
         return sums + jnp.stack([value, *first, *second]).sum(1)
 
     count = len(arguments)

@@ -15,6 +15,7 @@ from jax.extend.core import Literal
 from jaxsel.models.user.programs.reading import called_function, is_sealed, live_equations
 from jaxsel.numerics import random
 from jaxsel.numerics.elementary import erf, erfc, log_gamma, log_ndtr_anywhere
+from jaxsel.numerics.splitmix import splitmix_key
 from jaxsel.numerics.types import Array
 
 _FUNCTIONS: dict[str, Callable[..., Array]] = {
@@ -26,12 +27,12 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
 
 
 def _gamma(key: Array, shape: Array) -> Array:
-    return shape * random.gamma(key, shape, shape.shape)
+    return shape * random.gamma(splitmix_key(key), shape, shape.shape)
 
 
 def _poisson(key: Array, mean: Array) -> Array:
     # JAX marks a mean that is not valid by -1.
-    return jnp.where(mean >= 0, random.poisson(key, mean), -1)
+    return jnp.where(mean >= 0, random.poisson(splitmix_key(key), mean), -1)
 
 
 _SAMPLERS = {"random_gamma": _gamma, "_poisson": _poisson}

@@ -18,8 +18,8 @@ _SAFE = frozenset(
     """abs acos acosh add add_any and asin asinh atan atan2 atanh bessel_i0e bessel_i1e cbrt ceil
     clamp convert_element_type copy cos cosh digamma div eq erf erf_inv erfc exp exp2 expm1 floor ge
     gt igamma igammac integer_pow is_finite le lgamma log log1p logistic lt max min mul ne neg
-    nextafter not or polygamma pow regularized_incomplete_beta rem round rsqrt select_n sign sin
-    sinh sqrt square stop_gradient sub tan tanh xor zeta
+    nextafter not optimization_barrier or polygamma pow regularized_incomplete_beta rem round rsqrt
+    select_n sign sin sinh sqrt square stop_gradient sub tan tanh xor zeta
     argmax argmin reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum dot_general
     broadcast_in_dim concatenate dynamic_slice slice split squeeze stack transpose unstack
     """.split()  # noqa: SIM905
