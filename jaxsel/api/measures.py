@@ -4,9 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self, TypeAlias
 
+import numpy as np
+
 from jaxsel.api.arguments import number
 from jaxsel.api.state import FitState
-from jaxsel.errors import DataError, suggestion
+from jaxsel.errors import DataError, suggestion, warn
 from jaxsel.frames.every_visit import EveryVisit
 from jaxsel.frames.sample import Sample
 from jaxsel.inference.estimand import require_means
@@ -16,6 +18,8 @@ from jaxsel.models.parameters import UNIT
 Of: TypeAlias = Measure | Literal["mean", "observed_mean", "response_rate"] | Callable[[Any], Any]
 
 _NAMED = ("mean", "observed_mean", "response_rate")
+# A time before the first event is ordinary. One this many times earlier is likely in other units.
+_OTHER_UNITS = 100
 
 
 def at_most(value: float) -> Measure:
@@ -110,6 +114,20 @@ def _reading(sample: Sample, names: tuple[str, ...], every_visit: bool) -> Sampl
     return replace(sample, designs=designs, partly_known=partly_known)
 
 
+def _warn_if_beyond_data(measure: Measure, sample: Sample) -> None:
+    """Most often the threshold is in other units, or the outcome is logged."""
+    assert sample.outcome is not None
+    low, high, value = np.nanmin(sample.outcome), np.nanmax(sample.outcome), measure.threshold
+    is_below = value < (low / _OTHER_UNITS if low > 0 else low)
+    # A cap above every outcome leaves about the mean, which is no extrapolation.
+    if is_below or (value > high and measure.is_probability):
+        warn(
+            f"The observed values of {sample.outcome_name} run from {low:.4g} to {high:.4g}, so "
+            f"this js.{measure.kind} rests wholly on the shape of the fitted tail. Check that its "
+            "value is on that scale."
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class Quantity:
     """A measure of one fit. `sample` gives the rows' covariates that `means` reads."""
@@ -125,7 +143,10 @@ class Quantity:
         means = require_means(state.model, measure)
         if means.designs is not None:
             sample = _reading(sample, means.designs, means.reads_every_visit)
-        return cls(measure, means, sample, rows is not None and rows.copies is not None)
+        has_trials = rows is not None and rows.copies is not None
+        if measure.has_threshold and not has_trials and not means.outcome_name:
+            _warn_if_beyond_data(measure, sample)
+        return cls(measure, means, sample, has_trials)
 
     @property
     def is_risk(self) -> bool:
@@ -137,10 +158,8 @@ class Quantity:
 
     @property
     def _words(self) -> tuple[str, str]:
-        name, value = (
-            self.means.outcome_name or self.sample.outcome_name,
-            f"{self.measure.threshold:.12g}",
-        )
+        name = self.means.outcome_name or self.sample.outcome_name
+        value = f"{self.measure.threshold:z.12g}"
         each = " in one trial" if self.has_trials else ""
         mean = f"{'risk of' if self.is_risk else 'mean'} {name}"
         match self.measure.kind:

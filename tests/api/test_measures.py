@@ -7,7 +7,7 @@ import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
-from messages import words
+from messages import attempt, words
 from numpy.testing import assert_allclose
 from pytest import approx
 from scipy import special, stats
@@ -277,6 +277,14 @@ def test_a_measure_without_meaning_is_refused(normal, by_arm, data):
         with pytest.raises(js.DataError, match=message):
             call()
     assert effect(logs, of=js.at_most(1), scale="ratio").estimate > 0
+
+
+def test_a_threshold_on_the_wrong_scale_is_warned_of(data):
+    fit = js.glm("np.log(baseline) ~ arm", data)
+    _, warned = attempt(lambda: effect(fit, of=js.at_most(20)))
+    assert "values of np.log(baseline) run from" in warned
+    for of in (js.at_most(np.log(20)), js.restricted_mean(20)):
+        assert attempt(partial(effect, fit, of=of))[1] == ""
 
 
 def test_a_t_outcome_without_a_mean_still_has_tails():
