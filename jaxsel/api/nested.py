@@ -59,7 +59,7 @@ def _spans(state: FitState) -> dict[str, Span]:
         codes, levels = state.sample.groups(state.sample.by)
         is_free = state.model.space.free[parameter.indices]
         values = np.where(is_free, 0.0, parameter.scale.inverse(state.mle.point[parameter.indices]))
-        spans[parameter.label] = Span(np.eye(len(levels))[is_free][:, codes], values[codes])
+        spans["departure"] = Span(np.eye(len(levels))[is_free][:, codes], values[codes])
     if state.sample.visits is not None:
         codes, levels = state.sample.groups(state.sample.covariance_by)
         spans["covariance"] = Span(np.eye(len(levels))[:, codes], np.zeros(len(codes)))

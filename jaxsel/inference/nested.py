@@ -71,6 +71,8 @@ def check_kinds(smaller: Traits, larger: Traits) -> None:
         raise DataError(f"The families are {families[0]} and {families[1]}. {NOT_NESTED}")
     if smaller.kind.links != larger.kind.links:
         raise DataError(f"The fits have different links. {NOT_NESTED}")
+    if smaller.kind.copula not in ("", larger.kind.copula):
+        raise DataError(f"The fits have different copulas. {NOT_NESTED}")
 
 
 def _fixed_values(mle: MLE) -> dict[str, float]:

@@ -1,72 +1,109 @@
-"""Heckman's model: probit selection whose error is correlated with the outcome's."""
+"""Heckman's model: probit selection whose error is tied to the outcome by a copula."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy.linalg import block_diag
 
-from jaxsel.models.families import Family
+from jaxsel.models.copulas import GAUSSIAN, Copula
+from jaxsel.models.correlations import Derived, with_derived
+from jaxsel.models.joint import Joint
+from jaxsel.models.margins import margin_of
+from jaxsel.models.means import Means, Measures, linear_map
 from jaxsel.models.missingness import instrument_forms, response_parameters, working_response
 from jaxsel.models.model import Model, Rows
-from jaxsel.models.observed import heckman_measures, heckman_observed_mean
-from jaxsel.models.parameters import CORRELATION, REAL, Elementwise, Parameter, Parameters
+from jaxsel.models.observed import response_measure
+from jaxsel.models.parameters import CORRELATION, UNIT, Parameter, Parameters
 from jaxsel.models.regression import Outcome
 from jaxsel.models.rowwise import OrthonormalDesign, RowWise
-from jaxsel.models.sensitivity import Instruments, response_correlation
+from jaxsel.models.sensitivity import Instruments, SensitivityParameter, response_correlation
 from jaxsel.models.space import SearchSpace
 from jaxsel.numerics.blocks import Block, pack
 from jaxsel.numerics.predictors import Predictors
-from jaxsel.numerics.quadrature.bivariate import log_bivariate_ndtr
-from jaxsel.numerics.special import log_ndtr
+from jaxsel.numerics.special import ndtr
 from jaxsel.numerics.types import Array
 
 # Propensities that agree to this many decimals differ only by rounding.
 _TIE_DIGITS = 9
+# The ends are about as strong as a correlation of 0.8.
+_TAUS = np.arange(-12, 13) / 20
 
 
 @dataclass(frozen=True)
 class Heckman(RowWise):
-    """Predictors are the outcome's, log sigma if it is normal, the response's, and atanh(rho)."""
+    """Predictors are the outcome's, the response's, and atanh of the copula's rho or tau."""
 
-    family: Family
+    joint: Joint
 
     def row_loglik(self, predictors: Predictors, block: Block) -> Array:
-        eta, *log_sigma, response, atanh_rho = predictors
-        y, observed = block["y"], block["observed"]
-        if not log_sigma:
-            sign = 2 * y - 1
-            both = log_bivariate_ndtr(sign * eta, response, sign * atanh_rho)
-            return jnp.where(observed, both, log_ndtr(-response))
-        residual = (y - eta) * jnp.exp(-log_sigma[0])
-        given_y = response * jnp.cosh(atanh_rho) + residual * jnp.sinh(atanh_rho)
-        density = jnp.where(observed, self.family.log_density(y, eta, *log_sigma), 0.0)
-        return density + log_ndtr(jnp.where(observed, given_y, -response))
+        return self.joint.loglik(block["y"], block["observed"], predictors, -1.0)
 
     def row_sample(self, key: Array, predictors: Predictors, block: Block) -> dict[str, Array]:
-        eta, *log_sigma, response, atanh_rho = predictors
-        error, own = jax.random.normal(key, (2, *eta.shape))
-        observed = response + jnp.tanh(atanh_rho) * error + own / jnp.cosh(atanh_rho) > 0
-        y = eta + jnp.exp(log_sigma[0]) * error if log_sigma else (eta + error > 0).astype(float)
-        return {"y": jnp.where(observed, y, 0.0), "observed": observed}
+        y, observed = self.joint.draw(key, predictors)
+        safe_value = self.joint.margin.family.safe_value
+        return {"y": jnp.where(observed, y, safe_value), "observed": observed}
 
     def missing_mean(self, coefficients: Array, block: Block) -> Array:
-        eta, *log_sigma, response, atanh_rho = self.predictors(coefficients, block)
-        mean = heckman_observed_mean((eta, *log_sigma, -response, -atanh_rho), block, False)
+        mean = self.joint.mean_given(self.predictors(coefficients, block), selected=False)
         return jnp.where(block["observed"] | block.get("unknown", False), jnp.nan, mean)
 
 
 @dataclass(frozen=True)
-class _WithLambda:
-    """Appends rho * sigma, the coefficient of the inverse Mills ratio."""
+class _ObservedMean:
+    joint: Joint
 
-    others: Elementwise
-    sigma_index: int
+    def __call__(self, predictors: Predictors, block: Block, complement: bool) -> Array:
+        return self.joint.mean_given(predictors, True, complement)
 
-    def __call__(self, coefficients: Array, matrix: Array) -> Array:
-        values = self.others(coefficients, matrix)
-        return jnp.append(values, values[-1] * values[self.sigma_index])
+
+def _response_rate(predictors: Predictors, block: Block, complement: bool) -> Array:
+    return ndtr(-predictors[0] if complement else predictors[0])
+
+
+def _measures(outcome: Outcome, response: OrthonormalDesign, joint: Joint) -> Measures:
+    first, size = int(np.maximum(outcome.widths, 1).sum()), len(response.names)
+    mean = Means(
+        widths=(*outcome.widths, size, 0),
+        to_natural=(outcome.design.to_natural, response.to_natural),
+        bounds=outcome.family.mean_bounds,
+        row=_ObservedMean(joint),
+        designs=("outcome", "response"),
+    )
+    rate = Means(
+        widths=(size,),
+        to_natural=(response.to_natural,),
+        bounds=UNIT,
+        row=_response_rate,
+        designs=("response",),
+        shared={"constants": np.eye(size, first + size + 1, first)},
+        transform=linear_map,
+    )
+    return partial(response_measure, mean, rate)
+
+
+def _dependence(
+    copula: Copula, size: int, outcome: str, instruments: Instruments
+) -> SensitivityParameter:
+    correlation = response_correlation(size, outcome, instruments)
+    if copula == GAUSSIAN:
+        return correlation
+    return replace(
+        correlation,
+        names=("tau",),
+        label="tau",
+        meaning=f"Kendall's correlation of {outcome} with being observed",
+        default_grid=_TAUS,
+        z_unit=_tau_unit,
+        corner=copula.corner,
+    )
+
+
+def _tau_unit(coordinates: np.ndarray) -> np.ndarray:
+    """The slope of atanh(tau) in atanh(rho), under the Gaussian copula."""
+    shortfall = 2 / (1 + np.exp(2 * np.abs(coordinates)))
+    return np.sinc(shortfall / 2) / (2 - shortfall)
 
 
 def _donors(known: np.ndarray, propensity: np.ndarray) -> np.ndarray:
@@ -81,7 +118,8 @@ def _donors(known: np.ndarray, propensity: np.ndarray) -> np.ndarray:
 def heckman(
     outcome: Outcome,
     design: OrthonormalDesign,
-    rho: float | None,
+    copula: Copula,
+    dependence: float | None,
     has_instrument: bool,
     has_sampling_weights: bool,
     known: np.ndarray,
@@ -90,42 +128,43 @@ def heckman(
 
     The likelihood reads no other row's. But a simulation may observe such a row, so it is given
     those of a row that is as likely to be observed: given that chance, the model makes the
-    covariates independent of being observed.
+    covariates independent of being observed. A `dependence` fixes the copula's rho or tau.
     """
     weight, observed = outcome.weight, ~np.isnan(outcome.y)
     listed, to_natural = outcome.parameters("outcome:")
-    listed += [*response_parameters(design), Parameter("rho", CORRELATION, "sensitivity")]
+    listed += [
+        *response_parameters(design),
+        Parameter(copula.parameter, CORRELATION, "sensitivity"),
+    ]
     forms = instrument_forms(outcome.design, design, weight * known, len(to_natural), len(listed))
-    sensitivity = response_correlation(
-        len(listed), outcome.name, Instruments(has_instrument, forms)
-    )
+    sensitivity = _dependence(copula, len(listed), outcome.name, Instruments(has_instrument, forms))
     start = np.r_[design.project(working_response(observed, "probit"), weight), 0.0]
     space = outcome.space().joined(SearchSpace.around(start, np.eye(len(start))))
-    space = sensitivity.confine(space, None if rho is None else np.array([rho]))
+    space = sensitivity.confine(space, None if dependence is None else np.array([dependence]))
 
     matrix = block_diag(to_natural, design.to_natural, 1.0)
     parameters = Parameters.elementwise(listed, matrix, ~space.free)
-    if outcome.family.has_scale:
-        parameters = replace(
-            parameters,
-            layout=(*parameters.layout, ("lambda", ())),
-            bounds=(*parameters.bounds, REAL),
-            roles=(*parameters.roles, "derived"),
-            fixed=np.append(parameters.fixed, rho == 0),
-            transform=_WithLambda(Elementwise(parameters.bounds), len(outcome.design.names)),
-        )
+    if copula == GAUSSIAN:
+        mills = [Derived("lambda", "rho", "sigma")] if outcome.family.has_scale else []
+        parameters = with_derived(parameters, [*mills, Derived("tau", "rho")], dependence == 0)
     columns = outcome.columns(design.columns, np.ones((1, len(weight)))) | {"observed": observed}
     if not known.all():
         donors = _donors(known, start[:-1] @ design.columns)
         columns["design"][: len(outcome.design.names)] = outcome.design.columns[:, donors]
         columns["unknown"] = ~known
+    joint = Joint(margin_of(outcome.family), copula)
+    # Only the Gaussian copula of a normal latent outcome is known to have a single mode.
+    is_concave = copula == GAUSSIAN and outcome.family.name != "gamma"
+    traits = outcome.traits("heckman", concave=is_concave, separable=True)
+    if traits.kind and dependence != 0:
+        traits = replace(traits, kind=replace(traits.kind, copula=copula.name))
     return Model(
-        likelihood=Heckman((*outcome.widths, len(design.names), 0), outcome.family),
+        likelihood=Heckman((*outcome.widths, len(design.names), 0), joint),
         data=pack(columns, weight),
         space=space,
         parameters=parameters,
-        traits=outcome.traits("heckman", concave=True, separable=True),
+        traits=traits,
         rows=Rows(weight, np.arange(len(weight)), has_sampling_weights),
-        means=outcome.means(heckman_measures(outcome, design)),
+        means=outcome.means(_measures(outcome, design, joint)),
         sensitivity=sensitivity,
     )

@@ -16,11 +16,15 @@ from jaxsel.numerics.blocks import Data
 
 @dataclass(frozen=True)
 class Kind:
-    """What a built-in model is, apart from its formulas. `links` has the outcome's first."""
+    """What a built-in model is, apart from its formulas. `links` has the outcome's first.
+
+    `copula` is empty if there is none, or if it is held at independence.
+    """
 
     model: str
     family: str
     links: tuple[str, ...]
+    copula: str = ""
 
 
 @dataclass(frozen=True)

@@ -19,9 +19,8 @@ from jaxsel.models.unobserved import log_unobserved, unobserved_mean
 from jaxsel.numerics.blocks import Block
 from jaxsel.numerics.derivatives import elementwise_derivatives, with_known_derivatives
 from jaxsel.numerics.predictors import Predictors
-from jaxsel.numerics.quadrature.bivariate import log_bivariate_ndtr
 from jaxsel.numerics.quadrature.logistic_normal import logistic_as_mixture
-from jaxsel.numerics.special import LOG_ROOT_TWO_PI, log_ndtr, ndtr, scaled_ndtr
+from jaxsel.numerics.special import LOG_ROOT_TWO_PI, log_ndtr, scaled_ndtr
 from jaxsel.numerics.types import Array
 
 _SCALES, _SHARES = logistic_as_mixture()
@@ -94,7 +93,7 @@ class _ObservedMean:
         return unobserved_mean(family, link, eta, auxiliary, -intercept, -slope)
 
 
-def _choose(observed_mean: Means, response_rate: Means, measure: Measure) -> Means:
+def response_measure(observed_mean: Means, response_rate: Means, measure: Measure) -> Means:
     return response_rate if measure.kind == "response_rate" else observed_mean
 
 
@@ -121,38 +120,4 @@ def selection_measures(
         row=_ObservedMean(family, link),
         if_undefined=HEAVY_TAILS if "df" in family.auxiliary else "",
     )
-    return partial(_choose, mean, rate)
-
-
-def heckman_observed_mean(predictors: Predictors, block: Block, complement: bool) -> Array:
-    eta, *log_sigma, response, atanh_rho = predictors
-    if log_sigma:
-        return eta + jnp.tanh(atanh_rho) * jnp.exp(log_sigma[0]) * _inverse_mills(response)
-    sign = -1.0 if complement else 1.0
-    both = log_bivariate_ndtr(sign * eta, response, sign * atanh_rho * jnp.ones_like(eta))
-    return jnp.exp(both - log_ndtr(response))
-
-
-def _heckman_response_rate(predictors: Predictors, block: Block, complement: bool) -> Array:
-    return ndtr(-predictors[0] if complement else predictors[0])
-
-
-def heckman_measures(outcome: Outcome, response: OrthonormalDesign) -> Measures:
-    first, size = len(outcome.design.names) + len(outcome.family.auxiliary), len(response.names)
-    mean = Means(
-        widths=(*outcome.widths, size, 0),
-        to_natural=(outcome.design.to_natural, response.to_natural),
-        bounds=outcome.family.mean_bounds,
-        row=heckman_observed_mean,
-        designs=("outcome", "response"),
-    )
-    rate = Means(
-        widths=(size,),
-        to_natural=(response.to_natural,),
-        bounds=UNIT,
-        row=_heckman_response_rate,
-        designs=("response",),
-        shared={"constants": np.eye(size, first + size + 1, first)},
-        transform=linear_map,
-    )
-    return partial(_choose, mean, rate)
+    return partial(response_measure, mean, rate)

@@ -100,14 +100,19 @@ class Elementwise:
         return values
 
     @np.errstate(all="ignore")
-    def on_host(self, coefficients: Array, matrix: Array) -> tuple[np.ndarray, np.ndarray]:
-        """The values and each one's slope in its linear form, with nothing to compile."""
-        linear = np.asarray(coefficients) @ np.asarray(matrix).T
-        values, slopes = linear.copy(), np.ones_like(linear)
+    def on_host(self, coefficients: Array, matrix: Array) -> np.ndarray:
+        """The values, at one point or a batch, with nothing to compile."""
+        values = np.asarray(coefficients) @ np.asarray(matrix).T
         for chosen, mapping in self._maps():
-            values[..., chosen] = mapping.on_host(linear[..., chosen])
-            slopes[..., chosen] = mapping.slope(linear[..., chosen])
-        return values, slopes
+            values[..., chosen] = mapping.on_host(values[..., chosen])
+        return values
+
+    @np.errstate(all="ignore")
+    def jacobian(self, coefficients: Array, matrix: Array) -> np.ndarray:
+        rows = np.array(matrix)
+        for chosen, mapping in self._maps():
+            rows[chosen] *= mapping.slope(rows[chosen] @ np.asarray(coefficients))[:, None]
+        return rows
 
 
 @compiled(1)
@@ -154,20 +159,20 @@ class Parameters:
 
     def linear_form(self, index: int) -> np.ndarray | None:
         """The weights on the coefficients that give a parameter, if it is known to be linear."""
-        is_linear = isinstance(self.transform, Elementwise) and self.bounds[index] == REAL
+        transform = self.transform
+        is_linear = isinstance(transform, Elementwise) and transform.bounds[index] == REAL
         return self.constants[index] if is_linear else None
 
     def at(self, coefficients: Array) -> ParameterValues:
         if isinstance(self.transform, Elementwise):
-            values, slopes = self.transform.on_host(coefficients, self.constants)
-            with np.errstate(invalid="ignore"):
-                return ParameterValues(values, slopes[:, None] * np.asarray(self.constants))
+            values = self.transform.on_host(coefficients, self.constants)
+            return ParameterValues(values, self.transform.jacobian(coefficients, self.constants))
         jacobian, values = _with_jacobian(self.transform, coefficients, self.constants)
         return ParameterValues(np.array(values), np.array(jacobian))
 
     def at_each(self, coefficients: Array) -> np.ndarray:
         if isinstance(self.transform, Elementwise):
-            return self.transform.on_host(coefficients, self.constants)[0]
+            return self.transform.on_host(coefficients, self.constants)
         size = max(_LEAST_BATCH, 1 << (len(coefficients) - 1).bit_length())
         padded = np.resize(coefficients, (size, coefficients.shape[1]))
         return np.asarray(_at_each(self.transform, padded, self.constants))[: len(coefficients)]

@@ -78,6 +78,7 @@ class SensitivityParameter:
         z_unit: At given coordinates, the step that moves the implied correlation's Fisher z by one.
         has_shifts: Whether the likelihood gives the mean of a missing outcome.
         origin: What is assumed at zero, in words.
+        corner: Within this of zero, in coordinates, a corner of the likelihood is rounded off.
     """
 
     indices: np.ndarray
@@ -92,6 +93,7 @@ class SensitivityParameter:
     instruments: Instruments
     has_shifts: bool = True
     origin: str = "missing at random"
+    corner: float = 0.0
 
     def confine(self, space: SearchSpace, values: np.ndarray | None) -> SearchSpace:
         """`space` with their bound, and with them held at any natural `values`."""

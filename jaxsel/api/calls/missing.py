@@ -1,5 +1,6 @@
 """The calls that build models for outcomes missing not at random."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
@@ -21,9 +22,11 @@ from jaxsel.errors import DataError, check_choice, warn
 from jaxsel.frames import Formula, Table, count_recorded, read_formula, read_outcome
 from jaxsel.frames.indicators import Indicators
 from jaxsel.frames.sample import Predictor, Sample
+from jaxsel.models.copulas import COPULAS, CopulaName, gaussian_rho
 from jaxsel.models.families import Family, FamilyName, get_family
 from jaxsel.models.heckman import heckman as heckman_model
 from jaxsel.models.links import LINKS, LinkName
+from jaxsel.models.margins import FAMILIES_WITH_MARGINS
 from jaxsel.models.regression import Outcome
 from jaxsel.models.rowwise import OrthonormalDesign
 from jaxsel.models.selection import selection as selection_model
@@ -159,30 +162,61 @@ def selection(
     return Fit(model, replace(parts.sample, by=by, measure_designs=designs))
 
 
+def family_with_margin(name: str, choices: Sequence[str]) -> Family:
+    """As a copula takes it: a discrete outcome is a probit."""
+    check_choice("family", name, choices)
+    family = get_family(name)
+    return family if family.is_continuous else get_family(name, "probit")
+
+
+def margin_words(family: Family) -> str:
+    return {"gaussian": "normal", "binomial": "probit"}.get(family.name, family.name)
+
+
+def _read_dependence(copula: str, rho: Any, tau: Any) -> float | None:
+    """The Gaussian copula's rho, or another's tau."""
+    if rho is not None and tau is not None:
+        raise DataError("Fix the dependence by rho or by tau, not both.")
+    if rho is not None and copula != "gaussian":
+        raise DataError(
+            f"rho is the Gaussian copula's correlation. With copula={copula!r}, fix Kendall's tau "
+            "by tau=."
+        )
+    if tau is None:
+        return None if rho is None else number(rho, "rho", -1, 1)
+    tau = number(tau, "tau", -1, 1)
+    return gaussian_rho(tau) if copula == "gaussian" else float(tau)
+
+
 def heckman(
     outcome: str,
     response: str,
     data: Any,
-    family: Literal["gaussian", "binomial"] = "gaussian",
+    family: Literal["gaussian", "binomial", "lognormal", "gamma"] = "gaussian",
     *,
+    copula: CopulaName = "gaussian",
     rho: float | None = None,
+    tau: float | None = None,
     weights: str | None = None,
     weight_type: WeightType = "frequency",
 ) -> Fit:
-    """Heckman's model: probit selection whose error has correlation `rho` with the outcome's.
+    """Heckman's model: probit selection whose error is tied to the outcome by a copula.
 
     Args:
         outcome: The formula for the outcome. Its covariates may be missing where the outcome is.
         response: The selection formula: one-sided, or with the 0/1 column of observed rows on
             its left. An outcome recorded where that column is 0 is treated as not observed.
         data: As in `glm`.
-        family: `"gaussian"`, or `"binomial"` for a probit outcome.
-        rho: `None` estimates the correlation, and a number fixes it.
+        family: `"gaussian"`, `"lognormal"`, `"gamma"`, or `"binomial"` for a probit outcome.
+        copula: `"gaussian"`, `"frank"`, `"clayton"` or `"gumbel"`.
+        rho: Fixes the Gaussian copula's correlation. By default the dependence is estimated.
+        tau: Fixes Kendall's tau, for any copula. It is positive when high outcomes are observed
+            more often. A negative one reflects the outcome in Clayton's and Gumbel's copulas.
         weights: A column of weights.
         weight_type: `"frequency"` or `"sampling"`.
 
     Returns:
-        The fit, at the highest maximum over `rho`.
+        The fit, at the highest maximum over `rho` or `tau`.
 
     Raises:
         DataError: If no outcome is missing, or one is missing where the indicator is 1.
@@ -193,9 +227,9 @@ def heckman(
         >>> round(float(fit.params["outcome:educ"]), 3)
         0.109
     """
-    check_choice("family", family, ["gaussian", "binomial"])
-    kind = get_family(family, "probit" if family == "binomial" else None)
-    rho = None if rho is None else number(rho, "rho", -1, 1)
+    kind = family_with_margin(family, FAMILIES_WITH_MARGINS)
+    check_choice("copula", copula, COPULAS)
+    dependence = _read_dependence(copula, rho, tau)
     formula = read_formula(outcome, "outcome", two_sided=True)
     selecting = read_formula(response, "response", two_sided=None)
     rows = read_weighted(data, weights, weight_type)
@@ -219,7 +253,9 @@ def heckman(
             f"{formula.left!r} is missing where {selecting.left!r} is 1, in "
             f"{rows.table.describe_rows(bad)}. Set the indicator to 0 there, or remove the rows."
         )
-    title = f"Heckman model, {'probit' if family == 'binomial' else 'normal'} outcome"
+    title = f"Heckman model, {margin_words(kind)} outcome"
+    if copula != "gaussian":
+        title += f", {copula.capitalize()} copula"
     partly_known = _unknown_where_unseen(formula, rows.table, y)
     known = rows.table.has_values(partly_known)
     if partly_known:
@@ -229,8 +265,14 @@ def heckman(
         )
         rows = rows._replace(notes=(*rows.notes, note))
     parts = _read_parts(title, formula, selecting, rows, y, kind, partly_known=partly_known)
-    _warn_if_binary(parts.outcome, rho)
+    _warn_if_binary(parts.outcome, dependence)
     model = heckman_model(
-        parts.outcome, parts.response, rho, parts.has_instrument, rows.has_sampling_weights, known
+        parts.outcome,
+        parts.response,
+        COPULAS[copula],
+        dependence,
+        parts.has_instrument,
+        rows.has_sampling_weights,
+        known,
     )
     return Fit(model, parts.sample)

@@ -1,0 +1,80 @@
+"""From a gamma variable with mean one to its normal score, and back."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.polynomial import chebyshev
+
+from jaxsel.numerics.derivatives import Derivatives, elementwise_derivatives, with_known_derivatives
+from jaxsel.numerics.incomplete import gamma_tail
+from jaxsel.numerics.normal_quantile import ndtri_exp
+from jaxsel.numerics.special import as_floats
+from jaxsel.numerics.types import Array
+
+# A normal density is below 1e-21 past this score.
+SCORE_REACH = 10.0
+# The quantile is interpolated on this many scores. With shapes from 0.1 up it is within 1e-7.
+_NODES = chebyshev.chebpts1(80)
+_TO_SERIES = np.linalg.inv(chebyshev.chebvander(_NODES, len(_NODES) - 1))
+_NEWTON_STEPS = 14
+# An outcome this small is zero in any mean, and its reciprocal's square is still finite.
+_LEAST_LOG = -300.0
+
+
+def _score(log_ratio: Array, log_shape: Array) -> Array:
+    # The lower tail is a power of x out there, so it is continued along its line.
+    below = jnp.where(log_ratio < _LEAST_LOG, log_ratio - _LEAST_LOG, 0.0)
+    shape = jnp.exp(log_shape)
+    tail = gamma_tail(*as_floats(jnp.exp(log_ratio - below + log_shape), shape))
+    log_tail = tail.log + shape * below
+    is_larger = log_tail > np.log(0.5)
+    rest = jnp.log(-jnp.expm1(jnp.where(is_larger, log_tail, -1.0)))
+    lower = ndtri_exp(jnp.where(is_larger, rest, log_tail))
+    return jnp.where(tail.is_upper != is_larger, -lower, lower)
+
+
+@jax.jit
+def _score_derivatives(log_ratio: Array, log_shape: Array) -> Derivatives:
+    return elementwise_derivatives(_score, (log_ratio, log_shape))
+
+
+def gamma_score(log_ratio: Array, log_shape: Array) -> Array:
+    """Φ⁻¹ of the distribution function, at exp(`log_ratio`) times the mean."""
+    return with_known_derivatives(_score_derivatives, (log_ratio, log_shape))
+
+
+def _series(log_shape: Array) -> Array:
+    """Chebyshev coefficients of the quantile and of its two derivatives, with shape (terms, 3)."""
+    scores = SCORE_REACH * _NODES
+
+    def step(_: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        reached, (by_x, by_shape), second = _score_derivatives(state[0], log_shape)
+        # Implicit differentiation of the root.
+        slope = -by_shape / by_x
+        bend = -(second[1, 1] + slope * (2 * second[0, 1] + slope * second[0, 0])) / by_x
+        return state[0] + (scores - reached) / by_x, slope, bend
+
+    # The score is convex in log x, and this start is above the root.
+    start = 2 * jnp.log1p(jnp.maximum(scores, 0.0) * jnp.exp(-log_shape / 2))
+    log_x, slope, bend = jax.lax.fori_loop(0, _NEWTON_STEPS, step, (start, start, start))
+    x = jnp.exp(log_x)
+    return _TO_SERIES @ jnp.stack([x, x * slope, x * (bend + slope * slope)], axis=1)
+
+
+@jax.jit
+def _quantile_derivatives(log_shape: Array, z: Array) -> Derivatives:
+    x = z / SCORE_REACH
+    terms = _series(log_shape).reshape(-1, 3, *[1] * z.ndim)
+
+    def clenshaw(state: tuple[Array, Array], term: Array) -> tuple[tuple[Array, Array], None]:
+        return (term + 2 * x * state[0] - state[1], state[0]), None
+
+    zero = jnp.zeros((3, *z.shape))
+    (last, before), _ = jax.lax.scan(clenshaw, (zero, zero), terms, reverse=True, unroll=8)
+    value, first, second = last - x * before
+    return Derivatives(value, first[None], second[None, None])
+
+
+def gamma_quantile(z: Array, log_shape: Array) -> Array:
+    """The value whose score is z, for one shape. `z` is a constant within `SCORE_REACH`."""
+    return with_known_derivatives(_quantile_derivatives, (log_shape,), z)
