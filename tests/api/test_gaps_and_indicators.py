@@ -59,4 +59,4 @@ def test_heckman_ignores_outcomes_where_the_indicator_is_zero(trial):
     assert f"{trial['change'].isna().sum()} outcomes recorded where seen is 0" in str(fit.summary())
     product = fit.contrast(lambda p: p["rho"] * p["sigma"]).wald(df=np.inf)
     assert (fit.params["lambda"], fit.se["lambda"]) == approx((product.estimate, product.se))
-    assert fit.aic == approx(2 * (len(fit.params) - 1) - 2 * fit.loglik)
+    assert fit.aic == approx(2 * len(fit.params.drop(["lambda", "tau"])) - 2 * fit.loglik)
