@@ -37,6 +37,7 @@ class Traits:
         separable: Its coefficients can run off to infinity by predicting some rows perfectly.
         known_smooth: Its derivatives are known to describe it: it has no kink or jump.
         preconditioned: Its search space already has the data's scale.
+        starts_near: Plain Newton steps from its start nearly always reach the mode.
         cheap_hessian: A Hessian costs only a few gradients.
         has_scale: Its outcome has a scale, whose estimate is too small by the share of degrees of
             freedom that the coefficients take.
@@ -57,6 +58,7 @@ class Traits:
     separable: bool = False
     known_smooth: bool = False
     preconditioned: bool = False
+    starts_near: bool = False
     cheap_hessian: bool = False
     has_scale: bool = False
     declares_dispersion: bool = False

@@ -92,9 +92,9 @@ def search(
         with np.errstate(invalid="ignore"):
             promising, their_index = promising_starts(scanned)
         starts, dataset_index = np.r_[promising, starts], np.r_[their_index, dataset_index]
-    found = objective.maximize(
-        starts, dataset_index, tolerance=tolerance, is_near=guide is not None
-    )
+    # A replicate that is searched without a guide has already failed to be solved locally.
+    is_near = guide is not None or (model.traits.starts_near and objective.datasets is None)
+    found = objective.maximize(starts, dataset_index, tolerance=tolerance, is_near=is_near)
     if model.estimates_sensitivity or not model.traits.concave:
         found = _leave_inflections(objective, found, dataset_index, tolerance)
     if len(starts) == 1:

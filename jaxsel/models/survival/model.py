@@ -23,6 +23,7 @@ from jaxsel.models.survival.likelihood import (
 )
 from jaxsel.models.survival.measures import accelerated_means, spline_means
 from jaxsel.models.survival.spline import SplineBasis
+from jaxsel.numerics import devices
 from jaxsel.numerics.blocks import pack
 from jaxsel.numerics.predictors import Widths
 
@@ -35,6 +36,8 @@ _SCALE_STEPS = 2
 _MOST_START_EFFECT = 3.0
 # Log times that spread less than this differ only by rounding.
 _NO_SPREAD = 1e-10
+# Up to this many rows, passing them to each of a fit's few evaluations costs less than a transfer.
+_FEW_ROWS = 4096
 
 
 class Times(NamedTuple):
@@ -113,7 +116,8 @@ def _accelerated(times: Times, design: OrthonormalDesign, family: str, prefix: s
     widths, ones = (len(slopes), *(0 for _ in scales)), np.ones(len(scales))
     listed = [Parameter(prefix + name) for name in design.names]
     listed += [Parameter("sigma", POSITIVE, "dispersion") for _ in scales]
-    units = np.append(np.full(len(slopes), sigma), ones)
+    units, to_natural = np.append(np.full(len(slopes), sigma), ones), np.eye(len(listed))
+    to_natural[: len(slopes), : len(slopes)] = design.to_natural
     last_time = None if times.ended.all() else float(np.exp(times.log_time.max()))
     return _Margin(
         time=time,
@@ -121,7 +125,7 @@ def _accelerated(times: Times, design: OrthonormalDesign, family: str, prefix: s
         columns=[design.columns, np.ones((len(scales), len(times.weight)))],
         space=SearchSpace.around(np.append(slopes, scales), np.diag(units)),
         parameters=listed,
-        to_natural=block_diag(design.to_natural, np.diag(ones)),
+        to_natural=to_natural,
         means=accelerated_means(time, widths, design.to_natural, last_time),
     )
 
@@ -165,6 +169,7 @@ def _traits(margin: _Margin, family: SurvivalFamily, has_dropout: bool) -> Trait
         separable=True,
         known_smooth=True,
         preconditioned=True,
+        starts_near=not has_dropout,
         cheap_hessian=True,
         has_scale=family not in ("exponential", "spline"),
         declares_dispersion=True,
@@ -218,10 +223,12 @@ def survival(
         space = space.joined(leaving.space).joined(SearchSpace.around(np.zeros(1), np.eye(1)))
         space = sensitivity.confine(space, None if dropout.rho is None else np.array([dropout.rho]))
         columns["lost"] = dropout.lost
+    columns["design"] = np.concatenate(designs)
     shared = None if own.spline is None else {"spline": own.spline}
+    is_brief = dropout is None and len(times.weight) <= _FEW_ROWS and not devices.on_accelerator()
     return Model(
         likelihood=likelihood,
-        data=pack(columns | {"design": np.concatenate(designs)}, times.weight, shared),
+        data=pack(columns, times.weight, shared, on_device=not is_brief),
         space=space,
         parameters=Parameters.elementwise(listed, to_natural, ~space.free),
         traits=_traits(own, family, dropout is not None),
