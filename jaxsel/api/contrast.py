@@ -14,6 +14,7 @@ from jaxsel.api.departures import SensitivityCalls
 from jaxsel.api.interval_calls import IntervalCalls
 from jaxsel.api.options import IntervalOptions
 from jaxsel.api.profile import CurveCalls
+from jaxsel.api.random_effects import by_group
 from jaxsel.api.report import Report, digits
 from jaxsel.api.state import ContrastState
 from jaxsel.inference.variance import row_influence
@@ -68,7 +69,8 @@ class Contrast(IntervalCalls, CurveCalls, SensitivityCalls, CoverageCalls):
         """Each subject's influence, to first order.
 
         Returns:
-            By row or subject, about how much the estimate falls without one such subject.
+            By row or subject, about how much the estimate falls without one such subject. With
+            random effects, it is by group.
 
         Raises:
             DataError: If the likelihood is known only as a total.
@@ -78,7 +80,9 @@ class Contrast(IntervalCalls, CurveCalls, SensitivityCalls, CoverageCalls):
             >>> round(float(fit.contrast("smoke").influence().min()), 1)
             -27.9
         """
-        values = row_influence(self._state.estimates)
+        values, fit = row_influence(self._state.estimates), self._state.fit
+        if (groups := fit.model.require_rows("influence").groups) is not None:
+            return by_group(fit, groups, values).rename("influence")
         return pd.Series(
             values, self._state.fit.sample.subject_labels(len(values)), name="influence"
         )

@@ -16,6 +16,7 @@ from jaxsel.api.measures import Of, Quantity
 from jaxsel.api.nested import LikelihoodRatioTest, lr_test
 from jaxsel.api.options import IntervalOptions, LimitMethod
 from jaxsel.api.parameter_table import fit_summary, maxima, parameter_table
+from jaxsel.api.random_effects import conditional_modes
 from jaxsel.api.report import Report, Reported
 from jaxsel.api.sensitivity import departure_curve
 from jaxsel.api.state import ContrastState, FitState, LabelledEstimand
@@ -70,7 +71,7 @@ class Fit(Reported):
 
     @property
     def nobs(self) -> int | None:
-        """The number of independent units in the likelihood."""
+        """The number of independent units in the likelihood: with random effects, of groups."""
         return self._state.model.nobs
 
     @property
@@ -302,6 +303,23 @@ class Fit(Reported):
         if not isinstance(other, Fit):
             raise DataError(f"other must be a Fit, not {type(other).__name__}.")
         return lr_test(self._state, other._state)
+
+    def random_effects(self) -> pd.DataFrame:
+        """Each group's conditional modes: its likeliest effects, given its outcomes.
+
+        Returns:
+            A row for each group, and a column for each effect. A group with no outcome has zeros.
+
+        Raises:
+            DataError: If no formula of the model has a random term.
+
+        Examples:
+            >>> sleep = rdatasets.data("lme4", "sleepstudy")
+            >>> fit = js.glm("Reaction ~ Days + (1 + Days | Subject)", sleep)
+            >>> fit.random_effects().loc[309].round(1).tolist()
+            [-40.0, -8.6]
+        """
+        return conditional_modes(self._state)
 
     def maxima(self) -> pd.DataFrame:
         """The fit and each rival maximum.

@@ -7,7 +7,7 @@ import pandas as pd
 
 from jaxsel.api.state import FitState
 from jaxsel.errors import DataError
-from jaxsel.frames.nesting import Pairing, Span, pairings, predictor_spans
+from jaxsel.frames.nesting import Pairing, Span, has_effects_of, pairings, predictor_spans
 from jaxsel.inference.nested import NOT_NESTED, check_kinds, free_parameters, likelihood_ratio
 from jaxsel.models.repeated.likelihood import RepeatedNormal
 from jaxsel.models.survival.spline import SplineBasis
@@ -68,7 +68,7 @@ def _spans(state: FitState) -> dict[str, Span]:
 
 def _check_designs(smaller: FitState, larger: FitState) -> None:
     pair = smaller, larger
-    units = [np.unique(each.model.require_rows("lr_test").of_unit) for each in pair]
+    units = [np.unique(each.model.require_rows("lr_test").counted) for each in pair]
     inner, outer = map(_spans, pair)
     is_built_in = all(each.model.traits.kind for each in pair)
     is_alike = is_built_in or (inner.keys() <= outer.keys() and not larger.sample.columns)
@@ -78,6 +78,8 @@ def _check_designs(smaller: FitState, larger: FitState) -> None:
     read = [frame.numbers(name, "columns") for name in larger.sample.columns]
 
     def is_nested(pairing: Pairing) -> bool:
+        if not has_effects_of(larger.sample, smaller.sample, pairing):
+            return False
         if is_alike:
             return all(outer[name].contains(span, pairing) for name, span in inner.items())
         columns = np.vstack(
@@ -124,7 +126,9 @@ def lr_test(one: FitState, other: FitState) -> LikelihoodRatioTest:
         each.model.require_likelihood("A likelihood-ratio test")
     _check_likelihoods(smaller, larger)
     check_kinds(smaller.model.traits, larger.model.traits)
-    if smaller.model.nobs != larger.model.nobs:
+    is_grouped = any(each.sample.random and each.sample.visits is None for each in pair)
+    is_grouped = is_grouped and all(each.sample.outcome is not None for each in pair)
+    if smaller.model.nobs != larger.model.nobs and not is_grouped:
         raise DataError(_OTHER_OUTCOMES)
     if all(each.sample.outcome is not None for each in pair):
         _check_designs(smaller, larger)

@@ -57,6 +57,14 @@ def read_clusters(state: FitState, cluster: Any) -> np.ndarray | None:
     codes = state.sample.clusters(cluster, len(rows.weight))
     if len(np.unique(codes[rows.of_unit])) < 2:
         raise DataError("cluster must have at least two levels.")
+    if (
+        rows.groups
+        and len(np.unique([rows.groups.codes, codes], axis=1).T) > rows.groups.codes.max() + 1
+    ):
+        raise DataError(
+            f"cluster {cluster!r:.60} divides some groups of the random effects. Each cluster must "
+            "hold whole groups."
+        )
     return codes
 
 

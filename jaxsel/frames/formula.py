@@ -12,6 +12,7 @@ from jaxsel.frames.formulaic_compat import (
     full_rank_products,
     parse,
 )
+from jaxsel.frames.random_terms import split_random_terms
 from jaxsel.frames.syntax import check_syntax
 
 CACHED_FORMULAS = 256  # Far more than one analysis uses; a simulation repeats the same few.
@@ -26,23 +27,40 @@ class Terms:
 
 
 @dataclass(frozen=True)
+class RandomTerm:
+    """`group` has the columns whose combinations are the groups."""
+
+    effects: "Formula"
+    group: tuple[str, ...]
+    is_correlated: bool
+
+
+@dataclass(frozen=True)
 class Formula:
     text: str
     argument: str
     outcome: Expression | None
     right: Terms
+    random: tuple[RandomTerm, ...] = ()
 
     @property
     def left(self) -> str | None:
         return None if self.outcome is None else self.outcome.text
 
 
-def read_formula(text: str, argument: str, *, two_sided: bool | None) -> Formula:
+def read_formula(
+    text: str, argument: str, *, two_sided: bool | None, takes_random: bool = False
+) -> Formula:
     """Parse a formula. `two_sided` demands or forbids a left side; None allows either."""
     if not isinstance(text, str) or not text.strip():
         example = "~ arm + age" if two_sided is False else "y ~ arm + age"
         raise DataError(f"{argument} must be a formula such as {example!r}, not {text!r:.60}.")
     formula = _parse(text, argument)
+    if formula.random and not takes_random:
+        raise DataError(
+            f"{argument}={text!r} has a random term. Random effects go in the outcome formula of "
+            "js.glm, js.selection or js.diggle_kenward, or in a predictor of js.custom."
+        )
     if two_sided and formula.left is None:
         raise DataError(f"{argument}={text!r} needs the outcome on the left, as in 'y ~ arm'.")
     if two_sided is False and formula.left is not None:
@@ -55,8 +73,10 @@ def read_formula(text: str, argument: str, *, two_sided: bool | None) -> Formula
 @lru_cache(maxsize=CACHED_FORMULAS)
 def _parse(text: str, argument: str) -> Formula:
     what = f"{argument}={text!r}"
+    fixed, found = split_random_terms(text, what)
+    random = tuple(RandomTerm(_parse(f"~ {each}", argument), *rest) for each, *rest in found)  # type: ignore[arg-type]
     try:
-        parsed = parse(text)
+        parsed = parse(fixed)
         read = [] if parsed is None else [_read_terms(side) for side in parsed.sides]
     except Exception as error:  # The parser lets Python's own errors through.
         raise DataError(
@@ -65,19 +85,19 @@ def _parse(text: str, argument: str) -> Formula:
         ) from error
     if parsed is None:
         raise DataError(
-            f"{what} has parts divided by '|'. Random effects and formulas in several parts are "
-            "not supported; a logical 'or' goes inside I(...)."
+            f"{what} has parts divided by '|'. A random term goes in parentheses of its own, as in "
+            "y ~ arm + (1 | site), and a logical 'or' goes inside I(...)."
         )
     check_syntax(parsed, what)
     if len(read) == 1:
-        return Formula(text, argument, None, read[0])
+        return Formula(text, argument, None, read[0], random)
     left, right = read
     if parsed.left_has_operator or left.terms != ((0,),):
         raise DataError(
             f"{what} must have one outcome on the left. Put arithmetic in I(...), as in "
             "I(after - before); for counts out of a total, use trials=."
         )
-    return Formula(text, argument, left.factors[0], right)
+    return Formula(text, argument, left.factors[0], right, random)
 
 
 def _read_terms(side: Side) -> Terms:

@@ -67,6 +67,27 @@ def predictor_spans(sample: Sample) -> dict[str, Span]:
     return spans
 
 
+def has_effects_of(larger: Sample, smaller: Sample, pairing: Pairing) -> bool:
+    """Whether the groups are the same, and each set of correlated effects lies within another."""
+    inner, outer = smaller.random, larger.random
+    if inner is None or outer is None:
+        return inner is None
+    codes = np.array([inner.codes[pairing.smaller], outer.codes[pairing.larger]])
+    if not len(np.unique(codes, axis=1).T) == len(np.unique(codes[0])) == len(np.unique(codes[1])):
+        return False
+
+    def span(matrix: np.ndarray) -> Span:
+        return Span(matrix, np.zeros(matrix.shape[1]))
+
+    return all(
+        any(
+            name == other and span(wider).contains(span(matrix), pairing)
+            for other, wider in outer.sets
+        )
+        for name, matrix in inner.sets
+    )
+
+
 def _joint_values(columns: list[Column], rows: list[np.ndarray]) -> np.ndarray:
     return np.concatenate(
         [

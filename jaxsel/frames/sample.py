@@ -11,6 +11,7 @@ import pandas as pd
 from jaxsel.errors import DataError, suggestion
 from jaxsel.frames.design import Design
 from jaxsel.frames.formula import Formula
+from jaxsel.frames.groups import Groups
 from jaxsel.frames.outcome import outcome_columns, read_outcome
 from jaxsel.frames.table import Table, read_table
 
@@ -65,6 +66,7 @@ class Sample:
         always_assumes: Whether those two matter though no outcome is missing.
         notes: Sentences for the summary.
         measure_designs: By name, the designs that a measure other than the mean may read.
+        random: The groups of any random terms.
     """
 
     title: str
@@ -88,6 +90,7 @@ class Sample:
     always_assumes: bool = False
     notes: tuple[str, ...] = ()
     measure_designs: Mapping[str, Any] = field(default_factory=dict)
+    random: Groups | None = None
 
     @property
     def frame(self) -> Table:

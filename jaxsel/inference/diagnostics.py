@@ -7,6 +7,7 @@ import numpy as np
 from jaxsel.inference import advice
 from jaxsel.inference.mle.checks import FitChecks
 from jaxsel.inference.mle.result import MLE
+from jaxsel.models.random_effects.model import structure_of
 from jaxsel.numerics.types import TINY, Array
 
 # Chosen by simulation: see benchmarks/thresholds.py.
@@ -23,6 +24,12 @@ _MOST_NAMES = 6
 _NAMED_SHARE = 0.2
 # Under separation, parameters other than coefficients move by less than this share of the most.
 _STILL_SHARE = 0.01
+
+_DEGENERATE = (
+    "The random effects are at the edge of their range: a standard deviation is estimated as zero, "
+    "or effects as perfectly correlated. The fit is valid. For a standard deviation or a "
+    "correlation, use .profile()."
+)
 
 
 @dataclass(frozen=True)
@@ -172,13 +179,16 @@ def diagnose(mle: MLE) -> Diagnostics:
         quadrature_change=float(checks.quadrature_change()[0]) if mle.is_regular else 0.0,
     )
     messages = _trouble_at_mode(mle, ", ".join(found.weak_parameters))
+    if mle.converged and not mle.mode.diverges and checks.is_degenerate()[0]:
+        messages.setdefault("boundary", _DEGENERATE)
     if weakness := _weakness(mle, found):
         messages["weakly_identified"] = weakness
     if mle.converged and mle.rivals:
         messages["multiple_maxima"] = _rivalry(mle)
     if not found.quadrature_change <= QUADRATURE_CHANGE:
+        over = "missing outcomes" if structure_of(mle.model) is None else "random effects"
         messages["quadrature"] = (
-            "A finer rule for the integral over missing outcomes moves the results by "
+            f"A finer rule for the integral over {over} moves the results by "
             f"{found.quadrature_change:.2g} standard errors. Trust no digit finer than that, and "
             "check the outcome for extreme values."
         )
@@ -190,7 +200,7 @@ def may_be_flagged(checks: FitChecks) -> np.ndarray:
     """For regular fits with one mode each, whether `diagnose` would raise a flag."""
     model = checks.objective.model
     is_flagged = ~checks.is_smooth() | ~(checks.quadrature_change() <= QUADRATURE_CHANGE)
-    is_flagged |= checks.condition() > ILL_CONDITIONED
+    is_flagged |= (checks.condition() > ILL_CONDITIONED) | checks.is_degenerate()
     if model.sensitivity is not None and model.estimates_sensitivity:
         exist = model.sensitivity.instruments.exist
         is_flagged |= (

@@ -3,6 +3,8 @@
 import math
 from itertools import compress
 
+import numpy as np
+
 from jaxsel.errors import DataError
 from jaxsel.inference.estimand import linearised_parameters
 from jaxsel.inference.fits import Estimates, SingleFit
@@ -10,6 +12,7 @@ from jaxsel.inference.mle.result import MLE
 from jaxsel.inference.reference import NORMAL, Reference
 from jaxsel.inference.small_sample import residual_reference
 from jaxsel.models.model import Traits
+from jaxsel.models.random_effects.model import structure_of
 
 # A larger model can fall this far below a smaller one when its maximum is at infinity.
 _SHORTFALL = 1e-3
@@ -53,6 +56,27 @@ def _reference(mle: MLE) -> Reference:
     return sorted(references, key=lambda each: each.widening(0.95))[len(references) // 2]
 
 
+def _count_effects(mle: MLE) -> int:
+    structure = structure_of(mle.model)
+    return 0 if structure is None else structure.size
+
+
+def _group_reference(smaller: MLE, larger: MLE, df: int) -> Reference:
+    """The widest among the new parameters', since those between groups have far fewer df."""
+    known, before = larger.model.parameters, smaller.model.parameters
+    is_mean = ~known.fixed & ~known.with_role("dispersion")
+    is_new = is_mean & ~np.isin(known.names, list(compress(before.names, ~before.fixed)))
+    if (
+        not is_new.any()
+        and df <= known.with_role("dispersion").sum() - before.with_role("dispersion").sum()
+    ):
+        return NORMAL  # The test of a variance by maximum likelihood is conservative as it is.
+    fit, estimands = SingleFit.of(larger), linearised_parameters(larger.model, larger.point)
+    tested = compress(estimands, is_new if is_new.any() else is_mean)
+    references = [Estimates(fit, estimand).references[0] for estimand in tested]
+    return max(references, key=lambda each: each.widening(0.95))
+
+
 def check_kinds(smaller: Traits, larger: Traits) -> None:
     if {smaller.discrete, larger.discrete} == {True, False}:
         raise DataError(
@@ -84,6 +108,8 @@ def _fixed_values(mle: MLE) -> dict[str, float]:
 
 def _is_on_edge(smaller: MLE, larger: MLE) -> bool:
     """Whether the smaller model holds a parameter of the larger at the edge of its range."""
+    if _count_effects(smaller) < _count_effects(larger):
+        return True
     inner, outer = smaller.model.traits.kind, larger.model.traits.kind
     if inner is not None and outer is not None:
         return (inner.family, outer.family) in _LIMITING_FAMILIES
@@ -107,10 +133,12 @@ def likelihood_ratio(smaller: MLE, larger: MLE) -> tuple[float, int, float]:
     )
     if not df or statistic < -_SHORTFALL or differs:
         raise DataError(NOT_NESTED)
-    statistic, reference = max(statistic, 0.0), _reference(larger)
+    statistic, has_effects = max(statistic, 0.0), _count_effects(larger) > 0
+    reference = _group_reference(smaller, larger, df) if has_effects else _reference(larger)
     p_value = reference.lr_p_value(statistic, df)
     if _is_on_edge(smaller, larger):
         # Half of the time the estimate is on that edge too, and its constraint costs nothing.
+        # With several edges at once, this is an upper bound (Kodde and Palm 1986).
         at_edge = reference.lr_p_value(statistic, df - 1) if df > 1 else statistic < _NO_GAIN
         p_value = (p_value + at_edge) / 2
     return statistic, df, p_value

@@ -3,6 +3,7 @@
 import numpy as np
 
 from jaxsel.inference.diagnostics import ILL_CONDITIONED
+from jaxsel.inference.few_groups import is_dispersion
 from jaxsel.inference.fits import Estimates
 from jaxsel.numerics.batching import concatenate, take
 
@@ -27,6 +28,9 @@ def _has_no_error(estimates: Estimates, index: int) -> bool:
 
 def _feels_infinity(estimates: Estimates, index: int) -> bool:
     mle = estimates.fits.mle(index)
+    if not mle.mode.diverges:
+        # A variance of zero is at a finite point, and bears only on contrasts of the dispersions.
+        return is_dispersion(mle, estimates.contrast.gradient[index])
     if _has_no_error(estimates, index) or (inner := mle.drawn_back) is None:
         return True
     contrast = take(estimates.estimand.derivatives(mle.model.space, inner.point[None]), 0)

@@ -70,7 +70,7 @@ class Groups(NamedTuple):
     def of(cls, model: Model, clusters: np.ndarray | None, by_subject: bool = False) -> "Groups":
         rows = model.require_rows('cov="robust"')
         row, weight = members(model)
-        if clusters is not None:
+        if (clusters := rows.independent(clusters)) is not None:
             return cls(clusters[row], weight, np.ones(clusters.max() + 1), row)
         if rows.copies is not None and not by_subject:
             # The trials of one row may be alike, so the row is the unit.
@@ -96,6 +96,10 @@ class Groups(NamedTuple):
 def members(model: Model) -> tuple[np.ndarray, np.ndarray]:
     """The row and weight of each unit, and then of each row that the likelihood leaves out."""
     rows = model.require_rows("resample")
+    if rows.groups is not None:
+        # A group's unit stands for one subject of its first row, whose covariates it carries.
+        left = rows.weight - np.bincount(rows.of_unit, minlength=len(rows.weight))
+        return np.r_[rows.of_unit, np.arange(len(left))], np.r_[model.data.unit_weights, left]
     others = np.flatnonzero(np.bincount(rows.of_unit, minlength=len(rows.weight)) == 0)
     return np.r_[rows.of_unit, others], np.r_[model.data.unit_weights, rows.weight[others]]
 

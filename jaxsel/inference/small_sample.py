@@ -16,11 +16,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.linalg import null_space
 
+from jaxsel.inference.few_groups import group_reference
 from jaxsel.inference.kenward_roger import gls_error
 from jaxsel.inference.mle.mode import DeltaMethod
 from jaxsel.inference.mle.result import MLE
 from jaxsel.inference.reference import NORMAL, Reference
 from jaxsel.models.model import Model
+from jaxsel.models.random_effects.model import structure_of
 from jaxsel.numerics.batching import take
 from jaxsel.numerics.linalg import dot, matvec
 from jaxsel.numerics.types import Array
@@ -156,6 +158,10 @@ def dispersion_references(fits: "Fits", delta: DeltaMethod) -> list[Reference]:
     slight = _SLIGHT_WIDENING if is_declared else _SLIGHT_WIDENING / 2
     is_small = np.array([each.widening(0.95) >= 1 + slight for each in distinct])[places]
     if model.traits.least_squares or not is_small.any():
+        return references
+    if structure_of(model) is not None:
+        for k in np.flatnonzero(modes.converged & (delta.se > 0) & (delta.se < np.inf)).tolist():
+            references[k] = group_reference(fits.mle(k), gradient[k])
         return references
     is_regular = modes.converged & ~fits.flat_directions.any(-1)
     is_regular &= (delta.se > 0) & (delta.se < np.inf)

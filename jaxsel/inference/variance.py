@@ -67,10 +67,18 @@ def robust_error(
 
 
 def row_influence(estimates: Estimates) -> np.ndarray:
-    """For each row, about how much the natural estimate falls without one of its subjects."""
+    """For each row, about how much the natural estimate falls without one of its subjects.
+
+    If units are groups of rows, it is for each group.
+    """
     model = estimates.fits.model
     rows = model.require_rows("influence")
     by_unit = estimates.fits.mle(0).scores @ estimates.delta_method.cov_gradient[0]
+    if rows.groups is not None:
+        by_group = np.pad(by_unit, (0, rows.groups.codes.max() + 1 - len(by_unit)))
+        if (by_covariates := _through_covariates(estimates, 0)) is not None:
+            by_group += np.bincount(rows.groups.codes, by_covariates * rows.weight)
+        return by_group * estimates.estimand.scale.derivative(estimates.values[0])
     # A row of counts holds subjects with and without the event: give their average.
     by_row = np.bincount(rows.of_unit, by_unit * model.data.unit_weights, len(rows.weight))
     by_row = by_row / rows.weight

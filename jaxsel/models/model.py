@@ -71,6 +71,19 @@ class Traits:
 
 
 @dataclass(frozen=True, eq=False)
+class Grouping:
+    """Of rows that share random effects.
+
+    Attributes:
+        codes: Each row's group. A group's unit, if it has one, has its code as its number.
+        counted: The rows that the likelihood reads, in its order.
+    """
+
+    codes: np.ndarray
+    counted: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
 class Rows:
     """The subjects' rows, as the user gave them. Long data has one for each subject.
 
@@ -79,12 +92,23 @@ class Rows:
         of_unit: The row of each unit of the likelihood, in the order of its data.
         has_sampling_weights: Whether weights are inverse probabilities, and not frequencies.
         copies: For rows of events out of trials, how often each is repeated; otherwise None.
+        groups: If units are groups of rows, which they are. `of_unit` then has one row of each.
     """
 
     weight: np.ndarray
     of_unit: np.ndarray
     has_sampling_weights: bool = False
     copies: np.ndarray | None = None
+    groups: Grouping | None = None
+
+    @property
+    def counted(self) -> np.ndarray:
+        """The rows that the likelihood reads, in its order."""
+        return self.of_unit if self.groups is None else self.groups.counted
+
+    def independent(self, clusters: np.ndarray | None) -> np.ndarray | None:
+        """The `clusters`, or failing those any groups: rows that must stay together."""
+        return self.groups.codes if clusters is None and self.groups else clusters
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from jaxsel.api.arguments import number
+from jaxsel.api.calls.random_terms import with_random_terms
 from jaxsel.api.calls.reading import (
     Weighted,
     WeightType,
@@ -111,7 +112,8 @@ def selection(
     """A selection model: P(observed) is the inverse link of z'γ + δ·y.
 
     Args:
-        outcome: The formula for the outcome y, which is NaN or null where it is missing.
+        outcome: The formula for the outcome y, which is NaN or null where it is missing. It may
+            have random terms, such as `(1 | site)`.
         response: A one-sided formula for z.
         data: As in `glm`.
         family: As in `glm`.
@@ -138,7 +140,7 @@ def selection(
     """
     kind = get_family(family, link)
     check_choice("response_link", response_link, ["logit", "probit"])
-    formula = read_formula(outcome, "outcome", two_sided=True)
+    formula = read_formula(outcome, "outcome", two_sided=True, takes_random=True)
     observing = read_formula(response, "response", two_sided=False)
     rows = read_weighted(data, weights, weight_type)
     y = read_outcome(formula, rows.table)
@@ -159,7 +161,7 @@ def selection(
     designs = dict(parts.sample.measure_designs)
     if by is not None:
         designs["slopes"] = Indicators({str(by): rows.table.factor(by, "by")[1]})
-    return Fit(model, replace(parts.sample, by=by, measure_designs=designs))
+    return Fit(*with_random_terms(model, replace(parts.sample, by=by, measure_designs=designs)))
 
 
 def family_with_margin(name: str, choices: Sequence[str]) -> Family:

@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from jaxsel.api.arguments import numbers
+from jaxsel.api.calls.random_terms import with_random_terms
 from jaxsel.api.calls.reading import (
     Weighted,
     WeightType,
@@ -51,7 +52,7 @@ def _read_glm(
     weight_type: WeightType = "frequency",
 ) -> tuple[Model, Sample]:
     kind = get_family(family, link)
-    parsed = read_formula(formula, "formula", two_sided=True)
+    parsed = read_formula(formula, "formula", two_sided=True, takes_random=True)
     if trials is not None and kind.support != "binary":
         raise DataError(f'trials needs family="binomial", not {family!r}.')
     if trials is not None and weight_type == "sampling":
@@ -78,7 +79,7 @@ def _read_glm(
         offset=None if offset is None else str(offset),
         variables=design.variables,
     )
-    return regression(outcome, sizes, rows.has_sampling_weights), sample
+    return with_random_terms(regression(outcome, sizes, rows.has_sampling_weights), sample)
 
 
 def glm(
@@ -95,7 +96,7 @@ def glm(
     """Regression by maximum likelihood. A missing outcome is taken as missing at random.
 
     Args:
-        formula: Such as `"event ~ arm + age"`.
+        formula: Such as `"event ~ arm + age"`, or with random effects `"y ~ arm + (1 | site)"`.
         data: A pandas frame, or another that narwhals reads, such as polars'.
         family: `gaussian`, `binomial`, `poisson`, `negative_binomial`, `lognormal`, `gamma` or
             `student_t`.

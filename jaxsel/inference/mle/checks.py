@@ -9,6 +9,7 @@ from jaxsel.inference.mle.mode import Mode
 from jaxsel.inference.mle.result import MLE
 from jaxsel.inference.mle.scan import Scan
 from jaxsel.inference.objective import Objective
+from jaxsel.models.random_effects.model import is_degenerate
 from jaxsel.numerics.batching import take
 from jaxsel.numerics.linalg import dot, matvec
 from jaxsel.numerics.types import TINY, Array
@@ -52,6 +53,9 @@ class FitChecks:
         sizes, counts = np.abs(self.curvature.eigenvalues), np.asarray(self.curvature.moves_free)
         least = np.maximum(sizes.min(1, where=counts, initial=np.inf), _LEAST_EIGENVALUE)
         return np.sqrt(sizes.max(1, where=counts, initial=0.0) / least)
+
+    def is_degenerate(self) -> np.ndarray:
+        return is_degenerate(self.objective.model, self.modes.point, self.modes.information)
 
     def departure_error(self) -> np.ndarray:
         model, curvature = self.objective.model, self.curvature

@@ -114,7 +114,7 @@ class MLE:
         return tuple(
             mode
             for mode in self.secondary_modes
-            if mode.loglik > threshold or is_same(mode, self._plain_climb)
+            if mode.loglik > threshold or is_same(self.model, mode, self._plain_climb)
         )
 
     @cached_property
@@ -167,7 +167,11 @@ class MLE:
         found = Mode.of(Objective(self.model).maximize(start[None]))
         modes = concatenate([*(take(mode, None) for mode in self.modes), found])
         order = np.argsort(-merit(modes.point, modes.loglik, modes.status), kind="stable")
-        return MLE(with_starts(self.model, found.restart), distinct(take(modes, order)), self.scan)
+        return MLE(
+            with_starts(self.model, found.restart),
+            distinct(self.model, take(modes, order)),
+            self.scan,
+        )
 
 
 def with_starts(model: Model, further: Array) -> Model:
@@ -178,7 +182,7 @@ def with_starts(model: Model, further: Array) -> Model:
 def maximum_likelihood(model: Model) -> MLE:
     """From the model's own starts."""
     found = search(Objective(model))
-    return MLE(model, distinct(Mode.of(found.solutions)), found.scan)
+    return MLE(model, distinct(model, Mode.of(found.solutions)), found.scan)
 
 
 def _starts_with_selection_held(mle: MLE) -> Array:

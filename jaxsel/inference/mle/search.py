@@ -8,6 +8,8 @@ from jaxsel.inference.mle.mode import Mode
 from jaxsel.inference.mle.scan import Guide, Scan, promising_starts, scan
 from jaxsel.inference.mle.spikes import are_spikes
 from jaxsel.inference.objective import Objective
+from jaxsel.models.model import Model
+from jaxsel.models.random_effects.model import mirrored
 from jaxsel.numerics.batching import concatenate, take
 from jaxsel.numerics.types import Array
 from jaxsel.optimize import Solution, Status
@@ -106,20 +108,20 @@ def search(
     return Search(take(found, order), dataset_index[order], scanned)
 
 
-def is_same(one: Mode, other: Mode) -> bool:
+def is_same(model: Model, one: Mode, other: Mode) -> bool:
     if np.abs(one.loglik - other.loglik) > _SAME_LOGLIK:
         return False
     if any(mode.flat_directions(mode.curvature()).any() for mode in (one, other)):
         return True
-    gap = one.point - other.point
+    gap = one.point - mirrored(model, other.point, one.point)
     return bool(np.abs(gap @ one.information @ gap) < _SAME_SQUARED_DISTANCE)
 
 
-def distinct(modes: Mode) -> tuple[Mode, ...]:
+def distinct(model: Model, modes: Mode) -> tuple[Mode, ...]:
     """The first of a batch, and each other converged mode once."""
     kept = [take(modes, 0)]
     for index in 1 + np.flatnonzero(modes.converged[1:]):
         mode = take(modes, index)
-        if not any(is_same(other, mode) for other in kept):
+        if not any(is_same(model, other, mode) for other in kept):
             kept.append(mode)
     return tuple(kept)

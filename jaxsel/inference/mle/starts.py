@@ -129,7 +129,7 @@ def _other_modes(model: Model, first: Mode, starts: Array) -> Array:
     if not len(found.point):
         return found.point
     modes = take(Mode.of(found), ~are_spikes(objective, found, first))
-    _, *others = distinct(concatenate([take(first, None), modes]))
+    _, *others = distinct(model, concatenate([take(first, None), modes]))
     return np.reshape([mode.restart for mode in others], (-1, model.space.size))
 
 

@@ -57,7 +57,9 @@ class Shifts:
     @cached_property
     def _weights(self) -> np.ndarray:
         model = self.refits.model
-        return self.groups[:, model.require_rows("shift").of_unit] * model.data.unit_weights
+        rows = model.require_rows("shift")
+        weights = model.data.unit_weights if rows.groups is None else rows.weight[rows.counted]
+        return self.groups[:, rows.counted] * weights
 
     def _means(self, points: Array) -> np.ndarray:
         """By point and group."""

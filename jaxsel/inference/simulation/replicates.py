@@ -268,7 +268,7 @@ def resampled(
     rows = model.require_rows("resample")
     row, weight = (part[: None if every_row else len(rows.of_unit)] for part in members(model))
     group = np.arange(len(row))
-    if clusters is not None:
+    if (clusters := rows.independent(clusters)) is not None:
         group = np.unique(clusters[row], return_inverse=True)[1]
     counts: np.ndarray = np.ones(group.max() + 1, bool)
     if clusters is None and not rows.has_sampling_weights and weight.max() > 1:

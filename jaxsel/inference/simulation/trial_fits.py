@@ -66,7 +66,9 @@ class TrialFits(Fits):
         kept = np.flatnonzero(every.converged[firsts])
         firsts, climbs, secondary = firsts[kept], climbs[kept], {}
         for index in np.flatnonzero(climbs > 1).tolist():
-            _, *others = distinct(take(every, firsts[index] + np.arange(climbs[index])))
+            _, *others = distinct(
+                objective.model, take(every, firsts[index] + np.arange(climbs[index]))
+            )
             if others:
                 secondary[index] = tuple(others)
         scan = found.scan and found.scan.of_datasets(kept)

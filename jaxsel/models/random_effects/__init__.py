@@ -1,0 +1,1 @@
+"""Normal random effects of one grouping factor, added to any row-wise model."""
