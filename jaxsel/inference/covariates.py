@@ -36,13 +36,11 @@ class Reweighting(NamedTuple):
     divisor: np.ndarray | float
 
     @classmethod
-    def of(cls, model: Model, over: Standardisation) -> "Reweighting":
+    def of(cls, over: Standardisation) -> "Reweighting":
         sides = tuple(over.means.packed(side, over.weight).for_replicates() for side in over.sides)
         return cls(over.means, sides, over.weight, over.scale, over.divisor)
 
-    def change(
-        self, model: Model, estimand: Estimand, coefficients: Array, weights: np.ndarray
-    ) -> np.ndarray:
+    def change(self, estimand: Estimand, coefficients: Array, weights: np.ndarray) -> np.ndarray:
         """What each resample's own `weights` on the rows add to its contrast's working value."""
         by_row = [
             self.means.by_row(coefficients, side)[:, : len(self.weight)] / self.divisor

@@ -29,7 +29,7 @@ def _job(contrasts: Sequence[Estimates], index: int, spec: IntervalSpec) -> Draw
         replicates, to_rows = resampled(fits.mle(index), spec.clusters, not spec.fixed_covariates)
         for each in contrasts:
             over = None if spec.fixed_covariates else each.standardisation
-            reweightings.append(None if over is None else Reweighting.of(fits.model, over))
+            reweightings.append(None if over is None else Reweighting.of(over))
     else:
         replicates = fits.simulator(index)
     modes = fits.modes

@@ -82,9 +82,7 @@ class Draws(ReplicateJob):
         # A whole batch keeps the compiled shape.
         padded = np.resize(coefficients, (len(weights), coefficients.shape[1]))
         return [
-            0.0
-            if rows is None
-            else rows.change(objective.model, estimand, padded, weights)[: len(coefficients)]
+            0.0 if rows is None else rows.change(estimand, padded, weights)[: len(coefficients)]
             for estimand, rows in zip(self.estimands, self.reweightings, strict=True)
         ]
 
