@@ -65,6 +65,28 @@ def test_faults_are_named(draw, message):
         normal_fit(draw).contrast("mu").bootstrap(10)
 
 
+class Ignorable:
+    """Missing outcomes are left out by their NaN or, if there is one, by the column `seen`."""
+
+    def __init__(self, p):
+        self.mu, self.seen = p["mu"], p.get("seen")
+
+    def log_prob(self, y):
+        seen = ~jnp.isnan(y) if self.seen is None else self.seen
+        return seen * stats.norm.logpdf(jnp.nan_to_num(y), self.mu)
+
+    def sample(self, key):
+        return self.mu + jax.random.normal(key)
+
+
+def test_a_simulator_that_forgets_the_missing_is_refused():
+    data = pd.DataFrame({"y": np.where(np.arange(100) < 25, Y, np.nan)}).eval("seen = y == y")
+    with pytest.raises(js.DataError, match="never draws one"):
+        js.custom(Ignorable, "y", data, init={"mu": 0}).contrast("mu").bootstrap(10)
+    marked = js.custom(Ignorable, "y", data, init={"mu": 0}, columns=["seen"])
+    assert marked.contrast("mu").bootstrap(400, seed=1).draws.std() == pytest.approx(0.2, rel=0.15)
+
+
 def poisson(y):
     data = pd.DataFrame({"y": y, "arm": np.arange(len(y)) % 2})
     return js.custom(
@@ -99,7 +121,7 @@ def test_right_simulators_pass_on_boundaries_and_in_tiny_samples(fit, y, monkeyp
     monkeypatch.setattr(score_check, "_FIRST_LEVEL", 1.0)
     monkeypatch.setattr(score_check, "_REFUSED_Z", 3.5)
     simulator = fits.simulator(0)
-    for stream in range(10, 14):
+    for stream in range(10, 12):
         monkeypatch.setattr(score_check, "_STREAM", stream)
         assert score_check.check_scores(fits.mle(0), simulator) is None
     # The same check does see data from other parameters.

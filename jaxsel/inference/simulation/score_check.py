@@ -5,8 +5,10 @@ A few data sets show whether the scores lean in some direction. Only then are mo
 test that one direction.
 """
 
+from collections.abc import Iterator
 from typing import Protocol, Self
 
+import jax
 import numpy as np
 from scipy.special import chdtri
 
@@ -16,6 +18,7 @@ from jaxsel.inference.mle.result import MLE
 from jaxsel.inference.objective import Objective
 from jaxsel.models.model import Model
 from jaxsel.numerics.batching import concatenate, take
+from jaxsel.numerics.blocks import Data
 from jaxsel.numerics.derivatives import Derivatives
 from jaxsel.numerics.types import Array
 
@@ -49,14 +52,41 @@ class Simulator(Protocol):
     def draw(self, indices: Array) -> Objective: ...
 
 
-def _derivatives(mle: MLE, simulator: Simulator, indices: np.ndarray) -> Derivatives:
-    """At the estimate, in its free coordinates, for the data sets in which they are finite."""
-    likelihood, parts = simulator.model.likelihood, []
+def _datasets(mle: MLE, simulator: Simulator, indices: np.ndarray) -> Iterator[Data]:
+    """Each in the shape of the fit's data, whose compiled code then serves."""
     for batch in np.array_split(indices, -(-len(indices) // simulator.batch_size)):
         drawn = simulator.draw(batch)
         for index in range(len(batch)):
-            data = drawn.alone(index, len(mle.model.data.weight))
-            parts.append(likelihood.derivatives_at(mle.coefficients[None], data))
+            yield drawn.alone(index, len(mle.model.data.weight))
+
+
+def _fills_gaps(mle: MLE, simulator: Simulator) -> bool:
+    """Whether values that the likelihood takes as missing are always drawn as observed.
+
+    The scores then centre on zero, but each data set holds more than the real one.
+    """
+    gaps = [np.isnan(np.asarray(leaf)) for leaf in jax.tree.leaves(simulator.model.data)]
+    filled = {place for place, each in enumerate(gaps) if each.any()}
+    for data in _datasets(mle, simulator, np.arange(_FIRST_DATASETS)) if filled else ():
+        leaves = jax.tree.leaves(data)
+        if not (filled := {k for k in filled if not np.isnan(np.asarray(leaves[k])).any()}):
+            break
+    if not filled:
+        return False
+    for k in filled:
+        leaves[k] = np.where(np.resize(gaps[k], leaves[k].shape), np.nan, leaves[k])
+    # If another column marks the missing, what stands in their place makes no difference.
+    whole, with_gaps = (
+        simulator.model.likelihood.derivatives_at(mle.coefficients[None], each).value
+        for each in (data, jax.tree.unflatten(jax.tree.structure(data), leaves))
+    )
+    return bool(np.abs(whole - with_gaps) > mle.margin)
+
+
+def _derivatives(mle: MLE, simulator: Simulator, indices: np.ndarray) -> Derivatives:
+    """At the estimate, in its free coordinates, for the data sets in which they are finite."""
+    likelihood, datasets = simulator.model.likelihood, _datasets(mle, simulator, indices)
+    parts = [likelihood.derivatives_at(mle.coefficients[None], data) for data in datasets]
     space = mle.model.space
     with np.errstate(invalid="ignore"):
         found = space._replace(basis=space.basis[:, space.free]).pull_back(concatenate(parts))
@@ -88,6 +118,12 @@ def check_scores(mle: MLE, simulator: Simulator) -> None:
     if mle.is_regular and not np.ptp(first.gradient, axis=0).any():
         raise DataError(
             f"The model's simulator gives the same data every time, whatever its key. {_REMEDY}"
+        )
+    if _fills_gaps(mle, simulator):
+        raise DataError(
+            "The data have missing values, but the model's simulator never draws one, so its data "
+            "sets would hold too much information. Draw NaN for the missing, as js.Selected does, "
+            'or bootstrap with resample="subjects".'
         )
     lean = first.gradient.mean(0)
     direction = np.linalg.solve(_variance(first), lean)

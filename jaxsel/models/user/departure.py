@@ -72,7 +72,7 @@ class Departure(NamedTuple):
                 f"from {low:g} to {high:g}. Write the model so that zero is strictly inside, as "
                 "with the logarithm of an odds ratio."
             )
-        values = fixed_values(space.layout, fixed)[chosen]
+        values = np.take(fixed_values(space.layout, fixed), chosen)
         is_free = np.isnan(values)
         if is_free.any() and not is_free.all():
             raise DataError(f"fixed must hold all of the departure {label!r}, or none of it.")

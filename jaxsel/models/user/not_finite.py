@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import compress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -96,7 +96,7 @@ def find_hidden_fault(
         return None
     shape = jax.eval_shape(units, values, arrays).shape[:1]
     alone = {k: array[:, None] for k, array in arrays.items() if shape and array.shape[:1] == shape}
-    failed = np.ones(1, bool)
+    failed: Any = np.ones(1, bool)
     with suppress(TypeError, ValueError, IndexError):
         if 0 < (found := np.asarray(jax.jit(jax.vmap(failures))(alone)).any(1)).mean() < 1:
             failed = found
