@@ -7,6 +7,7 @@ from scipy import special
 from support import dropout, make_visits
 
 import jaxsel as js
+from jaxsel.inference.simulation.score_check import check_scores
 
 REPLICATES = 100
 DRAWS = {
@@ -29,6 +30,7 @@ def study(family, rows=1500):
 
 
 def check_recovery(fit):
+    check_scores(fit._state.mle, fit._state.fit.simulator(0))
     result = fit.contrast(fit.params.index[0]).bootstrap(REPLICATES, seed=1, parameters=True)
     assert result.failed == 0
     free = fit.se > 0
