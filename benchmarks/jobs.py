@@ -65,6 +65,12 @@ for family in FAMILIES:
 for family in ("exponential", "weibull", "lognormal", "loglogistic"):
     JOBS |= at_sizes(f"survival/{family}", "peer_survival.parametric", [686, 100_000], family)
 JOBS |= at_sizes("survival/spline", "peer_survival.spline", [686, 100_000])
+for model in ("poisson", "selection", "frank"):
+    JOBS[f"own/{model}"] = Job(f"peer_built_in.{model}")
+for model in ("zero_inflated", "bivariate_probit"):
+    for route in ("custom", "distribution", "fit", "numpyro"):
+        JOBS[f"own/{model}/{route}"] = Job("peer_tmb_own.beside_tmb", (model, route))
+JOBS["own/sizes"] = Job("peer_built_in.new_sizes")
 JOBS |= at_sizes("wide/diggle-kenward", "wide.diggle_kenward", [200, 5_000])
 JOBS |= at_sizes("wide/fit", "wide.user_likelihood", [1_000, 100_000])
 JOBS |= at_sizes("wide/numpyro", "wide.numpyro_model", [1_000, 100_000])
