@@ -13,6 +13,7 @@ from jaxsel.api.calls.own import fit, from_numpyro
 from jaxsel.api.calls.published import wald
 from jaxsel.api.calls.regression import glm, two_binomial
 from jaxsel.api.calls.survival import survival
+from jaxsel.api.calls.treatment import endogenous_treatment
 from jaxsel.api.contrast import Contrast
 from jaxsel.api.fit import Fit
 from jaxsel.api.interval import Interval
@@ -36,6 +37,7 @@ __all__ = [
     "at_most",
     "custom",
     "diggle_kenward",
+    "endogenous_treatment",
     "fit",
     "from_numpyro",
     "glm",

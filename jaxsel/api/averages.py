@@ -74,7 +74,9 @@ def _pattern(values: Mapping[Any, Any]) -> str:
 def _whom(sample: Sample, weight: np.ndarray, over: Any, set_columns: Container[Any]) -> str:
     subjects = np.count_nonzero(weight) if sample.has_sampling_weights else round(weight.sum())
     phrases = [f"all {subjects:,} subjects" if over is None else f"the {subjects:,} subjects given"]
-    if not weight.all():
+    if sample.subjects:
+        phrases = [f"the {subjects:,} {sample.subjects}"]
+    elif not weight.all():
         among = "" if over is None else " given"
         names = " and ".join(name for name in sample.partly_known if name not in set_columns)
         phrases = [f"only the {subjects:,} subjects{among} with a known {names}"]

@@ -55,8 +55,17 @@ class LikelihoodRatioTest(NamedTuple):
 def _spans(state: FitState) -> dict[str, Span]:
     """Those of the linear predictors, of each row's δ or ρ, and of its covariance matrix."""
     spans, parameter = predictor_spans(state.sample), state.model.sensitivity
-    if parameter is not None and state.model.traits.kind and "response" in spans:
+    treated = state.sample.treated
+    if treated is not None:
+        spans["treated"] = Span(np.zeros((0, len(treated))), treated.astype(float))
+    if parameter is not None and state.model.traits.kind and spans.keys() & {"response", "treated"}:
         codes, levels = state.sample.groups(state.sample.by)
+        if treated is not None:
+            levels = list(parameter.names)
+            codes = treated * (len(levels) - 1)
+            # Any sigma differs between the arms whenever rho does.
+            by_arm = np.eye(len(levels))[:, codes] * state.model.traits.has_scale
+            spans["spread"] = Span(by_arm, np.zeros(len(codes)))
         is_free = state.model.space.free[parameter.indices]
         values = np.where(is_free, 0.0, parameter.scale.inverse(state.mle.point[parameter.indices]))
         spans["departure"] = Span(np.eye(len(levels))[is_free][:, codes], values[codes])

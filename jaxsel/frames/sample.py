@@ -64,6 +64,8 @@ class Sample:
         assumption: What is assumed of missing outcomes, when no departure is.
         departure: What is allowed for when one is.
         always_assumes: Whether those two matter though no outcome is missing.
+        treated: By row, in a model of who is treated.
+        subjects: What those with a weight are called, if that is only some of the rows.
         notes: Sentences for the summary.
         measure_designs: By name, the designs that a measure other than the mean may read.
         random: The groups of any random terms.
@@ -88,6 +90,8 @@ class Sample:
     assumption: str = "Outcomes are taken to be missing at random, given what is observed."
     departure: str = "Outcomes may be missing not at random"
     always_assumes: bool = False
+    treated: np.ndarray | None = None
+    subjects: str = ""
     notes: tuple[str, ...] = ()
     measure_designs: Mapping[str, Any] = field(default_factory=dict)
     random: Groups | None = None
@@ -223,7 +227,7 @@ class Sample:
             table, weight = self.frame.take(rows), self.weights[rows]
             return replace(self, table=table, weight=weight, outcome=self.outcome[rows])
         # Heckman's response may have an indicator of the observed rows on its left.
-        formulas = [each.formula for each in self.predictors.values()]
+        formulas = [each.formula for name, each in self.predictors.items() if name != "treatment"]
         needed = (formulas and outcome_columns(formulas[0])) or {str(self.outcome_name)}
         if not set(needed).union(*map(outcome_columns, formulas)) <= set(over.columns):
             return None

@@ -8,6 +8,7 @@ from jaxsel.inference import advice
 from jaxsel.inference.mle.checks import FitChecks
 from jaxsel.inference.mle.result import MLE
 from jaxsel.models.random_effects.model import structure_of
+from jaxsel.models.sensitivity import SensitivityParameter
 from jaxsel.numerics.types import TINY, Array
 
 # Chosen by simulation: see benchmarks/thresholds.py.
@@ -114,6 +115,12 @@ def _trouble_at_mode(mle: MLE, weak: str) -> dict[str, str]:
             "boundary": f"The maximum is at infinity or at the edge of the range of {running}. "
             + remedy
         }
+    if FitChecks.of(mle).is_at_corner()[0]:
+        return {
+            "boundary": "The maximum is at independence, where this copula is reflected and the "
+            "likelihood has a corner. Standard errors and Wald intervals are too small there. "
+            f"{advice.for_weak_selection(mle.model)}"
+        }
     if mle.flat_directions.any():
         return {
             "singular": f"The data cannot tell apart different values of {weak}: the information "
@@ -135,26 +142,30 @@ def _rivalry(mle: MLE) -> str:
     )
 
 
-def _weakness(mle: MLE, found: Diagnostics) -> str:
-    parameter = mle.model.sensitivity
+def _weak_departure(mle: MLE, found: Diagnostics, parameter: SensitivityParameter) -> str:
+    equation, dependence = parameter.equation, parameter.dependence
     remedy = f"Wald intervals will be too short. {advice.for_weak_selection(mle.model)}"
-    shape = (
-        "so only the assumed shape of the outcome's distribution says how missingness depends on "
-        f"the outcome. {remedy}"
-    )
-    if mle.model.estimates_sensitivity and parameter:
-        if parameter.instruments.exist is None:
-            if FitChecks.of(mle).information_at_random()[0] < WEAK_AT_RANDOM:
-                return f"Near missing at random the likelihood has almost no curvature, {shape}"
-        elif not parameter.instruments.exist:
-            return f"No covariate is in the response formula alone, {shape}"
+    shape = f"so only the assumed shape of the outcome's distribution says {dependence}. {remedy}"
+    if parameter.instruments.exist is None:
+        if FitChecks.of(mle).information_at_random()[0] < WEAK_AT_RANDOM:
+            return f"Near {parameter.origin} the likelihood has almost no curvature, {shape}"
+    elif not parameter.instruments.exist:
+        return f"No covariate is in the {equation} formula alone, {shape}"
     if not mle.is_regular:
         return ""
     if found.instrument_strength < WEAK_INSTRUMENT:
-        return f"The covariates in the response formula alone barely predict the response, {shape}"
+        alone = f"The covariates in the {equation} formula alone"
+        return f"{alone} barely predict the {equation}, {shape}"
     if found.departure_error > WEAK_DEPARTURE:
-        return f"The data say little about how missingness depends on the outcome. {remedy}"
-    if found.condition > ILL_CONDITIONED:
+        return f"The data say little about {dependence}. {remedy}"
+    return ""
+
+
+def _weakness(mle: MLE, found: Diagnostics) -> str:
+    parameter = mle.model.sensitivity if mle.model.estimates_sensitivity else None
+    if parameter and (message := _weak_departure(mle, found, parameter)):
+        return message
+    if mle.is_regular and found.condition > ILL_CONDITIONED:
         names = ", ".join(found.weak_parameters)
         remedy = advice.for_parameters_in_doubt(mle.model)
         return f"The data say very little about a combination of {names}. {remedy}"
@@ -206,6 +217,7 @@ def may_be_flagged(checks: FitChecks) -> np.ndarray:
         is_flagged |= (
             checks.information_at_random() < WEAK_AT_RANDOM if exist is None else not exist
         )
+        is_flagged |= checks.is_at_corner()
         is_flagged |= checks.instrument_strength() < WEAK_INSTRUMENT
         is_flagged |= checks.departure_error() > WEAK_DEPARTURE
     return is_flagged

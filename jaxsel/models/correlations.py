@@ -53,10 +53,8 @@ class _WithDerived(Elementwise):
         return rows
 
 
-def with_derived(parameters: Parameters, derived: Sequence[Derived], is_zero: bool) -> Parameters:
-    """Of elementwise `parameters`. `is_zero` says that the correlations are held at zero."""
-    if not derived:
-        return parameters
+def with_derived(parameters: Parameters, derived: Sequence[Derived], held: Any) -> Parameters:
+    """Of elementwise `parameters`. `held` has each one's correlation, or is None if it is free."""
     place = parameters.names.index
     rhos = [place(each.rho) for each in derived]
     sigmas = tuple(None if each.sigma is None else place(each.sigma) for each in derived)
@@ -66,7 +64,7 @@ def with_derived(parameters: Parameters, derived: Sequence[Derived], is_zero: bo
         layout=(*parameters.layout, *((each.name, ()) for each in derived)),
         bounds=(*parameters.bounds, *(CORRELATION if each else REAL for each in is_tau)),
         roles=(*parameters.roles, *("derived" for _ in derived)),
-        fixed=np.append(parameters.fixed, parameters.fixed[rhos] & (is_tau | is_zero)),
+        fixed=np.append(parameters.fixed, parameters.fixed[rhos] & (is_tau | (held == 0))),
         transform=_WithDerived((*parameters.bounds, *(CORRELATION for _ in derived)), sigmas),
         constants=np.concatenate([parameters.constants, parameters.constants[rhos]]),
     )

@@ -146,7 +146,7 @@ def heckman(
     parameters = Parameters.elementwise(listed, matrix, ~space.free)
     if copula == GAUSSIAN:
         mills = [Derived("lambda", "rho", "sigma")] if outcome.family.has_scale else []
-        parameters = with_derived(parameters, [*mills, Derived("tau", "rho")], dependence == 0)
+        parameters = with_derived(parameters, [*mills, Derived("tau", "rho")], dependence)
     columns = outcome.columns(design.columns, np.ones((1, len(weight)))) | {"observed": observed}
     if not known.all():
         donors = _donors(known, start[:-1] @ design.columns)

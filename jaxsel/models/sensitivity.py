@@ -78,6 +78,8 @@ class SensitivityParameter:
         z_unit: At given coordinates, the step that moves the implied correlation's Fisher z by one.
         has_shifts: Whether the likelihood gives the mean of a missing outcome.
         origin: What is assumed at zero, in words.
+        equation: The name of the formula that an instrument is in.
+        dependence: What they tell, to follow "says".
         corner: Within this of zero, in coordinates, a corner of the likelihood is rounded off.
     """
 
@@ -93,6 +95,8 @@ class SensitivityParameter:
     instruments: Instruments
     has_shifts: bool = True
     origin: str = "missing at random"
+    equation: str = "response"
+    dependence: str = "how missingness depends on the outcome"
     corner: float = 0.0
 
     def confine(self, space: SearchSpace, values: np.ndarray | None) -> SearchSpace:

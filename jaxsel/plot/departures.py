@@ -31,7 +31,7 @@ from jaxsel.plot.style import (
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_GREEK = {"rho": "ρ", "delta": "δ"}
+_GREEK = {"rho": "ρ", "delta": "δ", "tau": "τ"}
 
 
 def _departure_label(name: str, meaning: str, arm: str = "") -> str:
@@ -73,7 +73,11 @@ def likelihood(fit: Fit, ax: "Axes | None" = None, *, values: Any = None) -> "Ax
     ax = new_axes(ax)
     for name, (colour, style) in zip(names, cycle(SERIES)):
         curve = curves[curves["parameter"] == name].sort_values("value")
-        label = literal(name.replace("delta", "δ", 1)) if len(names) > 1 else None
+        label = (
+            literal(name.replace("delta", "δ", 1).replace("rho[", "ρ[", 1))
+            if len(names) > 1
+            else None
+        )
         ax.plot(curve["value"], curve["loglik"], style, color=colour, linewidth=2, label=label)
     parameter = require_sensitivity(fit._state.model)
     ax.axvline(0, label=parameter.origin.capitalize(), **REFERENCE)

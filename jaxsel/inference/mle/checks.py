@@ -65,6 +65,12 @@ class FitChecks:
         se = np.sqrt(matvec(curvature.eigenvectors[:, parameter.indices] ** 2, inverse))
         return np.max(se / parameter.z_unit(np.asarray(self.modes.point[:, parameter.indices])), 1)
 
+    def is_at_corner(self) -> np.ndarray:
+        model = self.objective.model
+        if (parameter := model.sensitivity) is None or not model.estimates_sensitivity:
+            return np.zeros(len(self._every), bool)
+        return np.asarray(np.abs(self.modes.point[:, parameter.indices]).min(1) < parameter.corner)
+
     def quadrature_change(self) -> np.ndarray:
         """Meaningful only where the fit is regular."""
         if (finer := self.objective.refined()) is None:

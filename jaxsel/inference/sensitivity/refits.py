@@ -31,7 +31,8 @@ def require_sensitivity(model: Model) -> SensitivityParameter:
     if model.sensitivity is None:
         raise DataError(
             "Sensitivity analysis needs a fit from js.selection, js.heckman or "
-            "js.diggle_kenward, from js.survival with dropout=, or your own model with departure=."
+            "js.diggle_kenward, from js.endogenous_treatment, from js.survival with dropout=, or "
+            "your own model with departure=."
         )
     return model.sensitivity
 
