@@ -44,7 +44,7 @@ class TreatmentFit(Fit):
             >>> formulas = "np.log(faminc) ~ college + age", "college ~ motheduc + fatheduc"
             >>> fit = js.endogenous_treatment(*formulas, women, switching=True)
             >>> round(fit.effect("treated").estimate, 2)
-            0.0
+            0.67
         """
         check_choice("on", on, get_args(Whom))
         state, sample = self._state, self._state.sample
@@ -82,7 +82,7 @@ class TreatmentFit(Fit):
             >>> formulas = "np.log(faminc) ~ college + age", "college ~ motheduc + fatheduc"
             >>> fit = js.endogenous_treatment(*formulas, women)
             >>> fit.propensity().head(2).round(2).tolist()
-            [0.0]
+            [0.28, 0.14]
         """
         sample = self._state.sample
         design = sample.measure_designs["treatment"]

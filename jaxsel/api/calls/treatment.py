@@ -39,6 +39,15 @@ def _read_rho(rho: Any, switching: bool) -> np.ndarray | None:
 
 def _read_treated(formula: Formula, table: Table) -> tuple[np.ndarray, str, list[Any]]:
     """Who is treated, the column that says so, and its values for the untreated and the treated."""
+    if formula.outcome is None or not outcome_columns(formula):
+        raise DataError(f"treatment={formula.text!r} needs the treatment on the left: 'd ~ z'.")
+    column, *others = sorted(outcome_columns(formula))
+    values = table.column(column, "treatment")
+    if formula.outcome.code is None and any(isinstance(v, str) for v in values.used_levels):
+        raise DataError(
+            f"The treatment {column!r} holds text, so say which value is the treated one, as in "
+            f"I({formula.left} == {values.used_levels[-1]!r}) ~ ..."
+        )
     indicator = read_outcome(formula, table)
     if (unknown := np.isnan(indicator)).any():
         raise DataError(
@@ -57,7 +66,6 @@ def _read_treated(formula: Formula, table: Table) -> tuple[np.ndarray, str, list
             f"The treatment {formula.left!r} is {indicator[0]:g} in every row, so there is nothing "
             "to compare."
         )
-    column, *others = sorted(outcome_columns(formula))
     codes, levels = table.factor(column, "treatment", already_checked=True)
     if others or len(levels) != 2:
         raise DataError(
@@ -122,14 +130,14 @@ def endogenous_treatment(
         >>> formulas = "np.log(faminc) ~ college + age", "college ~ motheduc + fatheduc"
         >>> fit = js.endogenous_treatment(*formulas, women)
         >>> round(fit.compare("college", False, True).estimate, 2)
-        0.0
+        0.63
     """
     kind = family_with_margin(family, _FAMILIES)
     if not isinstance(switching, bool | np.bool_):
         raise DataError(f"switching must be True or False, not {switching!r:.60}.")
     fixed = _read_rho(rho, switching)
     formula = read_formula(outcome, "outcome", two_sided=True)
-    choosing = read_formula(treatment, "treatment", two_sided=True)
+    choosing = read_formula(treatment, "treatment", two_sided=None)
     rows = read_weighted(data, weights, weight_type)
     treated, column, levels = _read_treated(choosing, rows.table)
     y, name = read_outcome(formula, rows.table), str(formula.left)
