@@ -20,6 +20,10 @@ from jaxsel.numerics.quadrature.bivariate import log_bivariate_ndtr
 from jaxsel.numerics.special import log_ndtr
 from jaxsel.numerics.types import Array
 
+# A row with a higher normal score costs 5e7 in log-likelihood, and its derivatives are rounding
+# error, which a search from far away would take for a maximum.
+_IMPOSSIBLE_SCORE = 1e4
+
 
 class Index(NamedTuple):
     """z at each row's time, and the log of its slope in log time."""
@@ -134,7 +138,8 @@ class SurvivalWithDropout(Survival):
         seen, unseen = jnp.where(event, a, b), jnp.where(event, b, a)
         other_is_later = log_ndtr(seen * jnp.sinh(atanh_rho) - unseen * jnp.cosh(atanh_rho))
         neither = log_bivariate_ndtr(-a, -b, atanh_rho)
-        return jnp.where(event | block["lost"], density + other_is_later, neither)
+        loglik = jnp.where(event | block["lost"], density + other_is_later, neither)
+        return jnp.where(jnp.maximum(a, b) < _IMPOSSIBLE_SCORE, loglik, -jnp.inf)
 
     def row_sample(self, key: Array, predictors: Predictors, block: Block) -> dict[str, Array]:
         for_times, for_censoring = jax.random.split(key)

@@ -175,6 +175,9 @@ def _traits(margin: _Margin, family: SurvivalFamily, has_dropout: bool) -> Trait
         declares_dispersion=True,
         kind=Kind("survival with dropout" if has_dropout else "survival", family, ()),
         discrete=False,
+        # With dropout that is not proven, but at a fixed rho a search of 193 small and misspecified
+        # studies found no second mode. An estimated rho is still scanned.
+        needs_search=False,
     )
 
 
