@@ -16,6 +16,7 @@ from jaxsel.models.missingness import Response, Slopes, response_parameters, wor
 from jaxsel.models.model import Kind, Model, Rows
 from jaxsel.models.parameters import Parameter
 from jaxsel.models.repeated.dropout import (
+    Kinds,
     Leavers,
     Leaving,
     Stayers,
@@ -109,7 +110,9 @@ class DiggleKenward(RepeatedNormal):
             stayers, leavers = sums.rest
             # A simulated trial may have no leaver. One of no weight then keeps the shapes.
             rows = np.flatnonzero(leavers.units.weight) if leavers.units.weight.any() else [0]
-            kept = _Dropout(take(stayers, stayers.weight > 0), take(leavers, rows))
+            leavers = take(leavers, rows)
+            leavers = leavers._replace(kinds=Kinds.of(leavers.units, leavers.visit))
+            kept = _Dropout(take(stayers, stayers.weight > 0), leavers)
             sums = sums._replace(rest=kept)
         return super()._reduced(sums, stand_ins)
 

@@ -4,18 +4,20 @@ A subject leaves with chance E[expit(-(m + s Z))]: the log-odds of staying have 
 deviation s, given the earlier outcomes. Everything takes batches, and NumPy or JAX arrays alike.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 
 from jaxsel.models.repeated.matrices import (
-    diagonal,
+    flat,
     inverse_lower,
     namespace,
+    padded,
     plus_transpose,
     product,
     symmetric_blocks,
@@ -39,6 +41,30 @@ class Stayers(NamedTuple):
     weight: Array
 
 
+class Kinds(NamedTuple):
+    """Leavers who share a pattern and a visit of dropout, and so a conditional distribution.
+
+    `units` and `visit` are those of one leaver of each kind.
+    """
+
+    units: Units
+    visit: Array
+    of_leaver: np.ndarray
+
+    @classmethod
+    def of(cls, units: Units, visit: Array) -> Self:
+        _, first, of_leaver, _ = np.unique_all(units.pattern * visit.shape[1] + visit.argmax(1))
+        return cls(units.take(first), visit[first], of_leaver)
+
+    def totals(self, weights: np.ndarray, rows: Array) -> np.ndarray:
+        """Weighted sums of the leavers' rows, for a batch of weights."""
+        batch, kinds = weights.reshape(-1, len(rows)), len(self.visit)
+        places = self.of_leaver[:, None] + kinds * np.arange(len(batch))
+        by_leaver = batch.T.ravel(), places.ravel(), len(batch) * np.arange(len(rows) + 1)
+        summing = scipy.sparse.csc_array(by_leaver, (kinds * len(batch), len(rows)))
+        return (summing @ rows).reshape(*weights.shape[:-1], kinds, -1)
+
+
 class Leavers(NamedTuple):
     """The log-odds of staying are `history` @ γ, plus `slope` @ γ times the unseen outcome.
 
@@ -46,6 +72,7 @@ class Leavers(NamedTuple):
         places: Each one's among the subjects.
         visit: 1 at the visit of dropout, and 0 at the others.
         offset: What the units' outcome there lacks of the centred one.
+        kinds: None in compiled code, where each leaver is a kind.
     """
 
     units: Units
@@ -54,6 +81,7 @@ class Leavers(NamedTuple):
     history: Array
     slope: Array
     offset: Array
+    kinds: Kinds | None = None
 
 
 def _log_expit(x: Array) -> Derivatives:
@@ -118,13 +146,34 @@ class Leaving:
     refine: Array
 
     @cached_property
+    def _by_kind(self) -> Normal:
+        kinds = self.leavers.kinds
+        return self.normal if kinds is None else replace(self.normal, units=kinds.units)
+
+    def _of_each(self, by_kind: Array, axis: int) -> Array:
+        kinds = self.leavers.kinds
+        return by_kind if kinds is None else by_kind.take(kinds.of_leaver, axis)
+
+    def _totals(self, weights: Array, rows: Array) -> Array:
+        """By kind, for weights as (..., leavers, 1)."""
+        kinds = self.leavers.kinds
+        return weights * rows if kinds is None else kinds.totals(np.asarray(weights[..., 0]), rows)
+
+    @cached_property
+    def _conditional(self) -> tuple[Array, Array]:
+        """By kind: σ, and the e for which e'r is the unseen residual less its prediction."""
+        visit = (self.leavers.kinds or self.leavers).visit
+        row = matvec(self._by_kind.unit_whiteners.mT, visit)
+        sigma = 1 / dot(row, visit)
+        return sigma, row * sigma[..., None]
+
+    @cached_property
     def sigma(self) -> Array:
-        return 1 / dot(diagonal(self.normal.unit_whiteners), self.leavers.visit)
+        return self._of_each(self._conditional[0], -1)
 
     @cached_property
     def _innovation(self) -> Array:
-        """e, for which e'r is the unseen residual less its prediction from the earlier ones."""
-        return matvec(self.normal.unit_whiteners.mT, self.leavers.visit) * self.sigma[..., None]
+        return self._of_each(self._conditional[1], -2)
 
     @cached_property
     def residuals(self) -> Array:
@@ -166,19 +215,23 @@ class Leaving:
         return matvec(factors, seen + unseen)
 
     @cached_property
-    def _in_matrix(self) -> tuple[Array, Array]:
-        """The gradients of μ and of σ in the covariance matrix."""
-        scaled = matvec(self.normal.precision, self.residuals)
-        of_mu = plus_transpose(product(self._innovation / 2, scaled))
-        return of_mu, product(self._innovation / (2 * self.sigma[..., None]), self._innovation)
+    def _sigma_in_matrix(self) -> Array:
+        """By kind: the gradient of σ in the covariance matrix."""
+        sigma, innovation = self._conditional
+        return product(innovation / (2 * sigma[..., None]), innovation)
+
+    @cached_property
+    def _sigma_in_theta(self) -> Array:
+        return self._by_kind.unit_slopes(self._sigma_in_matrix)
 
     @cached_property
     def _slopes(self) -> tuple[Array, Array]:
         """Those of μ and of σ in (β, θ)."""
         in_beta = matvec(self.leavers.units.design.mT, self._innovation)
-        of_mu, of_sigma = map(self.normal.unit_slopes, self._in_matrix)
-        join = namespace(in_beta).concatenate
-        return join([in_beta, of_mu], -1), join([0 * in_beta, of_sigma], -1)
+        scaled = matvec(self._of_each(self._by_kind.precision, -3), self.residuals)
+        in_theta = self.normal.unit_slopes(product(self._innovation, scaled))
+        of_sigma = padded(self._sigma_in_theta, 1, in_beta.shape[-1], 0)
+        return namespace(in_beta).concatenate([in_beta, in_theta], -1), self._of_each(of_sigma, -2)
 
     @cached_property
     def _jacobians(self) -> tuple[Array, Array]:
@@ -208,12 +261,18 @@ class Leaving:
 
     def _curvature(self, in_mu: Array, in_sigma: Array) -> Array:
         """The Hessian in (β, θ) of the sum of μ and σ, each times these."""
-        of_sigma, columns = self._slopes[1], self.beta.shape[-1]
+        (sigma, innovation), units = self._conditional, self.leavers.units
         if isinstance(in_mu, np.ndarray) and not self._delta.any():
-            return np.zeros((*in_mu.shape[:-2], of_sigma.shape[-1], of_sigma.shape[-1]))
-        in_matrix = in_mu[..., None] * self._in_matrix[0] + in_sigma[..., None] * self._in_matrix[1]
-        _, in_theta = self.normal.in_theta(in_matrix, -2 * in_matrix)
-        of_root = of_sigma[..., columns:]
-        in_theta = in_theta - of_root.mT @ (of_root * in_sigma / self.sigma[..., None])
-        mixed = self.normal.mixed(in_mu * self._innovation)
-        return symmetric_blocks(0 * outer(self.beta), mixed, in_theta)
+            size = self._slopes[0].shape[-1]
+            return np.zeros((*in_mu.shape[:-2], size, size))
+        # μ is linear in a leaver's data, so those of one kind can be added up first.
+        design = self._totals(in_mu, flat(units.design)).reshape(*innovation.shape, -1)
+        residuals = self._totals(in_mu, units.y) - matvec(design, self.beta[..., None, :])
+        in_sigma = self._totals(in_sigma, np.ones((len(units.y), 1)))
+        summed = replace(self._by_kind, units=self._by_kind.units._replace(design=design))
+        in_matrix = plus_transpose(product(innovation / 2, matvec(summed.precision, residuals)))
+        in_matrix = in_matrix + in_sigma[..., None] * self._sigma_in_matrix
+        _, in_theta = summed.in_theta(in_matrix, -2 * in_matrix)
+        of_sigma = self._sigma_in_theta
+        in_theta = in_theta - of_sigma.mT @ (of_sigma * in_sigma / sigma[..., None])
+        return symmetric_blocks(0 * outer(self.beta), summed.mixed(innovation), in_theta)
