@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.linalg import block_diag
 
+from jaxsel.models.completers import with_dropout
 from jaxsel.models.missingness import Response, Slopes, response_parameters, working_response
 from jaxsel.models.model import Kind, Model, Rows
 from jaxsel.models.parameters import Parameter
@@ -272,6 +273,6 @@ def diggle_kenward(
         parameters=reported(layout, listed, matrix, ~space.free),
         traits=traits_of(fit, kind, separable=True),
         rows=Rows(weight, fit.counted),
-        means=means_of(fit, outcome),
+        means=with_dropout(means_of(fit, outcome), layout, staying, response),
         sensitivity=sensitivity,
     )

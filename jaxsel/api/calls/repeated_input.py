@@ -173,6 +173,10 @@ class LongData:
             notes += (f"A mean leaves out the subjects whose {unknown} is unknown at its visit.",)
         cells = {labels.by: labels.groups} if labels.by else {}
         cells[labels.visit] = labels.visits
+        designs = {"outcome": mean.design, "spread": Indicators(cells)}
+        if response is not None:
+            levels = {} if by is None else {str(by): self.by_subject(by, "by")[1]}
+            designs |= {"response": response[0], "slopes": Indicators(levels)}
         return self.rows._replace(notes=self.rows.notes + notes).sample(
             title,
             self.visits.outcome.ravel(),
@@ -184,7 +188,7 @@ class LongData:
             by=by,
             covariance_by=labels.by,
             visits=self.schedule,
-            measure_designs={"outcome": mean.design, "spread": Indicators(cells)},
+            measure_designs=designs,
         )
 
 
