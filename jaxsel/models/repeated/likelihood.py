@@ -63,7 +63,8 @@ def _on_host(data: Data) -> dict[str, Array]:
     """As `_whole`, without the padding."""
     count = len(data.unit_weights)
     columns = {name: data.unblocked(blocks)[..., :count] for name, blocks in data.blocked.items()}
-    return by_subject({name: np.array(each) for name, each in data.shared.items()} | columns)
+    subjects = by_subject({name: np.asarray(each) for name, each in data.shared.items()} | columns)
+    return {name: values.copy() for name, values in subjects.items()}
 
 
 @dataclass(frozen=True)

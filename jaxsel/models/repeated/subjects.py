@@ -14,7 +14,7 @@ from scipy.linalg import lapack
 
 from jaxsel.numerics.types import TINY, Array
 
-# With columns of unit length, a smaller pivot of their products is rounding error.
+# With the columns scaled, a smaller pivot of their products is rounding error.
 _ROUNDING = 1e-13
 # Stand-ins number the visits and the baseline covariates, so with only this many subjects more than
 # visits, finding them would save too little.
@@ -93,10 +93,13 @@ class _Cell(NamedTuple):
     pivots: np.ndarray
 
 
-def _cell(subjects: np.ndarray, rows: np.ndarray, weight: np.ndarray) -> _Cell:
+def _cell(subjects: np.ndarray, rows: np.ndarray, weight: np.ndarray, visits: int) -> _Cell:
     rooted = rows[subjects] * np.sqrt(weight[subjects, None])
     products = rooted.T @ rooted
-    lengths = np.sqrt(np.diag(products)) + TINY**0.5
+    # The design is orthonormal, so its columns share a scale, and a far shorter one is rounding.
+    lengths = np.sqrt(np.diag(products)).reshape(visits, -1)
+    lengths[:, :-1] = lengths[:, :-1].max()
+    lengths = lengths.ravel() + TINY**0.5
     factor, order, rank, _ = lapack.dpstrf(products / lengths / lengths[:, None], tol=_ROUNDING)
     rank = max(rank, 1)  # One row of zeros still carries the count.
     basis = np.empty((rank, len(lengths)))
@@ -125,7 +128,7 @@ class StandIns:
         _, first, cell, sizes = np.unique_all(codes)
         is_large = sizes > observed[first].sum(1) + _FEW_SPARE
         members = (np.flatnonzero(cell == each) for each in np.flatnonzero(is_large))
-        cells = [_cell(subjects, self._rows, weight) for subjects in members]
+        cells = [_cell(subjects, self._rows, weight, observed.shape[1]) for subjects in members]
         return np.flatnonzero(~is_large[cell]), cells
 
     @cached_property
