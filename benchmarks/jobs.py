@@ -16,6 +16,7 @@ DEFAULT = [
     "logistic",
     "heckman",
     "longitudinal",
+    "mmrm",
     "startup",
     "growth",
 ]
@@ -41,6 +42,8 @@ JOBS = {
     **at_sizes("logistic", "peer_statsmodels.logistic", [1_000, 1_000_000]),
     **at_sizes("heckman", "peer_sampleselection.heckman", [1_000, 100_000]),
     **at_sizes("longitudinal", "peer_mmrm.longitudinal", [200, 5_000]),
+    **at_sizes("mmrm", "peer_mmrm.mixed_model", [200, 2_000]),
+    "dropout-grid": Job("peer_mmrm.large_dropout"),
     **at_sizes("imputation", "peer_imputation.imputation", [172, 2_000]),
     **at_sizes("startup/profile", "startup.startup", [1_000], 0),
     **at_sizes("startup/bootstrap", "startup.startup", [100, 1_000], 2_000),

@@ -21,6 +21,7 @@ import pandas as pd
 from scipy.special import expit
 
 import jaxsel as js
+from benchmarks.repeated_designs import dropout_effect, mixed_effect
 
 # With 199 draws, the 2.5% and 97.5% points are order statistics.
 REPLICATES = 199
@@ -56,20 +57,6 @@ def arm_effect(
     **options: Any,
 ) -> Callable[[], js.Contrast]:
     return lambda: model(*formulas, subjects(count), **options).compare("arm", 0, 1, scale=scale)
-
-
-def dropout_effect(count: int, visits: int) -> js.Contrast:
-    rng, arm, step = np.random.default_rng(count), np.arange(count) % 2, np.arange(visits)
-    y = rng.multivariate_normal(np.zeros(visits), 0.6 ** np.abs(step[:, None] - step), count)
-    y += 0.25 * np.outer(arm, step)
-    stays = rng.random((count, visits - 1)) < expit(1.8 - 0.5 * y[:, :-1] - 0.5 * y[:, 1:])
-    y[:, 1:][~np.logical_and.accumulate(stays, axis=1)] = np.nan
-    patient, visit = np.indices(y.shape).reshape(2, -1)
-    data = pd.DataFrame({"patient": patient, "visit": visit, "arm": arm[patient], "y": y.ravel()})
-    fit = js.diggle_kenward(
-        "y ~ arm * C(visit)", "~ 1", data, subject="patient", visit="visit", delta=-0.5
-    )
-    return fit.compare("arm", 0, 1)
 
 
 def exponential_rate(count: int) -> js.Contrast:
@@ -161,11 +148,13 @@ DESIGNS = {
         arm_effect(js.heckman, 500, OUTCOME, "~ arm + x + z"),
         {"rho": 0.5},
     ),
+    "mmrm_small": Design("`mmrm`, REML, 15 an arm, 4 visits", partial(mixed_effect, 15)),
+    "mmrm": Design("`mmrm`, REML, 100 an arm, 4 visits", partial(mixed_effect, 100)),
     "dropout_small": Design(
-        "`diggle_kenward`, δ fixed, 30 subjects, 4 visits", partial(dropout_effect, 30, 4)
+        "`diggle_kenward`, δ fixed, 15 an arm, 4 visits", partial(dropout_effect, 15)
     ),
     "dropout": Design(
-        "`diggle_kenward`, δ fixed, 100 subjects, 3 visits", partial(dropout_effect, 100, 3)
+        "`diggle_kenward`, δ fixed, 100 an arm, 4 visits", partial(dropout_effect, 100)
     ),
     "own_normal": Design(
         "`fit`, normal regression, 16 outcomes", partial(own_regression, 26), with_bootstrap=True

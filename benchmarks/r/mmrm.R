@@ -1,7 +1,7 @@
 source("common.R")
 library(mmrm)
 
-# jaxsel gives no small-sample degrees of freedom, so mmrm is spared Satterthwaite's Jacobian.
+# jaxsel is timed with no small-sample degrees of freedom, so mmrm is spared Satterthwaite's Jacobian.
 control <- mmrm_control(method = "Between-Within")
 
 time_each(function(frame) {
