@@ -112,6 +112,20 @@ class _Adjusted(NamedTuple):
     unseen: float  # the part of u'u that lies where a leverage is one
 
 
+def _semidefinite(product: np.ndarray, unit: np.ndarray) -> np.ndarray:
+    """Each group's L u, from the positive part of L if no leverage up to one could give it.
+
+    With several predictors, a row's observed information is often indefinite. It is then taken for
+    the least matrix that has this product.
+    """
+    along, square = product @ unit, dot(product, product)
+    across = np.maximum(square - along**2, 0.0)
+    eigenvalue = (along + np.sqrt(along**2 + 4 * across)) / 2
+    eigenvector = product + (eigenvalue - along)[:, None] * unit
+    positive = eigenvector * (eigenvalue**2 / (eigenvalue**2 + across + TINY))[:, None]
+    return np.where((square > (1 + _SINGULAR) * along)[:, None], positive, product)
+
+
 @dataclass(frozen=True, eq=False)
 class Sandwich:
     mle: MLE
@@ -172,7 +186,7 @@ class Sandwich:
             unseen = copies @ (loadings**2 * (inflation == 0)).sum(1)
             return _Adjusted(np.asarray(direction), np.asarray(projection), float(unseen))
         # L is taken to have rank one, with eigenvector L u.
-        product = length * self._leverage_times(gradient / length)
+        product = length * _semidefinite(self._leverage_times(gradient / length), gradient / length)
         shares = product @ gradient
         leverage, inflation = self._inflation(dot(product, product) / np.maximum(shares, TINY))
         along = np.divide(inflation - 1, leverage, np.zeros(len(copies)), where=leverage > 0)
