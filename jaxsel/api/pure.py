@@ -1,8 +1,8 @@
 """The solver and the profile as pure functions, for use under your own `jit` and `vmap`.
 
-They are local: each follows one solve from where you start it, and checks nothing else. `loglik`
-and `g` take a flat vector of unconstrained parameters and return one number. Failure is a status
-in the result, never an exception.
+They are local: each follows one solve from where you start it, and looks for no other mode.
+`loglik` and `g` take a flat vector of unconstrained parameters and return one number. Failure is a
+status in the result, never an exception.
 """
 
 from typing import NamedTuple
@@ -20,11 +20,16 @@ __all__ = ["Limits", "Solution", "Status", "constrained", "maximize", "profile_l
 
 
 class Limits(NamedTuple):
-    """Profile limits, NaN where the search failed, and the `Status` of each."""
+    """Profile limits, NaN where the search failed, and the `Status` of each.
+
+    `trusted` is whether the likelihood and the contrast are so regular out to both limits that,
+    short of another mode or a kink, they are the whole set. If not, `js.fit` searches for the rest.
+    """
 
     lower: Array
     upper: Array
     status: Array
+    trusted: Array
 
 
 def maximize(loglik: Function, start: Array) -> Solution:
@@ -80,7 +85,7 @@ def profile_limits(loglik: Function, g: Function, top: Solution, level: ArrayLik
         level: The confidence level.
 
     Returns:
-        `lower`, `upper`, and the `status` of each.
+        `lower`, `upper`, the `status` of each, and whether they are `trusted` to be the whole set.
 
     Examples:
         >>> loglik = lambda x: 7 * x[0] - jnp.exp(x[0])
@@ -88,5 +93,5 @@ def profile_limits(loglik: Function, g: Function, top: Solution, level: ArrayLik
         >>> round(float(js.pure.profile_limits(loglik, lambda x: jnp.exp(x[0]), top).upper), 2)
         13.54
     """
-    (lower, upper), status = traced.limits(loglik, g, top, level)
-    return Limits(lower, upper, status)
+    (lower, upper), status, trusted = traced.limits(loglik, g, top, level)
+    return Limits(lower, upper, status, trusted.all())

@@ -1,4 +1,4 @@
-"""The local tier's solves as one compiled program, for each likelihood and kind of contrast."""
+"""The local tier in compiled batches. One program makes every kind of solve."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -93,6 +93,27 @@ def _solve(
         return newton_traced(one.problem, evaluate, one.start, one.free, space.bound)
 
     return map_packed(solve, solves, count)
+
+
+@compiled(1)
+def _unit_slopes(likelihood: Likelihood, requests: Any, count: Array, datasets: Data) -> Packed:
+    def slopes(request: tuple[Array, Array, Array]) -> Array:
+        coefficients, direction, place = request
+        own = jax.tree.map(lambda leaf: leaf[place], datasets)
+        return likelihood.scores(coefficients, own) @ direction
+
+    return map_packed(slopes, requests, count)
+
+
+def unit_slopes_compiled(
+    likelihood: Likelihood, datasets: Data, coefficients: Array, directions: Array, places: Array
+) -> np.ndarray:
+    """Each unit's score along a direction, with a row for each of `places` in the batch."""
+
+    def call(padded: Any, count: Array) -> Packed:
+        return _unit_slopes(likelihood, padded, count, datasets)
+
+    return in_padded_calls(call, (coefficients, directions, places), datasets, 1)
 
 
 def solve_compiled(

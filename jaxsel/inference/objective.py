@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxsel.inference.batched import Solves, solve_compiled
+from jaxsel.inference.batched import Solves, solve_compiled, unit_slopes_compiled
 from jaxsel.inference.estimand import Estimand
 from jaxsel.models.model import Model
 from jaxsel.numerics.batching import concatenate, derivatives_at, put, take, tree_map
@@ -118,6 +118,21 @@ class Objective:
                 model.likelihood, space.coefficients(points), self.datasets, index
             )
         return space.pull_back(found)
+
+    def unit_slopes(self, points: Array, directions: Array, dataset_index: Array) -> np.ndarray:
+        """For each point, each unit's unweighted score along its direction, padding included."""
+        likelihood, space, data = self.model.likelihood, self.model.space, self.model.data
+        coefficients, moves = space.coefficients(points), directions @ space.basis.T
+        used = int(data.n_blocks) * data.weight.shape[1]
+        if self.datasets is None:
+            pairs = zip(coefficients, moves, strict=True)
+            return np.array(
+                [likelihood.scores_at(each, data)[:used] @ move for each, move in pairs]
+            )
+        places = self.places(dataset_index)
+        return unit_slopes_compiled(likelihood, self.datasets, coefficients, moves, places)[
+            :, :used
+        ]
 
     def places(self, dataset_index: Array | None) -> Array:
         """Where some data sets are in the batch."""

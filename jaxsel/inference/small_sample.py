@@ -76,11 +76,23 @@ def scores_at(mle: MLE, point: Array) -> np.ndarray:
     return replace(mle, modes=(mle.mode._replace(point=point),)).scores
 
 
-def _rescales_scores(mle: MLE, contrast_step: Array, step: Array, change: float) -> bool:
-    """Whether a `step` that raises log v by `change` is along a dispersion."""
-    before, after = mle.scores @ contrast_step, scores_at(mle, mle.point + step) @ contrast_step
-    weighted = mle.model.data.unit_weights * before
-    return bool(weighted @ (before - after) > _RESCALING_SHARE * change * (weighted @ before))
+def _rescales_scores(
+    fits: "Fits", chosen: np.ndarray, contrast_step: Array, step: Array, change: Array
+) -> np.ndarray:
+    """For each of the `chosen` fits, whether a `step` that raises log v by `change` is along a
+    dispersion.
+    """
+    objective, points = fits.objective, fits.modes.point[chosen]
+    before = objective.unit_slopes(points, contrast_step, chosen)
+    after = objective.unit_slopes(points + step, contrast_step, chosen)
+    weight = np.asarray(objective.model_of(chosen).data.weight)
+    weight = weight.reshape(*weight.shape[:-2], -1)[..., : before.shape[1]]
+    # Padding need not have a finite score.
+    before, after = np.where(weight > 0, (before, after), 0.0)
+    weighted = weight * before
+    return np.asarray(
+        dot(weighted, before - after) > _RESCALING_SHARE * change * dot(weighted, before)
+    )
 
 
 def _log_determinant(information: Array, basis: Array, held: Array | None) -> np.ndarray:
@@ -113,9 +125,9 @@ def _satterthwaite(
     variance = np.maximum(dot(gradient, direction), _NO_DISPERSION)
     step = _STEP * direction / np.sqrt(variance)[:, None]
     varies = variance != _NO_DISPERSION
-    for k in () if is_declared else np.flatnonzero(varies):
-        change = float(gradient[k] @ step[k])
-        varies[k] = _rescales_scores(fits.mle(int(chosen[k])), unit_step[k], step[k], change)
+    if not is_declared and varies.any():
+        own = take((chosen, unit_step, step, dot(gradient, step)), varies)
+        varies[varies.copy()] = _rescales_scores(fits, *own)
     references = [NORMAL] * len(chosen)
     if not len(moving := np.flatnonzero(varies)):
         return references

@@ -98,14 +98,20 @@ class Ellipsoid(NamedTuple):
         """Whether the Lagrangian of `roots` is concave by a margin, at the mode."""
         return self._is_concave(self.information, self.contrast, roots / self.se)
 
-    def is_same_branch(self, found: Solution) -> Array:
+    def _is_same_branch(self, found: Solution) -> Array:
         """Whether the contrast still rises as at the mode, and the Lagrangian is still concave."""
         normal = found.contrast.gradient * self.free
         multiplier = -dot(found.loglik.gradient, normal) / (dot(normal, normal) + TINY)
         rises = dot(normal, self.cov_gradient) > _LEAST_SLOPE * self.se**2
         return rises & self._is_concave(-found.loglik.hessian, found.contrast, multiplier)
 
-    def is_near_prediction(self, found: Solution, roots: Array, is_concave: bool) -> Array:
+    def confirms(
+        self, found: Solution, roots: Array, is_linear: bool = False, is_concave: bool = False
+    ) -> Array:
+        """Whether solves for `roots` bear the ellipsoid out. `is_concave` is of the likelihood."""
+        holds = found.converged if is_linear else found.converged & self._is_same_branch(found)
+        if is_linear and is_concave:
+            return holds
         strayed = quadratic_form(self.information, found.point - self.predicted(roots))
         most = _MOST_STRAY_IF_CONCAVE if is_concave else _MOST_STRAY
-        return strayed <= (most * roots) ** 2 + _SOLVER_ERROR
+        return holds & (strayed <= (most * roots) ** 2 + _SOLVER_ERROR)

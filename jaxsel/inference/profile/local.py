@@ -90,12 +90,7 @@ class LocalSearch:
             problem, own.predicted(roots), estimand, fits, own.free
         )
         is_concave = model.traits.concave and not model.estimates_sensitivity
-        is_trusted = np.array(found.converged)
-        if not estimand.is_linear:
-            is_trusted &= own.is_same_branch(found)
-        if not (is_concave and estimand.is_linear):
-            is_trusted &= own.is_near_prediction(found, roots, is_concave)
-        return found, is_trusted
+        return found, np.asarray(own.confirms(found, roots, estimand.is_linear, is_concave))
 
     def limits(self, fits: np.ndarray, cutoffs: np.ndarray) -> LocalLimits:
         """Both limits of each fit, at its own cutoff."""
