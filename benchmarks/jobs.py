@@ -47,6 +47,10 @@ JOBS = {
     **at_sizes("imputation", "peer_imputation.imputation", [172, 2_000]),
     **at_sizes("startup/profile", "startup.startup", [1_000], 0),
     **at_sizes("startup/bootstrap", "startup.startup", [100, 1_000], 2_000),
+    **{
+        f"coverage-trial/{design}": Job("coverage_trial.coverage_trial", (design,))
+        for design in ("workload", "small", "sparse")
+    },
     "growth": Job("scale.growth"),
     "sensitivity": Job("scale.sensitivity"),
 }

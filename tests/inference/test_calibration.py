@@ -8,9 +8,10 @@ import pytest
 from pytest import approx
 from scipy import stats
 from scipy.special import expit, logit, xlogy
-from support import effect, fit_warnings, limits, normal_mean, selection
+from support import effect, fit_warnings, limits, make_trial, normal_mean, selection
 
 import jaxsel as js
+from jaxsel.inference.objective import Objective
 from jaxsel.inference.simulation import repeats, statistics
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxsel.FitWarning")
@@ -135,3 +136,13 @@ def test_a_limit_is_not_given_when_too_many_refits_fail():
 def test_replicates_are_checked(options):
     with pytest.raises(js.DataError, match="replicates"):
         js.two_binomial((4, 12), (SIZE, SIZE)).profile(**options)
+
+
+@pytest.mark.parametrize("scale", ["difference", slow("odds_ratio")])
+def test_the_local_tier_gives_the_statistics_of_the_safeguarded_solver(scale, monkeypatch):
+    data = make_trial(40)
+    contrast = effect(js.glm("responder ~ arm + baseline", data, "binomial"), scale=scale)
+    local = contrast.profile(cutoff="bootstrap", replicates=200, seed=1)
+    monkeypatch.setattr(Objective, "solve_near", Objective.solve)
+    safeguarded = contrast.profile(cutoff="bootstrap", replicates=200, seed=1)
+    assert local.calibration.to_numpy() == approx(safeguarded.calibration.to_numpy(), abs=1e-4)

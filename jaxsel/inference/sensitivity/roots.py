@@ -21,7 +21,9 @@ class RootSearch:
     seen: dict[float, np.ndarray] = field(default_factory=dict)
 
     def _value(self, position: float, curve: int, sign: float = 1.0) -> float:
-        return float(np.clip(sign * self.curves(np.array([position]))[0, curve], -_HUGE, _HUGE))
+        # With several modes a refit alone can differ from its batch's, and would spoil a bracket.
+        row = self.seen[position] if position in self.seen else self.curves(np.array([position]))[0]
+        return float(np.clip(sign * row[curve], -_HUGE, _HUGE))
 
     def _look(self, positions: np.ndarray) -> None:
         new = np.setdiff1d(positions, list(self.seen))

@@ -20,8 +20,12 @@ from jaxsel.runtime.execution import run_in_place
 
 # Its random numbers are apart from those of the bootstrap and the calibration.
 STREAM = 2
-# A trial that simulates is slow, so small batches keep every worker busy and lose little to a kill.
+# Small batches keep every worker busy and lose little to a kill, but each costs some milliseconds.
+# So a batch has this many trials if each simulates, and this many if each is likely to be analysed
+# alone. Otherwise it is this many times smaller than a bootstrap's, down to twice the latter.
 _BATCH_IF_SIMULATING = 8
+_BATCH_IF_SLOW = 32
+_BATCH_RATIO = 4
 
 
 class Outcomes(NamedTuple):
@@ -57,7 +61,11 @@ class Trials(ReplicateJob):
     @property
     def batch_size(self) -> int:
         most = self.replicates.batch_size
-        return min(most, _BATCH_IF_SIMULATING) if self._simulates else most
+        if self._simulates:
+            return min(most, _BATCH_IF_SIMULATING)
+        if not self.replicates.is_local or not all(map(self._is_batched, self.specs)):
+            return min(most, _BATCH_IF_SLOW)
+        return min(most, max(most // _BATCH_RATIO, 2 * _BATCH_IF_SLOW))
 
     @property
     def width(self) -> int:
