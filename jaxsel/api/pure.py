@@ -94,4 +94,4 @@ def profile_limits(loglik: Function, g: Function, top: Solution, level: ArrayLik
         13.54
     """
     (lower, upper), status, trusted = traced.limits(loglik, g, top, level)
-    return Limits(lower, upper, status, trusted.all())
+    return Limits(lower, upper, status, jnp.all(trusted))

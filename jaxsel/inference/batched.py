@@ -55,7 +55,7 @@ def in_padded_calls(
     def run(first: int) -> Any:
         count = min(length, total - first)
         padded = take(requests, first + np.minimum(np.arange(length), count - 1))
-        return call(padded, np.int64(count)).unpacked(count)
+        return call(padded, np.array(count, np.int64)).unpacked(count)
 
     return concatenate([run(first) for first in range(0, total, length)])
 
@@ -125,7 +125,7 @@ def solve_compiled(
     if estimand is not None:
         function, constants = estimand.function, estimand.constants
     if function is None:
-        constants = LinearForm(*(np.asarray(part, float) for part in constants))
+        constants = LinearForm(np.float64(constants.intercept), constants.slopes)
     data, is_stacked = (model.data, False) if datasets is None else (datasets, True)
 
     def call(padded: Solves, count: Array) -> Packed:

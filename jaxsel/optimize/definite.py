@@ -1,6 +1,7 @@
 """Cholesky's method on a batch of matrices, of which some may not be positive definite."""
 
 from contextlib import suppress
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -29,7 +30,7 @@ def _factor(matrix: Array) -> Array:
     return np.concatenate([_factor(part) for part in np.array_split(matrix, min(len(matrix), 8))])
 
 
-def _has_pivots(matrix: Array, factor: Array) -> Array:
+def _has_pivots(matrix: Array, factor: Array) -> Any:
     pivots, diagonal = factor.diagonal(0, -2, -1) ** 2, matrix.diagonal(0, -2, -1)
     return (pivots > _LEAST_PIVOT * diagonal).all(-1)
 
@@ -46,6 +47,7 @@ def solve_definite(matrix: Array, free: Array, columns: Array) -> Array:
     matrix, columns = _restricted(matrix, free), xp.where(free[..., None], columns, 0.0)
     factor = _factor(matrix)
     is_usable = _has_pivots(matrix, factor)[..., None, None]
+    solved: Array
     if isinstance(matrix, np.ndarray):
         # NumPy has no triangular solve for a batch.
         solved = np.linalg.solve(np.where(is_usable, matrix, np.eye(free.shape[-1])), columns)

@@ -131,7 +131,7 @@ def _with_contrast(
     slope, bend = dot(normal, newton) / variance, 1 / variance - stiffness
     along = newton - slope[..., None] * across
     gain = 0.5 * dot(score, along)
-    slack, fall = value + gain - problem.loglik_threshold, -problem.sign * slope
+    slack, fall = value + gain - problem.loglik_threshold, -slope * problem.sign
     rate = fall + xp.sqrt(xp.maximum(fall**2 + 2 * bend * slack, 0.0))
     is_limit = problem.sign != 0
     to_limit = xp.where(rate > 0, 2 * problem.sign * slack / (rate + TINY), xp.nan)
@@ -206,7 +206,7 @@ def newton_traced(
     def advance(point: Array, multiplier: Array, decrement: Array) -> NewtonState:
         return _advance(problem, evaluate(point), multiplier, decrement, free, bound)
 
-    def turn(carry: tuple[Array, NewtonState]) -> tuple[Array, NewtonState]:
+    def turn(carry: tuple[jax.Array, NewtonState]) -> tuple[jax.Array, NewtonState]:
         count, last = carry
         return count + 1, advance(last.current.point + last.step, last.multiplier, last.decrement)
 

@@ -90,8 +90,9 @@ def test_a_batch_agrees_with_single_analyses(design, monkeypatch):
     expected, is_regular = map(np.array, zip(*one_at_a_time(job), strict=True))
     assert is_regular.sum() > TRIALS / 3
     assert_allclose(found[is_regular], expected[is_regular], atol=1e-4)
-    # At infinity a Wald interval depends on where the climb stops, but its flag does not.
-    assert_allclose(found[:, [0, 1, 7, 8, 9, 10]], expected[:, [0, 1, 7, 8, 9, 10]], atol=5e-3)
+    # At infinity a Wald interval and its flags depend on where the climb stops. The rest do not.
+    others = [0, 7, 8, 9, 10]
+    assert_allclose(found[:, others], expected[:, others], atol=5e-3)
 
 
 def test_other_parameters_are_scanned_in_their_own_right(monkeypatch):

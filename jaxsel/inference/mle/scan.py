@@ -109,7 +109,7 @@ def _guidance(guide: Scan, lines: int) -> tuple[np.ndarray, np.ndarray]:
 
     def outward(part: np.ndarray) -> np.ndarray:
         middle = len(guide.positions) // 2
-        return np.moveaxis([part[0, :lines, middle:], part[0, :lines, middle::-1]], 2, 0)
+        return np.moveaxis(np.stack([part[0, :lines, middle:], part[0, :lines, middle::-1]]), 2, 0)
 
     points, logliks = outward(guide.points), outward(guide.logliks)
     moves = np.diff(np.where(logliks[..., None] > -np.inf, points, np.nan), axis=0)
@@ -188,7 +188,7 @@ def arm_depths(found: Scan, modes: Mode) -> np.ndarray:
     """For each data set, how far below its mode the highest point of any long arm lies."""
     count, size = modes.point.shape
     gaps = found.points.reshape(count, -1, size) - modes.point[:, None]
-    drops = modes.loglik[:, None] - found.logliks.reshape(count, -1)
+    drops = np.asarray(modes.loglik)[:, None] - found.logliks.reshape(count, -1)
     quadratic = 0.5 * dot(gaps, gaps @ modes.information)
     return drops.min(1, where=quadratic > _ARM_RATIO * drops + 1, initial=np.inf)
 

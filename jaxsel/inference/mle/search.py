@@ -87,7 +87,7 @@ def search(
     # A scan stands in for the climb from the first start.
     own = model.space.starts[int(model.estimates_sensitivity) :]
     if guide is not None and len(own) == len(model.space.starts) == 1:
-        own = guide.start[None]
+        own = np.asarray(guide.start)[None]
     starts, dataset_index = np.tile(own, (count, 1)), np.repeat(np.arange(count), len(own))
     if model.estimates_sensitivity:
         scanned = scan(objective, count, guide and guide.scan)

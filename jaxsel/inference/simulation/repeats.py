@@ -20,7 +20,7 @@ def _group_totals(objective: Objective, count: int) -> np.ndarray | None:
     if objective.model.data.columns.keys() != {"design", "offset", "y"}:
         return None
     rows = np.vstack([counts.column("design"), counts.column("offset")])
-    groups, is_left = [], counts.weight > 0
+    groups, is_left = list[np.ndarray](), counts.weight > 0
     while is_left.any():
         if len(groups) == _MOST_GROUPS:
             return None
@@ -33,7 +33,7 @@ def _group_totals(objective: Objective, count: int) -> np.ndarray | None:
 def _contents(datasets: Data) -> np.ndarray:
     """A row for each data set. Padding is simulated too, but does not count."""
     columns, weight, shared, _ = datasets
-    by_unit = (np.moveaxis(each, (0, 1), (-3, -2)) for each in columns.values())
+    by_unit = (np.moveaxis(np.asarray(each), (0, 1), (-3, -2)) for each in columns.values())
     used = (np.moveaxis(np.where(weight > 0, each, 0), -3, 0) for each in by_unit)
     leaves = [*used, weight, *jax.tree.leaves(shared)]
     return np.hstack([leaf.reshape(len(weight), -1) for leaf in leaves])

@@ -48,7 +48,8 @@ def continuity_corrected(mle: MLE, counts: Counts, at_limit: Array, half_cutoff:
     unit = units[np.nonzero(is_listed)[1]]
     listed = {name: counts.column(name)[..., unit] for name in model.data.columns}
     listed |= {
-        name: each[is_listed] for name, each in outcomes.columns(counts.may_be_missing).items()
+        name: np.asarray(each)[is_listed]
+        for name, each in outcomes.columns(counts.may_be_missing).items()
     }
     data, logliks = (
         pack(listed, np.ones(len(unit)), model.data.shared),
@@ -72,5 +73,5 @@ def continuity_corrected(mle: MLE, counts: Counts, at_limit: Array, half_cutoff:
     model = replace(
         model, data=pack(columns, np.r_[weight[kept], added[chosen]], model.data.shared)
     )
-    found = Mode.of(Objective(model).maximize(model.space.starts[:1]))
-    return MLE(model, (take(found, 0),))
+    modes = Mode.of(Objective(model).maximize(model.space.starts[:1]))
+    return MLE(model, (take(modes, 0),))

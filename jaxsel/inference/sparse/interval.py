@@ -1,8 +1,8 @@
 """Exact and score intervals for a table, and the rule for when counts are sparse."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import scipy
@@ -128,8 +128,9 @@ def _both_limits(table: TwoRisks, lower_limit: Callable[[TwoRisks], float]) -> n
 
 
 @lru_cache(_TABLES_KEPT)
-def _exact_limits(table: TwoRisks, tail: float) -> tuple[float, ...]:
-    return tuple(_both_limits(table, partial(exact.lower_limit, tail=tail)).tolist())
+def _exact_limits(table: Any, tail: float) -> np.ndarray:
+    """Of `TwoRisks` that holds plain numbers."""
+    return _both_limits(table, partial(exact.lower_limit, tail=tail))
 
 
 def _ends(table: Table, estimand: Estimand, limits: np.ndarray, on_edge: np.ndarray) -> list[End]:
@@ -181,7 +182,7 @@ def exact_interval(
         limits, on_edge = table.scale.forward(risks), np.isin(risks, (0, 1))
         statistics, test = deviance(events, trials, risks), partial(_one_risk_test, table, tested)
     else:
-        limits = np.array(_exact_limits(table.two_risks, tail))
+        limits = _exact_limits(cast(Hashable, table.two_risks), tail).copy()
         on_edge, statistics = np.abs(limits) >= table.scale.reach, table.two_risks.root(limits) ** 2
         test = partial(_two_risks_test, table.two_risks, tested, limits, level)
     cutoffs = np.where(on_edge, np.nan, statistics).tolist()

@@ -43,8 +43,8 @@ class Roots(NamedTuple):
     target: np.ndarray
     plain: np.ndarray
     modified: np.ndarray
-    multiplier: np.ndarray
-    restart: np.ndarray
+    multiplier: Array
+    restart: Array
 
 
 def constrained(

@@ -75,8 +75,8 @@ class Canonical(NamedTuple):
 def _of_block(likelihood: RowWise, family: Family, pair: Array, data: Data, block: Block) -> Any:
     eta, *auxiliary = likelihood.predictors(pair[0], block)[: 1 + len(family.auxiliary)]
     eta, may_be_missing = eta + block["offset"], "observed" in block
-    bulk = (eta, eta) if family.support == "binary" else family.bulk(eta, *auxiliary)
-    outcomes = Outcomes.of(family, *bulk, may_be_missing)
+    means, spreads = (eta, eta) if family.support == "binary" else family.bulk(eta, *auxiliary)
+    outcomes = Outcomes.of(family, means, spreads, may_be_missing)
     count, units = outcomes.y.shape
 
     def repeated(column: Array) -> Array:
@@ -84,7 +84,7 @@ def _of_block(likelihood: RowWise, family: Family, pair: Array, data: Data, bloc
 
     # A block for each outcome.
     columns = {name: repeated(block[name]) for name in data.columns}
-    listed = Data(columns, repeated(block["weight"]), data.shared, np.int64(count))
+    listed = Data(columns, repeated(block["weight"]), data.shared, np.array(count))
     listed = listed.with_columns(outcomes.columns(may_be_missing))
 
     def at(coefficients: Array) -> tuple[Array, Array]:
