@@ -104,6 +104,13 @@ def test_a_fixed_departure_has_grids_slopes_and_curves():
         pair[0].sensitivity(shift=[1])
 
 
+@pytest.mark.slow
+def test_a_prior_sets_a_fixed_departure_free():
+    contrast = own(by_hand, fixed={"delta": 0}).contrast("delta")
+    found = contrast.posterior(dist.Normal(0.3, 0.001), chains=1, draws=200, warmup=200, seed=1)
+    assert found.estimate == approx(0.3, abs=0.001)
+
+
 def test_a_vector_is_a_slope_for_each_arm():
     fit = own(by_hand, init={"delta": [0, 0]}, fixed={"delta": 0}, columns=["drug"])
     pair = fit.contrast("mu:arm[T.drug]"), effect(built_in(delta=0, by="arm"))

@@ -19,13 +19,12 @@ _OBSTACLES = {
     ),
     "to a custom_vjp function": (
         "a jax.custom_vjp function, which has no forward mode. For odeint, or diffrax with its "
-        "default adjoint, use diffrax.diffeqsolve(..., adjoint=diffrax.ForwardMode()) in "
-        "js.custom. Give a function of your own a jax.custom_jvp rule"
+        "default adjoint, use diffrax.diffeqsolve(..., adjoint=diffrax.ForwardMode()). "
+        "Give a function of your own a jax.custom_jvp rule"
     ),
     "reverse-mode differentiation does not work": (
         "a lax.while_loop, or a fori_loop of varying length, which has no reverse mode. Use "
-        "js.custom, which needs none, or lax.scan with a fixed number of steps. With diffrax, "
-        "js.fit needs adjoint=diffrax.DirectAdjoint()"
+        "lax.scan with a fixed number of steps or, with diffrax, adjoint=diffrax.DirectAdjoint()"
     ),
     "callbacks do not support": (
         "a pure_callback or io_callback, whose Python code JAX cannot see. Write that function in "
