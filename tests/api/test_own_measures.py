@@ -89,6 +89,7 @@ def test_a_custom_gamma_equals_the_built_in_one(data):
         fits[0].mean(of="response_rate")
 
 
+@pytest.mark.slow
 def test_a_density_is_integrated_when_its_cdf_has_no_derivatives(data):
     fit = js.custom(lambda p: dist.Beta(jnp.exp(p["eta"]), p["k"]), "share", data, **WITH_K)
     law = stats.beta(np.exp(linear(fit, data)), fit.params["k"])
@@ -181,7 +182,7 @@ def test_a_function_of_the_row_gets_every_scale(data):
         "pure JAX": lambda: fit.mean(of=lambda p: np.exp(p["eta"])),
         "Did you mean 'eta'": lambda: fit.mean(of=lambda p: p["eta1"]),
         "js.special.gamma_cdf": lambda: fit.mean(of=lambda p: jax.lax.igamma(p["k"], 2.0)),
-        "NaN in": lambda: fit.predict(of=lambda p: jnp.log(p["eta"] - 1)),
+        "defined for every row": lambda: fit.predict(of=lambda p: jnp.log(p["eta"] - 1)),
         "as its `outcome`": lambda: fit.mean(of=js.at_most(2)),
         "no mean": fit.mean,
     }
@@ -190,6 +191,7 @@ def test_a_function_of_the_row_gets_every_scale(data):
             call()
 
 
+@pytest.mark.slow
 def test_selected_equals_the_built_in_selection_model(data):
     def row(p):
         return js.Selected(dist.Normal(p["eta"], p["k"]), lambda y: p["seen"] - 0.5 * y)
@@ -218,9 +220,23 @@ def test_a_bare_density_gives_a_mean_unless_it_lacks_its_constants(data):
     assert_allclose(fit.predict(), eta, rtol=1e-8)
     expected = 2 - k * np.logaddexp(0, (2 - eta) / k)
     assert_allclose(fit.predict(of=js.restricted_mean(2)), expected, rtol=1e-7)
+    assert_allclose(fit.predict(of=js.restricted_mean(1e15)), eta, rtol=1e-7)
     improper = js.custom(lambda p: Logistic(p, constant=1.0), "time", data, **WITH_K)
     with pytest.raises(js.DataError, match="all its constants"):
         improper.predict(of=js.at_most(2))
+
+
+def test_a_cdf_is_used_only_where_it_holds(data):
+    class Folded(dist.Normal):
+        def log_prob(self, y):
+            return jnp.logaddexp(super().log_prob(y), super().log_prob(-y))
+
+    assert distributions.has_cdf(dist.Normal()) and not distributions.has_cdf(Folded())
+    floors = data.assign(least=data["time"] / 2)
+    row = lambda p: dist.Pareto(p["least"], p["k"])  # noqa: E731
+    fit = js.custom(row, "time", floors, columns=["least"], **WITH_K | {"predictors": {}})
+    law = stats.pareto(fit.params["k"], scale=floors["least"])
+    assert_allclose(fit.predict(of=js.at_most(1)), law.cdf(1), atol=1e-12)
 
 
 def test_a_measure_is_refused_once_the_model_has_changed(data):

@@ -88,6 +88,24 @@ def closed_form(outcome: Any, cut: Array) -> Split:
     return _CLOSED_FORMS[_numpyro_name(outcome)](outcome, cut)
 
 
+def has_cdf(outcome: Any) -> bool:
+    """One that is inherited from above the class's `log_prob` is of another distribution."""
+    for members in (getattr(outcome, "__dict__", {}), *map(vars, type(outcome).__mro__)):
+        if "cdf" in members or "log_prob" in members:
+            return "cdf" in members
+    return False
+
+
+def cdf(outcome: Any, cut: Array) -> Array:
+    """numpyro's formulas hold only inside the support, which may differ between rows."""
+    value = outcome.cdf(cut)
+    if getattr(outcome, "support", None) is not None:
+        _, low, high = read_support(outcome.support)
+        value = value if low is None else jnp.where(cut < low, 0.0, value)
+        value = value if high is None else jnp.where(cut >= high, 1.0, value)
+    return value
+
+
 def _bulk(outcome: Any) -> tuple[Array, Array]:
     """A rough centre and spread, with no derivatives."""
     support, domain = read_support(outcome.support), rough_domain(outcome)
@@ -137,25 +155,40 @@ def integrated_tail(outcome: Any, cut: Array, upper: bool) -> Array:
     return _expected(outcome, cut, lambda y: jnp.where(y > cut, float(upper), float(not upper)))
 
 
+def _signed_mean(
+    variable: Any,
+    value: Callable[[Array], Array],
+    log_weight: Callable[[Array], Array],
+    centre: Array,
+    spread: Array,
+) -> Array:
+    """The weighted mean of a `value` of either sign, which has roughly this centre and spread."""
+
+    # A signed deviation is the difference of two positive terms: z = sinh(asinh(z)).
+    def log_moment(sign: Array) -> Array:
+        def tilted(x: Array) -> Array:
+            angle = jnp.arcsinh((value(x) - centre) / spread)
+            return log_weight(x) + jnp.where(sign == 0, 0.0, jnp.where(sign > 0, angle, -angle))
+
+        return log_expectation(variable, tilted)
+
+    total, rising, falling = jax.vmap(log_moment)(np.array([0, 1, -1]))
+    return centre + spread * (jnp.exp(rising - total) - jnp.exp(falling - total)) / 2
+
+
 def integrated_restricted_mean(outcome: Any, cap: Array) -> Array:
     cap = jax.lax.stop_gradient(cap)
-    if (low := read_support(outcome.support).low) is None:
-        return cap - _expected(outcome, cap, lambda y: jnp.maximum(cap - y, 0.0))
-    least = jnp.minimum(low, cap)
-    return least + _expected(outcome, cap, lambda y: jnp.minimum(y, cap) - least)
+    if (low := read_support(outcome.support).low) is not None:
+        least = jnp.minimum(low, cap)
+        return least + _expected(outcome, cap, lambda y: jnp.minimum(y, cap) - least)
+    about, (centre, spread) = _AboutCut(outcome, cap), _bulk(outcome)
+
+    def capped(x: Array) -> Array:
+        return jnp.minimum(about.locate(x)[0], cap)
+
+    return _signed_mean(about, capped, jnp.zeros_like, jnp.minimum(centre, cap), spread)
 
 
 def integrated_mean(outcome: Any, log_weight: Callable[[Array], Array]) -> Array:
     """E[Y w(Y)] / E[w(Y)]."""
-    centre, spread = _bulk(outcome)
-
-    # A signed deviation is the difference of two positive terms: z = sinh(asinh(z)).
-    def log_moment(sign: Array) -> Array:
-        def tilted(y: Array) -> Array:
-            angle = jnp.arcsinh((y - centre) / spread)
-            return log_weight(y) + jnp.where(sign == 0, 0.0, jnp.where(sign > 0, angle, -angle))
-
-        return log_expectation(outcome, tilted)
-
-    total, rising, falling = jax.vmap(log_moment)(np.array([0, 1, -1]))
-    return centre + spread * (jnp.exp(rising - total) - jnp.exp(falling - total)) / 2
+    return _signed_mean(outcome, jnp.positive, log_weight, *_bulk(outcome))

@@ -104,7 +104,7 @@ def _describe(row: Row, whole: Any) -> _Description:
         range=known,
         is_selected=isinstance(whole, Selected),
         has_closed_form=distributions.has_closed_form(outcome),
-        has_cdf=hasattr(outcome, "cdf"),
+        has_cdf=distributions.has_cdf(outcome),
         is_integrable=known is not None and hasattr(outcome, "log_prob") and takes_one_number,
     )
 
@@ -115,7 +115,8 @@ def _from_closed_form(kind: MeasureKind, outcome: Any, cut: Array, cap: Array) -
 
 
 def _from_cdf(kind: MeasureKind, outcome: Any, cut: Array, cap: Array) -> Array:
-    return outcome.cdf(cut) if kind == "at_most" else 1 - outcome.cdf(cut)
+    lower = distributions.cdf(outcome, cut)
+    return lower if kind == "at_most" else 1 - lower
 
 
 def _from_density(kind: MeasureKind, outcome: Any, cut: Array, cap: Array) -> Array:
