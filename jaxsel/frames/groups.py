@@ -80,6 +80,6 @@ def check_sizes(name: str, sizes: np.ndarray, has_scale: bool) -> None:
         )
     if has_scale and sizes.max() <= 1:
         raise DataError(
-            f"No group of {name!r} has more than one outcome, so the variance between groups cannot "
-            "be told from that within them. Remove the random term, or check the grouping factor."
+            f"No group of {name!r} has more than one outcome, so the variance between groups "
+            "cannot be told from that within them. Remove the term, or check the grouping factor."
         )

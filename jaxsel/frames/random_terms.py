@@ -42,7 +42,8 @@ def _read_group(text: str, what: str) -> tuple[str, ...]:
     names, joins = tuple(each.strip("`") for each in tokens[::2]), set(tokens[1::2])
     if not (len(tokens) % 2 and all(map(_NAME.fullmatch, tokens[::2])) and joins <= set(":/+*")):
         raise DataError(
-            f"{what} must name the column of groups after '|', as in (1 | site), not {text.strip()!r}."
+            f"{what} must name the column of groups after '|', as in (1 | site), not "
+            f"{text.strip()!r}."
         )
     if joins - {":"}:
         raise several_factors(what, names, "nested" if "/" in joins else "crossed")

@@ -1,7 +1,7 @@
 """What is to be estimated, as a function of a model's coefficients."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
@@ -20,7 +20,7 @@ from jaxsel.models.means import (
 )
 from jaxsel.models.model import Model
 from jaxsel.models.parameters import POSITIVE, REAL, Bounds, unflatten
-from jaxsel.models.scales import IDENTITY, LOG, Scale
+from jaxsel.models.scales import IDENTITY, LOG, SQUARE, Scale
 from jaxsel.models.space import SearchSpace
 from jaxsel.models.user.tracing import Snapshot
 from jaxsel.numerics.batching import derivatives_at
@@ -121,13 +121,16 @@ class Estimand:
 class _OfParameters:
     transform: Callable[[Array, Any], Array]
     function: Snapshot | None  # None picks the parameter whose index is among the constants
+    is_root: bool = False
+    is_squared: bool = False
 
     def derivatives(self, coefficients: Array, constants: tuple[Any, Array]) -> Derivatives:
         of_transform, index = constants
 
         def value(varied: Array) -> Array:
             values = self.transform(varied, of_transform)
-            return self.function(values) if self.function else values[index]
+            picked = self.function(values) if self.function else values[index]
+            return picked**2 if self.is_squared else picked
 
         return derivatives_of(value, coefficients)
 
@@ -144,8 +147,16 @@ def parameter(model: Model, index: int) -> Estimand:
     if (slopes := known.linear_form(index)) is not None:
         return Estimand(None, LinearForm(0.0, slopes), of_parameters=pick)
     constants = (known.constants, np.int64(index))
-    function = _OfParameters(known.transform, None)
+    function = _OfParameters(known.transform, None, known.is_root(index))
     return Estimand(function, constants, known.bounds[index], of_parameters=pick)
+
+
+def without_kink(estimand: Estimand) -> Estimand:
+    """A standard deviation that can be zero, worked on as a variance. Others are unchanged."""
+    function = estimand.function
+    if not (isinstance(function, _OfParameters) and function.is_root) or estimand.scale != IDENTITY:
+        return estimand
+    return replace(estimand, function=replace(function, is_squared=True), scale=SQUARE)
 
 
 def linearised_parameters(model: Model, point: Array) -> list[Estimand]:

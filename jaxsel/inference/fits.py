@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from jaxsel.inference.diagnostics import Diagnostics, diagnose
-from jaxsel.inference.estimand import Estimand, Standardisation
+from jaxsel.inference.estimand import Estimand, Standardisation, without_kink
 from jaxsel.inference.mle.mode import DeltaMethod, Mode
 from jaxsel.inference.mle.result import MLE
 from jaxsel.inference.objective import Objective
@@ -168,6 +168,12 @@ class Estimates:
     @cached_property
     def standardisation(self) -> Standardisation | None:
         return None if self.own_rows is None else self.own_rows()
+
+    @cached_property
+    def smooth(self) -> "Estimates":
+        """On a working scale that suits a profile, which is the same on any."""
+        estimand = without_kink(self.estimand)
+        return self if estimand is self.estimand else Estimates(self.fits, estimand)
 
     @cached_property
     def local(self) -> LocalSearch:

@@ -157,6 +157,10 @@ class Parameters:
     def with_role(self, role: Role) -> np.ndarray:
         return np.array([each == role for each in self.roles])
 
+    def is_root(self, index: int) -> bool:
+        """Whether a parameter has a kink at zero, where its square is smooth."""
+        return False
+
     def linear_form(self, index: int) -> np.ndarray | None:
         """The weights on the coefficients that give a parameter, if it is known to be linear."""
         transform = self.transform

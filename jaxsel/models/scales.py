@@ -31,6 +31,15 @@ def _tanh_derivative(working: Any) -> Any:
     return np.cosh(working) ** -2
 
 
+def _root(working: Any) -> Any:
+    return np.sqrt(np.maximum(working, 0.0))
+
+
+def _root_derivative(working: Any) -> Any:
+    with np.errstate(divide="ignore"):
+        return 0.5 / _root(working)
+
+
 def _divided(unit: float, natural: Any) -> Any:
     return natural / unit
 
@@ -45,4 +54,5 @@ def in_units(unit: float) -> Scale:
 
 IDENTITY = Scale(np.positive, np.positive, np.ones_like)
 LOG = Scale(_log, _exp, _exp)
+SQUARE = Scale(np.square, _root, _root_derivative)
 FISHER_Z = Scale(np.arctanh, np.tanh, _tanh_derivative)

@@ -29,6 +29,8 @@ STIRLING = np.cumprod([bernoulli(14)[2::2] / (_POWERS * (_POWERS + 1)), -_POWERS
 # m (m² - 1) (m² - 4) (m² - 9) over m, its first derivative, and its second over m, in powers of m².
 _PAIRED = np.array([[-36.0, 49, -14, 1], [-36, 147, -70, 7], [294, -280, 42, 0]])
 _STIRLING_FROM = 8
+# log(1 + x) = 2 atanh(r) for r = x / (2 + x). Over r and in powers of r², to rounding for x ≤ 1.
+_TWICE_ATANH = 2 / np.arange(1, 33, 2)
 
 
 def as_floats(*arguments: ArrayLike) -> list[jax.Array]:
@@ -99,7 +101,9 @@ def log_ndtr(x: Array) -> Array:
 def _log_expit_parts(x: Array) -> tuple[Array, Array, Array]:
     small = jnp.exp(-jnp.abs(x))
     large = 1 / (1 + small)
-    value = jnp.minimum(x, 0.0) - jnp.log1p(small)
+    # XLA does not vectorise a kernel with a logarithm in it, which is then five times as slow.
+    ratio = small / (2 + small)
+    value = jnp.minimum(x, 0.0) - ratio * polynomial(_TWICE_ATANH, ratio * ratio)
     return value, jnp.where(x < 0, large, small * large), jnp.where(x < 0, small * large, large)
 
 

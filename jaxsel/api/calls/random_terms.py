@@ -42,7 +42,8 @@ class RandomTerms(NamedTuple):
         designs = dict(zip(names, sample.designs, strict=True)) | {EFFECTS_DESIGN: self.design}
         sizes = np.bincount(self.groups.codes, sample.frequencies).round().astype(int)
         shown = f"{sizes.min():,}" + (f" to {sizes.max():,}" if np.ptp(sizes) else "")
-        note = f"Random effects for {len(sizes):,} groups of {':'.join(self.columns)}, of size {shown}."
+        factor = ":".join(self.columns)
+        note = f"Random effects for {len(sizes):,} groups of {factor}, of size {shown}."
         return replace(
             sample,
             measure_designs={**designs, **sample.measure_designs},
@@ -74,8 +75,8 @@ def _check_sets(formulas: Mapping[str, Formula], sets: list[_Set], weight: np.nd
     names = [name for each in sets for name in each.names]
     if len(names) > MOST_DIMENSIONS:
         raise DataError(
-            f"There are {len(names)} random effects ({examples(names, 8)}), but a group may have at "
-            f"most {MOST_DIMENSIONS}. A factor has an effect for each level: use a number in its place."
+            f"There are {len(names)} random effects ({examples(names, 8)}), but a group may have "
+            f"at most {MOST_DIMENSIONS}. A factor has an effect for each level: use a number."
         )
     for predictor, formula in formulas.items():
         own = [each for each in sets if each.predictor == predictor]

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from jaxsel.inference.estimand import Estimand
+from jaxsel.models.scales import SQUARE
 from jaxsel.numerics.types import Array, ArrayLike
 from jaxsel.optimize import Solution, Status
 
@@ -68,6 +69,8 @@ def natural_value(end: End, estimand: Estimand, width: float) -> float:
     if end.verdict == "failed":
         return np.nan
     value = float(estimand.scale.inverse(end.value))
+    if end.verdict == "boundary" and estimand.scale == SQUARE:
+        return value if end.value > SAME_END * width else 0.0
     if end.verdict == "boundary" and not estimand.is_log:
         # Zero bounds a square or an absolute value, though no one has declared it.
         for bound in (*estimand.bounds, 0.0):

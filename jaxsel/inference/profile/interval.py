@@ -44,11 +44,12 @@ _UNCALIBRATED = (
 
 
 def curve_at(estimates: Estimates, values: np.ndarray) -> Curve:
-    return profile_curve(estimates.profile(0, _CURVE_CUTOFF), values)
+    return profile_curve(estimates.smooth.profile(0, _CURVE_CUTOFF), values)
 
 
 def spanning_values(estimates: Estimates) -> tuple[np.ndarray, Array | None]:
     """Natural values across the set or its finite part, and any better point."""
+    estimates = estimates.smooth
     profile, estimand = estimates.profile(0, _SPAN_CUTOFF), estimates.estimand
     pieces, best = profile.confidence_set()
     ends = np.array([end.value for piece in pieces for end in piece])
@@ -178,6 +179,7 @@ def profile_intervals(
     estimates: Estimates, spec: IntervalSpec, null: float
 ) -> list[IntervalResult]:
     estimates.fits.model.require_likelihood("A profile interval")
+    estimates = estimates.smooth
     references = estimates.references if spec.cutoff is None else [NORMAL] * len(estimates.fits)
     by_reference = {
         each: spec.cutoff if isinstance(spec.cutoff, float) else each.cutoff(spec.level)

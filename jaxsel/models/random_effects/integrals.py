@@ -190,7 +190,7 @@ class Posterior:
         return scores, expected + squares - weighted(scores, weight * block.leads) @ scores.T
 
     def curvature(self) -> Array:
-        """The rows' information at the mode: the effects against the coefficients and themselves."""
+        """The rows' information at the mode: effects against coefficients, and then effects."""
         given, u = self.given, self.mode.centre
         targets, every = np.array(given.structure.targets), list(range(len(given.predictors)))
         owners = np.r_[given.owners, targets]

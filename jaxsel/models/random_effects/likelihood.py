@@ -178,7 +178,7 @@ class RandomEffects(Likelihood):
         return replace(self, rows=rows), regrouped.with_columns(own)  # type: ignore[arg-type]
 
     def _missing_mean_given(self, given: Conditional, layer: Array, u: Array) -> Array:
-        """Each predictor's shift is passed as one more column of its design, with a slope of one."""
+        """A predictor's shift is passed as one more column of its design, with a slope of one."""
         block, widths = given.block(layer), self.rows.widths
         shifts = dict(sorted(given.shifts(block, u).items()))
         ends = np.cumsum(np.maximum(widths, 1))[list(shifts)]

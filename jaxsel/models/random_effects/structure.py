@@ -24,7 +24,7 @@ _COMPLEX_STEP = 1e-150
 
 @dataclass(frozen=True)
 class Structure:
-    """For each effect, the predictor that it moves and its set. Effects of one set are correlated."""
+    """For each effect, the predictor that it moves, and its set of correlated effects."""
 
     targets: tuple[int, ...]
     sets: tuple[int, ...]
@@ -124,6 +124,9 @@ class ParametersWithEffects(Parameters):
     @property
     def to_natural(self) -> np.ndarray:
         return self.constants[1]
+
+    def is_root(self, index: int) -> bool:
+        return 0 <= index - len(self.inner.names) < self.structure.size
 
     def linear_form(self, index: int) -> np.ndarray | None:
         form = self.inner.linear_form(index) if index < len(self.inner.names) else None

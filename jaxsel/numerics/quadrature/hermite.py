@@ -244,7 +244,7 @@ def fold_nodes(
     add: Callable[[Any, Array, Array], Any],
     zero: Any,
 ) -> Any:
-    """Apply `add(total, points, shares)` to each chunk of nodes, with their shares of each integral.
+    """Apply `add(total, points, shares)` to each chunk of nodes and their shares of each integral.
 
     Derivatives of the integrals are such averages of those of their integrands.
     """

@@ -39,7 +39,7 @@ def normal_average(function: Callable[[Array], Array], dimension: int, count: in
 
     def add(total: Array, nodes: Array, log_weights: Array) -> Array:
         values, weights = jax.vmap(function)(nodes), jnp.exp(log_weights)
-        # Symmetry can make the mean exact while its slope is not, so first moments are compared too.
+        # Symmetry can make the mean exact while its slope is not, so first moments count too.
         factors = jnp.concatenate([weights[None], weights * nodes.T])
         return total + jnp.concatenate([factors @ values, (weights @ abs(values))[None]])
 
