@@ -130,9 +130,8 @@ class Objective:
                 [likelihood.scores_at(each, data)[:used] @ move for each, move in pairs]
             )
         places = self.places(dataset_index)
-        return unit_slopes_compiled(likelihood, self.datasets, coefficients, moves, places)[
-            :, :used
-        ]
+        slopes = unit_slopes_compiled(likelihood, self.datasets, coefficients, moves, places)
+        return slopes[:, :used]
 
     def places(self, dataset_index: Array | None) -> Array:
         """Where some data sets are in the batch."""

@@ -18,11 +18,10 @@ from jaxsel.models.model import Model
 from jaxsel.models.sensitivity import SensitivityParameter
 from jaxsel.numerics.batching import concatenate, put, take
 from jaxsel.numerics.types import Array
+from jaxsel.optimize.options import REFIT_TOLERANCE
 
 # The tangent at missing at random predicts a refit only this far out.
 _TANGENT_REACH = 3
-# Enough to tell a mode at infinity from a finite one.
-_TOLERANCE = 1e-11
 # A batch of refits holds about this many entries of Hessians.
 _BATCH_CELLS = 2**21
 
@@ -135,7 +134,7 @@ class FixedRefits:
                 starts = np.array(list(map(self._expected.get, map(_key, grid), starts)))
         starts = np.array(starts)
         starts[:, indices] = grid
-        modes = Mode.of(objective.maximize(starts, tolerance=_TOLERANCE, is_near=True))
+        modes = Mode.of(objective.maximize(starts, tolerance=REFIT_TOLERANCE, is_near=True))
         if len(failed := np.flatnonzero(~modes.converged)):
             starts = np.tile(self.model.space.starts[0], (len(failed), 1))
             starts[:, indices] = grid[failed]

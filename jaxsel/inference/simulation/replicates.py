@@ -26,6 +26,7 @@ from jaxsel.numerics.compiled import compiled
 from jaxsel.numerics.linalg import quadratic_form
 from jaxsel.numerics.types import Array
 from jaxsel.optimize import Iterate, Solution, WarmMaximize, solve_traced
+from jaxsel.optimize.options import REFIT_TOLERANCE
 
 # A local refit stops this close to its mode and takes the last Newton step on trust, which leaves
 # it within a thousandth of a standard error.
@@ -36,8 +37,6 @@ TRUSTED_STEP = 0.05
 # A rare group runs off in short steps, but they stay above this share of the way already gone.
 _RUNAWAY_SHARE = 0.08
 _LEAST_TRAVEL = 1e-6
-# Enough to tell a mode at infinity from a finite one.
-_SEARCH_TOLERANCE = 1e-11
 
 # Third derivatives are differences of Hessians over this step. Beyond this many coordinates they
 # cost more than the steps that they save.
@@ -162,7 +161,7 @@ class Replicates:
     def refit(self, objective: Objective, count: int) -> Solution:
         """The maximum of each of the first `count` data sets of a batch."""
         if not self.is_local:
-            return search(objective, count, _SEARCH_TOLERANCE).best()
+            return search(objective, count, REFIT_TOLERANCE).best()
         model = self.model
         space = model.space._replace(starts=model.space.starts[:0])
         packed = _refit_locally(
@@ -175,7 +174,7 @@ class Replicates:
         is_long = found.step_length > np.minimum(runaway, TRUSTED_STEP)
         if not len(hard := np.flatnonzero(~found.converged | is_long)):
             return found
-        return put(found, hard, search(objective.subset(hard), len(hard), _SEARCH_TOLERANCE).best())
+        return put(found, hard, search(objective.subset(hard), len(hard), REFIT_TOLERANCE).best())
 
 
 class ReplicateJob:

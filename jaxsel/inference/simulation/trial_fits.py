@@ -16,9 +16,8 @@ from jaxsel.inference.mle.search import distinct, search
 from jaxsel.inference.objective import Objective
 from jaxsel.models.model import Model
 from jaxsel.numerics.batching import take
+from jaxsel.optimize.options import REFIT_TOLERANCE
 
-# Enough to tell a mode at infinity from a finite one.
-_TOLERANCE = 1e-11
 # A column that follows each unit through simulation, which may reorder them.
 _ROW = "row of unit"
 
@@ -60,7 +59,7 @@ class TrialFits(Fits):
         cls, objective: Objective, count: int, guide: Guide, blocks: int
     ) -> tuple["TrialFits", np.ndarray]:
         """The fits that converge, and which of the first `count` data sets they belong to."""
-        found = search(objective, count, _TOLERANCE, guide)
+        found = search(objective, count, REFIT_TOLERANCE, guide)
         every = Mode.of(found.solutions)
         _, firsts, climbs = np.unique(found.dataset_index, return_index=True, return_counts=True)
         kept = np.flatnonzero(every.converged[firsts])
