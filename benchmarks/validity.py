@@ -22,6 +22,7 @@ from scipy.special import expit
 
 import jaxsel as js
 from benchmarks.repeated_designs import dropout_effect, mixed_effect
+from benchmarks.survival_designs import survival_effect
 
 # With 199 draws, the 2.5% and 97.5% points are order statistics.
 REPLICATES = 199
@@ -85,6 +86,7 @@ def own_regression(count: int) -> js.Contrast:
 
 
 OUTCOME = "y ~ arm + x"
+RISK, LEAVING = js.at_most(24), "lost ~ arm + z"
 DESIGNS = {
     "risks_small": Design(
         "`two_binomial`, difference, 20 an arm, risks 0.05 and 0.20",
@@ -155,6 +157,28 @@ DESIGNS = {
     ),
     "dropout": Design(
         "`diggle_kenward`, δ fixed, 100 an arm, 4 visits", partial(dropout_effect, 100)
+    ),
+    "survival_small": Design(
+        "`survival`, Weibull, risk difference, 60 subjects",
+        partial(survival_effect, 60, "weibull", RISK),
+        with_bootstrap=True,
+    ),
+    "survival_restricted": Design(
+        "`survival`, log-logistic, restricted mean, 100 subjects",
+        partial(survival_effect, 100, "loglogistic", js.restricted_mean(24)),
+    ),
+    "survival_spline": Design(
+        "`survival`, spline, risk difference, 100 subjects",
+        partial(survival_effect, 100, "spline", RISK),
+    ),
+    "survival_fixed": Design(
+        "`survival`, ρ fixed, 100 subjects",
+        partial(survival_effect, 100, "weibull", RISK, dropout=LEAVING, rho=0.5),
+    ),
+    "survival_estimated": Design(
+        "`survival`, ρ estimated, 250 subjects, an instrument",
+        partial(survival_effect, 250, "weibull", RISK, dropout=LEAVING, rho=None),
+        {"rho": 0.5},
     ),
     "own_normal": Design(
         "`fit`, normal regression, 16 outcomes", partial(own_regression, 26), with_bootstrap=True

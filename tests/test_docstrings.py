@@ -17,6 +17,7 @@ from jaxsel.api.imputation.shifts import TippingShift
 from jaxsel.api.mmrm_fit import MmrmFit
 from jaxsel.api.nested import LikelihoodRatioTest
 from jaxsel.api.profile import ConstrainedFit
+from jaxsel.api.survival_fit import SurvivalFit
 from jaxsel.api.tipping import TippingPoint
 from jaxsel.api.treatment_fit import TreatmentFit
 
@@ -27,6 +28,7 @@ RESULTS = [
     ConstrainedFit,
     LikelihoodRatioTest,
     MmrmFit,
+    SurvivalFit,
     TreatmentFit,
     Imputation,
     ImputedContrast,

@@ -90,7 +90,7 @@ class SurvivalFit(Fit):
 
         Args:
             column: A column with a curve for each of its values. By default there is one curve.
-            times: Where to give them; by default at 50 times, up to the last that was seen.
+            times: Where to give them; by default at zero, and at 50 times across those seen.
             standardise: Whether each curve is of all subjects with `column` set to its value.
                 Otherwise it is of those who have that value, as the Kaplan–Meier curve is.
             method: `"wald"` limits, which are formed on log(-log S), or `"profile"`.
@@ -110,13 +110,14 @@ class SurvivalFit(Fit):
             >>> fit = js.survival("rfstime ~ hormon + nodes", trial, "spline", event="status")
             >>> fit.curves("hormon", [1825])[["group", "estimate", "kaplan_meier"]].round(3)
                group  estimate  kaplan_meier
-            0      0     0.442         0.437
-            1      1     0.570         0.581
+            0      0     0.436         0.437
+            1      1     0.555         0.581
         """
         sample = self._sample
         [spec] = read_specs(self._state, [method], level, None, options)
         if times is None:
-            times = np.linspace(0, np.max(np.asarray(sample.outcome)), _USUAL_TIMES + 1)
+            seen = np.asarray(sample.outcome)
+            times = np.append(0.0, np.linspace(seen.min(), seen.max(), _USUAL_TIMES))
         if (times := numbers(times, "times").ravel()).min() < 0:
             raise DataError(f"times must be zero or more, not {times.min():g}.")
         is_set = standardise and column is not None

@@ -90,7 +90,8 @@ class Estimand:
         """On the working scale, at a batch of points."""
         coefficients = space.coefficients(points)
         if self.function is not None:
-            return space.pull_back(self.function.derivatives_at(coefficients, self.constants))
+            with np.errstate(invalid="ignore"):  # A mean can be infinite.
+                return space.pull_back(self.function.derivatives_at(coefficients, self.constants))
         intercept, slopes = self.constants
         count, size = points.shape
         gradient = np.repeat((slopes @ space.basis)[None], count, axis=0)

@@ -21,7 +21,8 @@ def _close_figures():
 
 def test_curves_are_standardised_means_with_log_log_limits():
     fit = recurrence("spline")
-    table = fit.curves("hormon", [0, 365, 1825, 4000], level=0.9).set_index(["group", "time"])
+    with pytest.warns(js.FitWarning, match="rests wholly on the shape of the fitted tail"):
+        table = fit.curves("hormon", [0, 365, 1825, 4000], level=0.9).set_index(["group", "time"])
     # From survival::survfit.
     expected = [1, 0.896619337, 0.436805772, np.nan, 1, 0.949584212, 0.581210067, np.nan]
     assert table["kaplan_meier"].to_numpy() == approx(expected, nan_ok=True)

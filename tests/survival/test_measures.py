@@ -1,5 +1,7 @@
 """Standardised risks and means of a time, against SciPy's distributions and quadrature."""
 
+from functools import partial
+
 import jax
 import numpy as np
 import pandas as pd
@@ -29,6 +31,7 @@ def area(times, horizon):
         return (-np.diff(edges)[:, None] * weights).ravel() * t @ times.sf(t[:, None])
 
 
+@pytest.mark.filterwarnings("ignore:The observed values")
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("seed", range(3))
 def test_each_row_at_early_and_late_times(family, seed):
@@ -118,7 +121,7 @@ def test_normal_scores_hold_far_into_both_tails(errors):
         log_lower = np.where(z < -100, z, np.log(-np.expm1(np.minimum(log_upper, -1e-300))))
         return np.where(z < 0, special.ndtri_exp(log_lower), -special.ndtri_exp(log_upper))
 
-    score, slope, curvature = map(np.asarray, scalar_derivatives(errors.score, z))
+    score, slope, curvature = map(np.asarray, jax.jit(partial(scalar_derivatives, errors.score))(z))
     assert score == approx(exact(z), rel=1e-11, abs=1e-13)
     assert slope == approx((exact(z + 1e-3) - exact(z - 1e-3)) / 2e-3, rel=1e-6)
     assert curvature == approx((exact(z + 0.01) - 2 * score + exact(z - 0.01)) / 1e-4, 1e-3, 1e-6)

@@ -67,7 +67,7 @@ def test_an_impossible_request(changes, message):
 
 def test_durations_need_a_unit():
     data = case("early_leavers").assign(months=lambda frame: pd.to_timedelta(frame["months"], "D"))
-    with pytest.raises(js.DataError, match="'months' must hold numbers"):
+    with pytest.raises(js.DataError, match="a duration can become a number of days"):
         js.survival(data=data, **GIVEN)
 
 

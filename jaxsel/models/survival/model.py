@@ -192,6 +192,8 @@ def _correlation(
         response_correlation(own.space.size + count + 2, times.name, instruments),
         meaning="correlation of the event time with the leaving time",
         origin="independent censoring",
+        equation="dropout",
+        dependence="how leaving early is tied to the event",
         has_shifts=False,
     )
 
