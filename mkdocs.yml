@@ -21,6 +21,7 @@ nav:
   - Getting started: index.md
   - Choosing an interval: intervals.md
   - Models: models.md
+  - Repeated measures: repeated.md
   - Your own likelihood: own-models.md
   - Gallery of custom models: gallery.md
   - Data: data.md
