@@ -24,6 +24,7 @@ def data_digests(sample: Sample, model: Model) -> dict[str, str]:
         return {f"array {place}": digest_of_numbers(each) for place, each in arrays.items()}
     table = sample.frame
     read = {*sample.variables, *sample.weight_columns, *sample.columns, sample.offset, sample.by}
+    read.add(sample.covariance_by)
 
     def is_outcome(name: str) -> bool:
         """The outcome may be an expression, such as log(y)."""

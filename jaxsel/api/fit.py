@@ -74,7 +74,7 @@ class Fit(AverageCalls, Reported):
 
     @property
     def aic(self) -> float:
-        """Akaike's criterion."""
+        """Akaike's criterion. By REML it counts only the covariance, and compares only those."""
         return akaike(self._state.mle)
 
     def contrast(self, g: str | Callable[[Any], Any]) -> Contrast:

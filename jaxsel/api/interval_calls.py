@@ -61,6 +61,7 @@ class IntervalCalls:
             df: By default the variance and the limits are corrected for a small sample. A number
                 gives t limits on the large-sample variance, and `np.inf` normal ones. `"residual"`
                 rescales the variance as least squares, HC1 and Stata's clustered errors do.
+                `js.mmrm` also takes `"satterthwaite"`, and `"kenward_roger"`, its default by REML.
             null: The value that the p-value tests; no effect, by default.
 
         Returns:

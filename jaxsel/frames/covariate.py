@@ -134,7 +134,7 @@ class Covariate:
         if self.expression.code is None:
             return columns[self.expression.text]
         if self.expression.is_plain_factor and columns:
-            return Marked(*columns.values())
+            return Marked(columns[self.variables[0]])
         return self.expression.evaluate(columns, self._state)
 
     def _learn_value(self, result: object, columns: dict[str, Column], table: Table) -> np.ndarray:

@@ -139,9 +139,9 @@ def _satterthwaite(
     residual_df, factor = np.array([(residuals[k].df, residuals[k].factor) for k in moving]).T
     bias = np.clip(adjustment * np.sqrt(variance) / _STEP, 0.0, 1 - factor**-_MOST_EXCESS)
     df = np.maximum(2 / variance * (1 - bias), np.maximum(residual_df / _MOST_EXCESS, 1.0))
-    for k, each_df, each_bias in zip(moving.tolist(), df.tolist(), bias.tolist(), strict=True):
-        references[k] = (
-            Reference(each_df, 1 / (1 - each_bias)) if each_df < np.inf else residuals[k]
+    for fit, each_df, each_bias in zip(moving.tolist(), df.tolist(), bias.tolist(), strict=True):
+        references[fit] = (
+            Reference(each_df, 1 / (1 - each_bias)) if each_df < np.inf else residuals[fit]
         )
     return references
 

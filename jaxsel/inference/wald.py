@@ -13,6 +13,7 @@ from jaxsel.inference.reference import NORMAL, Reference
 from jaxsel.inference.spec import IntervalResult, IntervalSpec, NullTest
 from jaxsel.inference.variance import TOO_FEW_CLUSTERS, wald_errors
 from jaxsel.numerics.batching import take
+from jaxsel.numerics.linalg import outer
 from jaxsel.numerics.types import Array, ArrayLike
 from jaxsel.optimize import EqualityConstrained
 
@@ -83,7 +84,8 @@ def _asymmetry(estimates: Estimates, spec: IntervalSpec) -> tuple[np.ndarray, di
     modes, (se, cov_gradient) = fits.modes, estimates.delta_method
     targets = estimand.scale.forward(_limits(estimand, contrast.value, distance * se))
     # A contrast with no error is either fixed, or at a place where the delta method fails.
-    varies = np.any(contrast.gradient * modes.free, -1) | np.any(contrast.hessian, (-2, -1))
+    bends = np.any(contrast.hessian * outer(modes.free), (-2, -1))
+    varies = np.any(contrast.gradient * modes.free, -1) | bends
     worst = np.where(varies, np.inf, 0.0)
     regular = np.flatnonzero((se > 0) & (se < np.inf) & np.isfinite(targets).all(-1))
     if not len(regular):

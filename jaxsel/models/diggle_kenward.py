@@ -92,7 +92,7 @@ class DiggleKenward(RepeatedNormal):
         # At the centre, an unseen outcome adds nothing to the log-odds.
         design = _staying_design(subjects, xp.where(observed, subjects["y"], subjects["centre"]))
         stays = (observed[:, :-1] & observed[:, 1:]) * weight[:, None]
-        history, is_leaver = dot(design.mT, leaves[:, None]), leaves.any(1)
+        history, is_leaver = dot(design.mT, leaves[:, None]), xp.any(leaves, 1)
         # One who never leaves has no weight, but must have a visit.
         visit = (np.arange(observed.shape[1]) == leaves.argmax(1)[:, None] + 1).astype(float)
         leavers = Leavers(

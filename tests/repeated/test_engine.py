@@ -178,3 +178,18 @@ def test_coverage_in_a_small_trial():
     )
     for method in ("wald", "profile"):
         assert study.at[method, "coverage"] == approx(0.95, abs=0.027)
+
+
+@pytest.mark.parametrize("shift", [{0: [-0.4, 0.1], 1: [0, 0.5, 40]}, [-0.3, 0.2]], ids=str)
+def test_a_grid_of_shifts_matches_fits_at_its_slopes(shift):
+    options = {"by": "arm", "covariance": "ar1", "covariance_by": "arm", "weights": "copies"}
+    grid = effect(dropout_model(DATA, delta=0, **options)).sensitivity(shift=shift)
+    is_far = grid["shift[1]"] == 40
+    assert (grid["flags"] == "unattainable").tolist() == is_far.tolist()
+    for _, row in grid[~is_far].iterrows():
+        slopes = {0: row["delta[0]"], 1: row["delta[1]"]}
+        alone = effect(dropout_model(DATA, delta=slopes, **options))
+        assert (row["estimate"], row["lower"]) == approx((alone.estimate, alone.wald().lower), 1e-5)
+        again = alone.sensitivity({arm: [slope] for arm, slope in slopes.items()})
+        shifts = ["shift[0]", "shift[1]"]
+        assert_allclose(again[shifts].iloc[0], row[shifts].astype(float), atol=1e-6)

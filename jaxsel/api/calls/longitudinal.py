@@ -58,7 +58,7 @@ def mmrm(
         >>> fit = js.mmrm("weight ~ C(Time) * C(Diet)", chicks, subject="Chick", visit="Time")
         >>> interval = fit.compare("Diet", 1, 3).wald()
         >>> round(interval.estimate, 1), round(interval.se, 1), round(interval.df, 1)
-        (101.5, 25.8, 43.1)
+        (102.1, 25.8, 42.4)
     """
     check_choice("method", method, ["reml", "ml"])
     long = LongData.of(formula, "formula", data, subject, visit, weights)
@@ -139,7 +139,7 @@ def diggle_kenward(
     staying = read_formula(response, "response", two_sided=False)
     long = LongData.of(outcome, "outcome", data, subject, visit, weights)
     observed, count = long.observed, len(long.visits.levels)
-    is_counted, gaps = observed.any(1, keepdims=True), find_gaps(observed)
+    is_counted, gaps = np.asarray(observed.any(1, keepdims=True)), find_gaps(observed)
     has_dropout = not observed[is_counted[:, 0], -1].all()
     if delta is None and not has_dropout:
         raise DataError(

@@ -38,7 +38,7 @@ class _Prediction(NamedTuple):
     jacobians: np.ndarray
 
 
-def _damped(step: np.ndarray, grid: np.ndarray) -> np.ndarray:
+def _damped(step: Array, grid: np.ndarray) -> np.ndarray:
     """No longer than the way already gone, and one more."""
     return step / np.maximum(1, np.abs(step).max(1) / (1 + np.abs(grid).max(1)))[:, None]
 

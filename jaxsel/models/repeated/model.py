@@ -19,6 +19,7 @@ from jaxsel.models.repeated.subjects import find_gaps
 from jaxsel.models.rowwise import OrthonormalDesign
 from jaxsel.models.space import SearchSpace
 from jaxsel.numerics.blocks import Data, pack
+from jaxsel.numerics.types import Array
 
 
 def layout_of(fit: GlsFit) -> Layout:
@@ -49,15 +50,15 @@ def traits_of(fit: GlsFit, kind: Kind, separable: bool) -> Traits:
     )
 
 
-def packed(fit: GlsFit, columns: dict[str, np.ndarray], shared: dict[str, np.ndarray]) -> Data:
+def packed(fit: GlsFit, columns: dict[str, np.ndarray], shared: dict[str, Array]) -> Data:
     """The subjects with an outcome. Further `columns` have every subject on their first axis."""
     (design, _, observed, weight, _, pattern), patterns = fit.units, fit.patterns
     outcome = fit.subjects.outcome[fit.counted]
-    own = {
+    own: dict[str, Array] = {
         "design": design,
         "y": np.where(observed, outcome, 0.0),
         "observed": observed,
-        "gap": find_gaps(observed),
+        "gap": find_gaps(np.asarray(observed)),
         "pattern": pattern,
     }
     own |= {name: values[fit.counted] for name, values in columns.items()}

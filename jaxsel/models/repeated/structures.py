@@ -199,7 +199,7 @@ class Patterned(Structure):
         return Covariance(matrix, xp.concatenate([of_scale, of_pattern], -3), curvature)
 
     def start(self, matrix: np.ndarray) -> np.ndarray:
-        variances, count = np.diag(matrix), self.visits
+        variances = np.diag(matrix)
         correlation = matrix / np.sqrt(outer(variances))
         adjacent = np.diag(correlation, 1)
         if self.name == "antedependence":
@@ -209,7 +209,7 @@ class Patterned(Structure):
         else:
             values = np.zeros(self.size - self.variances)
             values[0] = adjacent.mean()
-        variances = variances if self.heterogeneous else [variances.sum() / count]
+        variances = variances if self.heterogeneous else variances.mean(keepdims=True)
         return np.concatenate([np.log(variances) / 2, np.arctanh(values)])
 
 
