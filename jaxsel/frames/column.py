@@ -56,6 +56,7 @@ class Column:
     kind: Kind
     values: np.ndarray
     levels: list[Any] = field(default_factory=list)
+    is_ordered: bool = False  # whether the user has said that the levels are a scale
 
     @property
     def is_numeric(self) -> bool:
@@ -153,7 +154,8 @@ def read_column(values: pd.Series | np.ndarray) -> Column:
         categorical = pd.Categorical(values)
         codes = categorical.codes.astype(np.intp)
         levels = categorical.categories.tolist()
-        return _without_blanks("category", codes, levels, list(range(len(levels))))
+        column = _without_blanks("category", codes, levels, list(range(len(levels))))
+        return replace(column, is_ordered=bool(categorical.ordered))
     code = values.dtype.kind
     if code in "biuf" and not (code == "u" and (values > np.iinfo(np.int64).max).any()):
         kind: Kind = "float" if code == "f" else "boolean" if code == "b" else "integer"
@@ -191,7 +193,7 @@ def read_narwhals_column(series: nw.Series[Any]) -> Column:
         positions = list(range(len(levels)))
         codes = text.replace_strict(levels, positions, return_dtype=nw.Int64).to_numpy()
         if listed:
-            return _without_blanks("category", codes, levels, positions)
+            return replace(_without_blanks("category", codes, levels, positions), is_ordered=True)
         return _from_levels(codes, levels)
     if dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128) and not series.null_count():
         return read_column(series.to_numpy().copy())

@@ -55,7 +55,8 @@ class _WithDerived(Elementwise):
 
 def with_derived(parameters: Parameters, derived: Sequence[Derived], held: Any) -> Parameters:
     """Of elementwise `parameters`. `held` has each one's correlation, or is None if it is free."""
-    place = parameters.names.index
+    place, own = parameters.names.index, parameters.transform
+    assert isinstance(own, Elementwise)
     rhos = [place(each.rho) for each in derived]
     sigmas = tuple(None if each.sigma is None else place(each.sigma) for each in derived)
     is_tau = np.array([sigma is None for sigma in sigmas])
@@ -65,6 +66,8 @@ def with_derived(parameters: Parameters, derived: Sequence[Derived], held: Any) 
         bounds=(*parameters.bounds, *(CORRELATION if each else REAL for each in is_tau)),
         roles=(*parameters.roles, *("derived" for _ in derived)),
         fixed=np.append(parameters.fixed, parameters.fixed[rhos] & (is_tau | (held == 0))),
-        transform=_WithDerived((*parameters.bounds, *(CORRELATION for _ in derived)), sigmas),
+        transform=_WithDerived(
+            (*own.bounds, *(CORRELATION for _ in derived)), sigmas, ordered=own.ordered
+        ),
         constants=np.concatenate([parameters.constants, parameters.constants[rhos]]),
     )

@@ -9,17 +9,26 @@ from typing import ClassVar, Literal, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.linalg import block_diag
 
 from jaxsel.errors import DataError, check_choice
 from jaxsel.models.links import LINKS, Link
+from jaxsel.models.parameters import POSITIVE, Parameter
 from jaxsel.numerics import random
 from jaxsel.numerics.special import LOG_ROOT_TWO_PI, log_rising, stirling_error
 from jaxsel.numerics.types import Array
 
 FamilyName: TypeAlias = Literal[
-    "gaussian", "binomial", "poisson", "negative_binomial", "lognormal", "gamma", "student_t"
+    "gaussian",
+    "binomial",
+    "poisson",
+    "negative_binomial",
+    "lognormal",
+    "gamma",
+    "student_t",
+    "ordinal",
 ]
-Support: TypeAlias = Literal["real", "positive", "count", "binary"]
+Support: TypeAlias = Literal["real", "positive", "count", "binary", "ordinal"]
 Start: TypeAlias = tuple[float, tuple[float, ...]]
 
 # Past exp(this), a shape, df or 1/alpha is at its limit to rounding, and its powers could overflow.
@@ -70,6 +79,13 @@ class Family(ABC):
     def sample_average(self) -> Callable[[Array, Array, Array], Array] | None:
         """A sampler `(key, count, eta)` of the mean of `count` outcomes, if that is sufficient."""
         return None
+
+    def parameters(
+        self, names: list[str], to_natural: np.ndarray
+    ) -> tuple[list[Parameter], np.ndarray]:
+        """Those of a predictor and the family's own, and their linear forms in the coefficients."""
+        own = [Parameter(name, POSITIVE, "dispersion") for name in self.auxiliary]
+        return [*map(Parameter, names), *own], block_diag(to_natural, np.eye(len(own)))
 
     @abstractmethod
     def log_density(self, y: Array, eta: Array, *auxiliary: Array) -> Array:

@@ -5,10 +5,15 @@ from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxsel.models.families import Family, capped
+from jaxsel.models.ordinal import Ordinal
 from jaxsel.numerics.gamma_scores import gamma_quantile, gamma_score
 from jaxsel.numerics.types import Array
+
+# The normal tail beyond this score underflows.
+_NO_MASS = 40.0
 
 
 @dataclass(frozen=True)
@@ -82,11 +87,21 @@ class _ProbitMargin(Discrete):
         return -eta[None]
 
 
+@dataclass(frozen=True)
+class _OrderedProbitMargin(Discrete):
+    family: Ordinal
+
+    def cuts(self, eta: Array, *auxiliary: Array) -> Array:
+        below = np.arange(self.family.scores[-1]).reshape(-1, *(1,) * eta.ndim)
+        return jnp.clip(self.family.latent(below, eta, *auxiliary), -_NO_MASS, _NO_MASS)
+
+
 _MARGINS: dict[str, type[Margin]] = {
     "gaussian": NormalMargin,
     "binomial": _ProbitMargin,
     "lognormal": LognormalMargin,
     "gamma": _GammaMargin,
+    "ordinal": _OrderedProbitMargin,
 }
 FAMILIES_WITH_MARGINS = tuple(_MARGINS)
 

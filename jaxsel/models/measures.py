@@ -72,6 +72,10 @@ RANGES: dict[Support, Range] = {
 }
 
 
+def range_of(family: Family) -> Range:
+    return RANGES.get(family.support) or Range(family.mean_bounds, True)
+
+
 @dataclass(frozen=True)
 class FamilyMean:
     family: Family
@@ -122,7 +126,7 @@ def _measured(family: Family, base: Means, of_response: Measures, measure: Measu
     else:
         if_undefined = HEAVY_TAILS if "df" in family.auxiliary else ""
         means = replace(base, row=_RestrictedMean(family), if_undefined=if_undefined)
-    return RANGES[family.support].measured(measure, means)
+    return range_of(family).measured(measure, means)
 
 
 def family_means(

@@ -11,7 +11,7 @@ from scipy.linalg import block_diag
 from jaxsel.models.families import Binomial, Family, Gaussian
 from jaxsel.models.links import Link
 from jaxsel.models.means import Means, Measure, Measures, linear_map
-from jaxsel.models.measures import HEAVY_TAILS, RANGES
+from jaxsel.models.measures import HEAVY_TAILS, range_of
 from jaxsel.models.parameters import UNIT
 from jaxsel.models.regression import Outcome
 from jaxsel.models.rowwise import OrthonormalDesign
@@ -90,7 +90,8 @@ class _ObservedMean:
             joint = family.link.log_probability(eta, not complement)
             joint += link.log_probability(intercept if complement else intercept + slope, True)
             return jnp.exp(joint - _ResponseRate(family, link).log(predictors, block, False))
-        return unobserved_mean(family, link, eta, auxiliary, -intercept, -slope)
+        mean = unobserved_mean(family, link, eta, auxiliary, -intercept, -slope)
+        return 1 - mean if complement else mean
 
 
 def response_measure(observed_mean: Means, response_rate: Means, measure: Measure) -> Means:
@@ -116,7 +117,7 @@ def selection_measures(
     )
     mean = replace(
         rate,
-        bounds=RANGES[family.support].bounds,
+        bounds=range_of(family).bounds,
         row=_ObservedMean(family, link),
         if_undefined=HEAVY_TAILS if "df" in family.auxiliary else "",
     )

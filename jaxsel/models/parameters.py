@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
@@ -29,9 +29,15 @@ _LEAST_BATCH = 64
 
 
 class Parameter(NamedTuple):
+    """With a `side`, it is above the one before it (1) or below the one after it (-1).
+
+    Its linear form is then the log of the gap between them.
+    """
+
     name: str
     bounds: Bounds = REAL
     role: Role = "coefficient"
+    side: int = 0
 
 
 class Named(dict[str, Any]):
@@ -84,9 +90,13 @@ _MAPS = {
 
 @dataclass(frozen=True)
 class Elementwise:
-    """Each parameter is a linear form in the coefficients, mapped into its bounds."""
+    """Each parameter is a linear form in the coefficients, mapped into its bounds.
+
+    `ordered` has the position and side of each `Parameter` that has one, after its neighbour's.
+    """
 
     bounds: tuple[Bounds, ...]
+    ordered: tuple[tuple[int, int], ...] = field(default=(), kw_only=True)
 
     def _maps(self) -> Iterator[tuple[np.ndarray, _Map]]:
         for bounds, mapping in _MAPS.items():
@@ -97,6 +107,8 @@ class Elementwise:
         values = linear = matrix @ coefficients
         for chosen, mapping in self._maps():
             values = jnp.where(chosen, mapping.traced(jnp.where(chosen, linear, 0.0)), values)
+        for k, side in self.ordered:
+            values = jnp.asarray(values).at[k].set(values[k - side] + side * jnp.exp(linear[k]))
         return values
 
     @np.errstate(all="ignore")
@@ -105,6 +117,8 @@ class Elementwise:
         values = np.asarray(coefficients) @ np.asarray(matrix).T
         for chosen, mapping in self._maps():
             values[..., chosen] = mapping.on_host(values[..., chosen])
+        for k, side in self.ordered:
+            values[..., k] = values[..., k - side] + side * np.exp(values[..., k])
         return values
 
     @np.errstate(all="ignore")
@@ -112,6 +126,8 @@ class Elementwise:
         rows = np.array(matrix)
         for chosen, mapping in self._maps():
             rows[chosen] *= mapping.slope(rows[chosen] @ np.asarray(coefficients))[:, None]
+        for k, side in self.ordered:
+            rows[k] = rows[k - side] + side * np.exp(rows[k] @ np.asarray(coefficients)) * rows[k]
         return rows
 
 
@@ -146,9 +162,11 @@ class Parameters:
     def elementwise(
         cls, listed: Sequence[Parameter], matrix: np.ndarray, fixed: np.ndarray
     ) -> Self:
-        names, bounds, roles = zip(*listed, strict=True)
+        names, bounds, roles, sides = zip(*listed, strict=True)
+        sided = [(k, side) for k, side in enumerate(sides) if side]
+        ordered = tuple(sorted(sided, key=math.prod))
         layout = tuple((name, ()) for name in names)
-        return cls(layout, bounds, roles, fixed, Elementwise(bounds), matrix)
+        return cls(layout, bounds, roles, fixed, Elementwise(bounds, ordered=ordered), matrix)
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -164,8 +182,9 @@ class Parameters:
     def linear_form(self, index: int) -> np.ndarray | None:
         """The weights on the coefficients that give a parameter, if it is known to be linear."""
         transform = self.transform
-        is_linear = isinstance(transform, Elementwise) and transform.bounds[index] == REAL
-        return self.constants[index] if is_linear else None
+        if not isinstance(transform, Elementwise) or index in dict(transform.ordered):
+            return None
+        return self.constants[index] if transform.bounds[index] == REAL else None
 
     def at(self, coefficients: Array) -> ParameterValues:
         if isinstance(self.transform, Elementwise):

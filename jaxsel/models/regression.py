@@ -5,7 +5,6 @@ from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.linalg import block_diag
 from scipy.special import gammaln
 
 from jaxsel.errors import DataError
@@ -13,7 +12,7 @@ from jaxsel.models.families import Family
 from jaxsel.models.means import Means, Measure, Measures
 from jaxsel.models.measures import family_means
 from jaxsel.models.model import Kind, Model, Rows, Traits
-from jaxsel.models.parameters import POSITIVE, Parameter, Parameters
+from jaxsel.models.parameters import Parameter, Parameters
 from jaxsel.models.rowwise import OrthonormalDesign, RowWise
 from jaxsel.models.space import SearchSpace
 from jaxsel.numerics.blocks import Block, Data, pack
@@ -65,9 +64,8 @@ class Outcome(NamedTuple):
 
     def parameters(self, prefix: str) -> tuple[list[Parameter], np.ndarray]:
         """The parameters, and the matrix that gives them from the coefficients."""
-        listed = [Parameter(prefix + name) for name in self.design.names]
-        listed += [Parameter(name, POSITIVE, "dispersion") for name in self.family.auxiliary]
-        return listed, block_diag(self.design.to_natural, np.eye(len(self.family.auxiliary)))
+        names = [prefix + name for name in self.design.names]
+        return self.family.parameters(names, self.design.to_natural)
 
     def means(self, of_response: Measures) -> Means:
         """`of_response` gives the observed mean and the response rate."""
@@ -87,7 +85,7 @@ class Outcome(NamedTuple):
             declares_dispersion=True,
             kind=Kind(model, self.family.name, (self.family.link.name, *links)),
             discrete=not self.family.is_continuous,
-            count_family=None if self.family.is_continuous else self.family,
+            count_family=self.family if self.family.support in ("binary", "count") else None,
         )
 
 

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxsel.models.families import Family, capped
+from jaxsel.models.ordinal import Ordinal
 from jaxsel.numerics.incomplete import Tail, beta_odds_tail, gamma_tail, t_tail
 from jaxsel.numerics.special import LOG_ROOT_TWO_PI, as_floats, log_ndtr, ndtr
 from jaxsel.numerics.types import Array
@@ -84,6 +85,12 @@ def _negative_binomial(family: Family, v: Array, eta: Array, log_alpha: Array) -
     return Split(lower, upper, jnp.exp(eta) * (lower - (1 + v / size) * mass))
 
 
+def _ordinal(family: Ordinal, v: Array, eta: Array, *auxiliary: Array) -> Split:
+    latent = family.latent(v, eta, *auxiliary)
+    lower, upper = family.link.inverse(latent), family.link.complement(latent)
+    return Split(lower, upper, family.restricted_mean(v, eta, *auxiliary) - v * upper)
+
+
 def weibull(v: Array, scale: Array, shape: Array) -> Split:
     hazard, power = (v / scale) ** shape, 1 + 1 / shape
     share = gamma_tail(*as_floats(hazard, power)).probability(upper=False, log=True)
@@ -104,11 +111,12 @@ _SPLITS: dict[str, Callable[..., Split]] = {
     "gamma": _gamma,
     "poisson": _poisson,
     "negative_binomial": _negative_binomial,
+    "ordinal": _ordinal,
 }
 
 
 def has_continued_fraction(family: Family) -> bool:
-    return _SPLITS[family.name] not in (_gaussian, _lognormal, _binomial)
+    return _SPLITS[family.name] not in (_gaussian, _lognormal, _binomial, _ordinal)
 
 
 def split(family: Family, v: Array, eta: Array, *auxiliary: Array) -> Split:

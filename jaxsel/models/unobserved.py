@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from jaxsel.models.families import Binomial, Family, Gaussian, Positive
 from jaxsel.models.links import Link
+from jaxsel.models.ordinal import Ordinal
 from jaxsel.numerics.quadrature.adaptive import Counts, Domain, RealLine, log_integrals
 from jaxsel.numerics.quadrature.logistic_normal import log_logistic_normal
 from jaxsel.numerics.special import expit, log_expit, log_ndtr
@@ -36,6 +37,9 @@ def log_unobserved(
         return jnp.where(one > zero, one, zero) - log_expit(
             jnp.where(one > zero, one - zero, zero - one)
         )
+    if isinstance(family, Ordinal):
+        terms = _ordinal_terms(family, response_link, eta, auxiliary, intercept, slope)
+        return jax.nn.logsumexp(terms, axis=0)
     arguments = (intercept, slope, eta, *auxiliary)
     return _log_moments(family, response_link, arguments, refine, lambda *_: [])[0]
 
@@ -60,6 +64,9 @@ def unobserved_mean(
     if isinstance(family, Binomial):
         zero, one = _binary_terms(family, response_link, eta, intercept, slope)
         return expit(one - zero)
+    if isinstance(family, Ordinal):
+        terms = _ordinal_terms(family, response_link, eta, auxiliary, intercept, slope)
+        return (family.each_score(eta) * jax.nn.softmax(terms, axis=0)).sum(0)
     unit = family.bulk(eta, *auxiliary)[1]
 
     def log_factors(x: Array, parameters: Sequence[Array]) -> list[Array]:
@@ -84,6 +91,19 @@ def _binary_terms(
         family.link.log_probability(eta, event) + response_link.log_probability(predictor, False)
         for event, predictor in ((False, intercept), (True, intercept + slope))
     ]
+
+
+def _ordinal_terms(
+    family: Ordinal,
+    response_link: Link,
+    eta: Array,
+    auxiliary: Sequence[Array],
+    intercept: Array,
+    slope: Array,
+) -> Array:
+    y = family.each_score(eta)
+    missing = response_link.log_probability(intercept + slope * y, False)
+    return family.log_density(y, eta, *auxiliary) + missing
 
 
 def _log_moments(

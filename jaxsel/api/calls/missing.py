@@ -7,9 +7,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from jaxsel.api.arguments import number
+from jaxsel.api.calls.outcomes import Outcomes, choose_family, read_outcomes
 from jaxsel.api.calls.random_terms import with_random_terms
 from jaxsel.api.calls.reading import (
-    Weighted,
     WeightType,
     check_observed,
     check_response,
@@ -24,7 +24,7 @@ from jaxsel.frames import Formula, Table, count_recorded, read_formula, read_out
 from jaxsel.frames.indicators import Indicators
 from jaxsel.frames.sample import Predictor, Sample
 from jaxsel.models.copulas import COPULAS, CopulaName, gaussian_rho
-from jaxsel.models.families import Family, FamilyName, get_family
+from jaxsel.models.families import Family, FamilyName
 from jaxsel.models.heckman import heckman as heckman_model
 from jaxsel.models.links import LINKS, LinkName
 from jaxsel.models.margins import FAMILIES_WITH_MARGINS
@@ -42,16 +42,14 @@ class _Parts(NamedTuple):
 
 def _read_parts(
     title: str,
-    outcome: Formula,
+    outcomes: Outcomes,
     response: Formula,
-    rows: Weighted,
-    y: np.ndarray,
-    family: Family,
     offset: str | None = None,
     partly_known: tuple[str, ...] = (),
 ) -> _Parts:
-    name, observed = str(outcome.left), ~np.isnan(y)
-    check_observed(y, name, need_missing=True)
+    family, outcome, rows, y, name = outcomes
+    observed = ~np.isnan(y)
+    check_observed(y, str(outcome.left), need_missing=True)
     family.check(y[observed], name)
     known, context = rows.table.has_values(partly_known), "among the rows with an outcome"
     design, orthonormal = read_design(outcome, rows, observed, context, known)
@@ -138,17 +136,17 @@ def selection(
         >>> round(fit.mean().estimate, 2)
         13.03
     """
-    kind = get_family(family, link)
+    kind = choose_family(family, link)
     check_choice("response_link", response_link, ["logit", "probit"])
     formula = read_formula(outcome, "outcome", two_sided=True, takes_random=True)
     observing = read_formula(response, "response", two_sided=False)
     rows = read_weighted(data, weights, weight_type)
-    y = read_outcome(formula, rows.table)
+    outcomes = read_outcomes(kind, formula, rows)
     slopes = read_slopes(rows.table, delta, by)
     title = (
         f"Selection model, {kind.name} outcome ({kind.link.name} link), {response_link} response"
     )
-    parts = _read_parts(title, formula, observing, rows, y, kind, offset)
+    parts = _read_parts(title, outcomes, observing, offset)
     _warn_if_binary(parts.outcome, slopes.values)
     model = selection_model(
         parts.outcome,
@@ -167,12 +165,14 @@ def selection(
 def family_with_margin(name: str, choices: Sequence[str]) -> Family:
     """As a copula takes it: a discrete outcome is a probit."""
     check_choice("family", name, choices)
-    family = get_family(name)
-    return family if family.is_continuous else get_family(name, "probit")
+    family = choose_family(name)
+    return family if family.is_continuous else choose_family(name, "probit")
 
 
 def margin_words(family: Family) -> str:
-    return {"gaussian": "normal", "binomial": "probit"}.get(family.name, family.name)
+    return {"gaussian": "normal", "binomial": "probit", "ordinal": "ordered probit"}.get(
+        family.name, family.name
+    )
 
 
 def _read_dependence(copula: str, rho: Any, tau: Any) -> float | None:
@@ -194,7 +194,7 @@ def heckman(
     outcome: str,
     response: str,
     data: Any,
-    family: Literal["gaussian", "binomial", "lognormal", "gamma"] = "gaussian",
+    family: Literal["gaussian", "binomial", "lognormal", "gamma", "ordinal"] = "gaussian",
     *,
     copula: CopulaName = "gaussian",
     rho: float | None = None,
@@ -209,7 +209,8 @@ def heckman(
         response: The selection formula: one-sided, or with the 0/1 column of observed rows on
             its left. An outcome recorded where that column is 0 is treated as not observed.
         data: As in `glm`.
-        family: `"gaussian"`, `"lognormal"`, `"gamma"`, or `"binomial"` for a probit outcome.
+        family: `"gaussian"`, `"lognormal"`, `"gamma"`, `"binomial"` for a probit outcome, or
+            `"ordinal"` for an ordered probit.
         copula: `"gaussian"`, `"frank"`, `"clayton"` or `"gumbel"`.
         rho: Fixes the Gaussian copula's correlation. By default the dependence is estimated.
         tau: Fixes Kendall's tau, for any copula. It is positive when high outcomes are observed
@@ -249,7 +250,8 @@ def heckman(
                 "observed."
             )
             rows = rows._replace(notes=(*rows.notes, note))
-    y = read_outcome(formula, rows.table, only=selected)
+    outcomes = read_outcomes(kind, formula, rows, only=selected)
+    rows, y = outcomes.rows, outcomes.y
     if selected is not None and (bad := selected & np.isnan(y)).any():
         raise DataError(
             f"{formula.left!r} is missing where {selecting.left!r} is 1, in "
@@ -266,7 +268,7 @@ def heckman(
             f"{' or '.join(partly_known)} is unknown."
         )
         rows = rows._replace(notes=(*rows.notes, note))
-    parts = _read_parts(title, formula, selecting, rows, y, kind, partly_known=partly_known)
+    parts = _read_parts(title, outcomes._replace(rows=rows), selecting, partly_known=partly_known)
     _warn_if_binary(parts.outcome, dependence)
     model = heckman_model(
         parts.outcome,

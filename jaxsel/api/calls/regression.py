@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from jaxsel.api.arguments import numbers
+from jaxsel.api.calls.outcomes import choose_family, read_outcomes
 from jaxsel.api.calls.random_terms import with_random_terms
 from jaxsel.api.calls.reading import (
     Weighted,
@@ -19,10 +20,10 @@ from jaxsel.api.calls.reading import (
 from jaxsel.api.contrast import Contrast
 from jaxsel.api.fit import Fit
 from jaxsel.errors import DataError
-from jaxsel.frames import read_formula, read_outcome
+from jaxsel.frames import read_formula
 from jaxsel.frames.sample import Predictor, Sample
 from jaxsel.inference.estimand import ContrastScale
-from jaxsel.models.families import FamilyName, get_family
+from jaxsel.models.families import FamilyName
 from jaxsel.models.links import LinkName
 from jaxsel.models.model import Model
 from jaxsel.models.parameters import UNIT, Parameter, Parameters
@@ -51,7 +52,7 @@ def _read_glm(
     weights: str | None = None,
     weight_type: WeightType = "frequency",
 ) -> tuple[Model, Sample]:
-    kind = get_family(family, link)
+    kind = choose_family(family, link)
     parsed = read_formula(formula, "formula", two_sided=True, takes_random=True)
     if trials is not None and kind.support != "binary":
         raise DataError(f'trials needs family="binomial", not {family!r}.')
@@ -60,7 +61,7 @@ def _read_glm(
             'trials cannot be combined with weight_type="sampling". Give a row for each subject.'
         )
     rows = read_weighted(data, weights, weight_type, trials)
-    y, name = read_outcome(parsed, rows.table), str(parsed.left)
+    kind, parsed, rows, y, name = read_outcomes(kind, parsed, rows)
     check_observed(y, name, need_missing=False)
     observed, frequencies, sizes = ~np.isnan(y), rows.weight, None
     if trials is None:
@@ -98,9 +99,10 @@ def glm(
     Args:
         formula: Such as `"event ~ arm + age"`, or with random effects `"y ~ arm + (1 | site)"`.
         data: A pandas frame, or another that narwhals reads, such as polars'.
-        family: `gaussian`, `binomial`, `poisson`, `negative_binomial`, `lognormal`, `gamma` or
-            `student_t`.
+        family: `gaussian`, `binomial`, `poisson`, `negative_binomial`, `lognormal`, `gamma`,
+            `student_t`, or `ordinal` for an ordered categorical or numeric codes.
         link: For `binomial`: `logit`, `probit` or `cloglog`. For `gaussian`: `identity` or `log`.
+            For `ordinal`: `logit` or `probit`.
         trials: The column of trials, when the outcome counts events. A row is that many subjects.
         offset: A column to add on the link scale.
         weights: A column of weights.

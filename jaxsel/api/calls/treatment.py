@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxsel.api.arguments import by_level, number
 from jaxsel.api.calls.missing import family_with_margin, margin_words
+from jaxsel.api.calls.outcomes import read_outcomes
 from jaxsel.api.calls.reading import (
     WeightType,
     check_observed,
@@ -23,7 +24,7 @@ from jaxsel.models.endogenous import Treatment
 from jaxsel.models.endogenous import endogenous_treatment as treatment_model
 from jaxsel.models.regression import Outcome
 
-_FAMILIES = ("gaussian", "binomial", "lognormal")
+_FAMILIES = ("gaussian", "binomial", "lognormal", "ordinal")
 
 
 def _read_rho(rho: Any, switching: bool) -> np.ndarray | None:
@@ -95,7 +96,7 @@ def endogenous_treatment(
     outcome: str,
     treatment: str,
     data: Any,
-    family: Literal["gaussian", "binomial", "lognormal"] = "gaussian",
+    family: Literal["gaussian", "binomial", "lognormal", "ordinal"] = "gaussian",
     *,
     switching: bool = False,
     rho: float | Mapping[int, float] | None = None,
@@ -140,7 +141,7 @@ def endogenous_treatment(
     choosing = read_formula(treatment, "treatment", two_sided=None)
     rows = read_weighted(data, weights, weight_type)
     treated, column, levels = _read_treated(choosing, rows.table)
-    y, name = read_outcome(formula, rows.table), str(formula.left)
+    kind, formula, rows, y, name = read_outcomes(kind, formula, rows)
     observed = ~np.isnan(y)
     check_observed(y, name, need_missing=False)
     kind.check(y[observed], name)
