@@ -105,20 +105,17 @@ class Shifts:
         grid = _damped(wanted @ np.linalg.pinv(first).T, 0 * wanted)
         points = refits.at_random.warm_start + self._departures(grid) @ refits.tangents
         jacobians, is_found = np.tile(first, (count, 1, 1)), np.zeros(count, bool)
-        live = np.arange(count)
+        live, differences = np.arange(count), _DIFFERENCE * np.eye(1 + size, size, -1)
         for _ in range(_NEWTON_STEPS):
             _, score, hessian = objective.loglik(points[live])
             sides = np.concatenate([score[..., None], hessian @ self._axes.T], -1)
-            solved = np.asarray(
-                solve_definite(-hessian, free & np.ones_like(score, bool), sides)
-            ).mT
+            each_free = np.broadcast_to(free, score.shape)
+            solved = np.asarray(solve_definite(-hessian, each_free, sides)).mT
             is_concave = np.isfinite(solved).all((1, 2))
             if not len(live := live[is_concave]):
                 break
             climb, tangents = solved[is_concave, 0], solved[is_concave, 1:] + self._axes
-            probes = (points[live] + climb)[:, None] + _DIFFERENCE * np.eye(
-                1 + size, size, -1
-            ) @ tangents
+            probes = (points[live] + climb)[:, None] + differences @ tangents
             means = self._means(probes.reshape(-1, len(free))).reshape(len(live), 1 + size, size)
             is_finite = np.isfinite(means).all((1, 2))
             jacobians[live] = np.nan_to_num(means[:, 1:] - means[:, :1]).mT / _DIFFERENCE
@@ -147,17 +144,14 @@ class Shifts:
             is_found &= np.isfinite(misses).all(1)
             grid[~is_found], misses[~is_found] = 0.0, -wanted[~is_found]
         for _ in range(_MAX_STEPS):
-            live = np.flatnonzero(
-                (np.abs(misses) > _SOLVED * per_step).any(1) & self._is_near(grid)
-            )
-            if not len(live):
+            is_open = (np.abs(misses) > _SOLVED * per_step).any(1)
+            if not len(live := np.flatnonzero(is_open & self._is_near(grid))):
                 break
             step = _damped(-matvec(np.linalg.pinv(jacobians[live]), misses[live]), grid[live])
             grid[live] += step
             is_found[live] = False
-            change = np.nan_to_num(
-                self.of(self._refitted(grid[live])) - wanted[live] - misses[live]
-            )
+            shifts = self.of(self._refitted(grid[live]))
+            change = np.nan_to_num(shifts - wanted[live] - misses[live])
             error = change - matvec(jacobians[live], step)
             jacobians[live] += (
                 error[..., None] * step[:, None] / (dot(step, step) + TINY)[:, None, None]

@@ -85,7 +85,8 @@ def padded(array: Array, axes: int, before: int, after: int) -> Array:
     # NumPy's own `pad` takes many times as long on a small array.
     batch, own = array.shape[: array.ndim - axes], array.shape[array.ndim - axes :]
     found = np.zeros((*batch, *(before + size + after for size in own)))
-    found[(..., *(slice(before, before + size) for size in own))] = array
+    inside = [slice(None)] * len(batch) + [slice(before, before + size) for size in own]
+    found[tuple(inside)] = array
     return found
 
 

@@ -203,7 +203,7 @@ class Normal:
 
         `held` stands in for `restricted_curvature`, where the Hessian only guides steps.
         """
-        weight, count = self.units.weight, self.units.count
+        weight, count = self.units.weight, self.units.frequency
         residuals = self.residuals(beta)
         scaled = matvec(self.precision, residuals)
         value = dot(count, self.log_constants) - dot(weight, dot(scaled, residuals)) / 2

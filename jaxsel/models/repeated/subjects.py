@@ -60,7 +60,7 @@ class Units(NamedTuple):
         y: As (units, visits), less the mean at some reference coefficients. Like the design, it is
             finite but ignored where it is not observed.
         weight: What a unit's squares and products are multiplied by.
-        count: How many subjects' determinants it stands for.
+        frequency: How many subjects' determinants it stands for.
         pattern: Its place among the `Patterns`.
     """
 
@@ -68,7 +68,7 @@ class Units(NamedTuple):
     y: Array
     observed: Array
     weight: Array
-    count: Array
+    frequency: Array
     pattern: Array
 
     def take(self, rows: np.ndarray) -> "Units":
@@ -171,7 +171,7 @@ class StandIns:
     def leaving_out(self, subjects: np.ndarray) -> Units:
         """A batch, in which each has one of these subjects again with a weight of minus one."""
         minus = -np.ones(len(subjects))
-        again = self.units.take(subjects)._replace(weight=minus, count=minus)
+        again = self.units.take(subjects)._replace(weight=minus, frequency=minus)
         parts = []
         for rest, one in zip(self.fitted, again, strict=True):
             part = np.empty((len(one), len(rest) + 1, *rest.shape[1:]), rest.dtype)
