@@ -24,6 +24,7 @@ nav:
   - Repeated measures: repeated.md
   - Your own likelihood: own-models.md
   - Gallery of custom models: gallery.md
+  - The speed of your own model: own-speed.md
   - Data: data.md
   - Contrasts: contrasts.md
   - Diagnostics: diagnostics.md
