@@ -9,7 +9,7 @@ import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 from scipy.special import bernoulli, erfcx
 
-from jaxsel.numerics.derivatives import Derivatives, with_known_derivatives
+from jaxsel.numerics.derivatives import Derivatives, stored, with_known_derivatives
 from jaxsel.numerics.types import Array, ArrayLike
 
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
@@ -72,7 +72,8 @@ def ndtr(x: Array) -> Array:
 
 @jax.custom_jvp
 def _log_ndtr_and_slope(x: Array) -> tuple[Array, Array]:
-    tail, bell = _scaled_tail(jnp.abs(x)), jnp.exp(-0.5 * x * x)
+    # A kernel with a logarithm in it is not vectorised, so the polynomial is kept out of that one.
+    tail, bell = stored((_scaled_tail(jnp.abs(x)), jnp.exp(-0.5 * x * x)))
     below = x < 0
     mass = jnp.where(below, tail, 1 - tail * bell)
     # The last term restores what rounding took from 1 - tail * bell.

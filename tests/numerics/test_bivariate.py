@@ -1,11 +1,13 @@
 import jax
+import jax.numpy as jnp
 import mpmath as mp
 import numpy as np
 from exact import dense_rule, jets_at
 from scipy.special import log_ndtr, logsumexp
 from scipy.stats import norm
 
-from jaxsel.numerics.quadrature.bivariate import log_bivariate_ndtr
+from jaxsel.numerics.derivatives import elementwise_derivatives
+from jaxsel.numerics.quadrature.bivariate import log_bivariate_cdf, log_bivariate_ndtr
 
 
 def reference(a, b, t):
@@ -51,3 +53,22 @@ def test_derivatives_match_differences():
         values, gradients, hessians = map(np.array, zip(*jets[start : start + 7], strict=True))
         for lower, higher in ((values, gradients), (gradients, hessians)):
             np.testing.assert_allclose((lower[1:4] - lower[4:]) / (2 * step), higher[0], 1e-5, 1e-6)
+
+
+def test_the_short_rule_agrees_with_the_careful_one_on_both_sides_of_its_limits():
+    rng = np.random.default_rng(0)
+    a, b = rng.uniform(-5, 5, (2, 4000))
+    rho = np.where(
+        rng.random(4000) < 0.5, rng.choice([-0.85, 0.85], 4000), rng.uniform(-1, 1, 4000)
+    )
+
+    def careful(a, b, rho):
+        return log_bivariate_ndtr(a, b, jnp.arctanh(rho))
+
+    found, expected = (
+        jax.jit(lambda *point, f=f: elementwise_derivatives(f, point))(a, b, rho)
+        for f in (jax.vmap(log_bivariate_cdf), careful)
+    )
+    for ours, theirs in zip(found, expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-7, atol=1e-8)
+    np.testing.assert_allclose(found.value, expected.value, rtol=1e-12, atol=3e-10)

@@ -25,10 +25,10 @@ _NODES, _WEIGHTS = roots_sh_legendre(48)
 _DEPTH = 24.0
 # The normal distribution function rounds to one here, and its density to zero.
 _CERTAIN = 40.0
-# Up to this correlation a short rule has an absolute error of 1e-15 (Genz 2004), which is a small
+# Up to this correlation a short rule has an absolute error near rounding, which is a small
 # relative one if the probability is this far from zero and from one.
-_SHORT_NODES, _SHORT_WEIGHTS = roots_sh_legendre(20)
-_MODERATE_RHO, _MODERATE_TAIL = 0.9, 1e-5
+_SHORT_NODES, _SHORT_WEIGHTS = roots_sh_legendre(16)
+_MODERATE_RHO, _MODERATE_TAIL = 0.85, 1e-5
 
 
 def _log_added(falling: Array, rising: Array, t: Array) -> Array:
@@ -40,6 +40,7 @@ def _log_added(falling: Array, rising: Array, t: Array) -> Array:
     root = level + jnp.sqrt(jnp.maximum(level * level - 4 * falling * rising, 0.0))
     low = jnp.clip(0.5 * jnp.log(2 * falling / root), start, t)
     width = jnp.clip(0.5 * jnp.log(root / (2 * rising)), start, t) - low
+    low, width, least = stored((low, width, least))
     growth = jnp.exp(low[..., None] + width[..., None] * _NODES)
     u = growth * growth
     exponent = least[..., None] - falling[..., None] / u - rising[..., None] * u
@@ -110,8 +111,10 @@ def _moderate(a: Array, b: Array, rho: Array) -> Derivatives:
     end, by_node = rho / (1 + root), (-1, *(1,) * a.ndim)
     tangent = end * _SHORT_NODES.reshape(by_node)
     plus, minus = 1 + tangent * tangent, 1 - tangent * tangent
-    exponent = (2 * a * b * tangent - (a * a + b * b) / 2 * plus) * plus / (minus * minus)
-    added = jnp.tensordot(_SHORT_WEIGHTS, jnp.exp(exponent) / plus, 1) * end / math.pi
+    inverse = 1 / (plus * minus * minus)
+    exponent = (2 * a * b * tangent - (a * a + b * b) / 2 * plus) * plus * plus * inverse
+    heights = jnp.exp(exponent) * minus * minus * inverse
+    added = jnp.tensordot(_SHORT_WEIGHTS, heights, 1) * end / math.pi
 
     a_given_b, b_given_a = (a - rho * b) / root, (b - rho * a) / root
     below = stored(ndtr(jnp.stack([a, b, a_given_b, b_given_a])))
