@@ -88,3 +88,14 @@ def test_an_error_ends_the_line(screen):
     with pytest.raises(KeyboardInterrupt), progress("Fitting"), progress("Compiling"):
         raise KeyboardInterrupt
     assert not has_line()
+
+
+def test_a_fit_shows_that_it_is_under_way(screen):
+    stream = screen()
+
+    def loglik(p, y):
+        assert stream.shows("Fitting")
+        return -((y - p["mu"]) ** 2)
+
+    assert js.fit(loglik, {"mu": 0.0}, [1.0, 3.0]).params["mu"] == pytest.approx(2)
+    assert not has_line()

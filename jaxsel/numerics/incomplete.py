@@ -68,7 +68,7 @@ def _fraction(
         return state[-1] > _TOLERANCE * jnp.abs(state[1])
 
     one = jnp.ones_like(first)
-    start = jnp.ones(()), first, one, -one, jnp.abs(first) + 1
+    start: tuple[Array, ...] = jnp.ones(()), first, one, -one, jnp.abs(first) + 1
     end = jax.lax.while_loop(lambda s: is_pending(s).any() & (s[0] < _MOST_TERMS), advance, start)
     return jnp.where(is_pending(end), jnp.nan, end[1])
 

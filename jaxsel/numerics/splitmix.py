@@ -29,12 +29,12 @@ def _joined(words: Array) -> Array:
     return words[0].astype(np.uint64) << 32 | words[1].astype(np.uint64)
 
 
-def _words(state: Array) -> Array:
+def _words(state: Array) -> jax.Array:
     return jnp.stack([state >> 32, state], -1).astype(np.uint32)
 
 
-def _stream(words: Array, places: Array) -> Array:
-    return _mixed(_joined(words) + (places + np.uint64(1)) * _STEP)
+def _stream(words: Array, places: Array) -> jax.Array:
+    return jnp.asarray(_mixed(_joined(words) + (places + np.uint64(1)) * _STEP))
 
 
 def _places(shape: tuple[int, ...]) -> Array:
@@ -45,7 +45,7 @@ _SPLITMIX = define_prng_impl(
     key_shape=(2,),
     seed=lambda seed: _words(seed.astype(np.uint64)),
     split=lambda words, shape: _words(_stream(words, _SPLIT_FROM + _places(shape))),
-    fold_in=lambda words, data: _words(_stream(words, _FOLD_FROM + data.astype(np.uint64))),
+    fold_in=lambda words, data: _words(_stream(words, _FOLD_FROM + jnp.uint64(data))),
     random_bits=lambda words, width, shape: _stream(words, _places(shape)).astype(f"uint{width}"),
     name="jaxsel_splitmix64",
     tag="smx",

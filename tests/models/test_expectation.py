@@ -142,3 +142,20 @@ def test_derivatives_are_taken_in_the_fewest_scalars():
         return len(hoist(function)[1])
 
     assert jax.jit(count)(np.ones(50), 1.0, 1.0) == 2
+
+
+def test_a_copula_leaves_the_chance_of_being_missing_as_its_margin_says():
+    def log_missing(theta, mean, v):
+        outcome = dist.Normal(mean, 2.0)
+
+        def observed(y):
+            first, second = jnp.expm1(-theta * outcome.cdf(y)), jnp.expm1(-theta * v)
+            return 1 - (1 + first) * second / (jnp.expm1(-theta) + first * second)
+
+        return Selected(outcome, probability=observed).log_prob(np.nan)
+
+    rng = np.random.default_rng(3)
+    theta, mean, v = rng.uniform(-25, 12, 200), rng.normal(size=200), 10 ** rng.uniform(-5, 0, 200)
+    value, slopes = jax.jit(jax.vmap(jax.value_and_grad(log_missing, (0, 1, 2))))(theta, mean, v)
+    assert_allclose(value, np.log(v), atol=2e-8)
+    assert_allclose([slopes[0], slopes[1], slopes[2] * v - 1], 0, atol=1e-6)

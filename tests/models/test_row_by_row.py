@@ -142,3 +142,12 @@ def test_a_simulator_sees_the_whole_data_and_may_change_any_of_it():
     expected = jax.tree.leaves(jax.jit(lambda: simulate(key, {"b": START}, data))())
     for place, array in likelihood.user_arrays(drawn).items():
         assert_allclose(array, expected[place], atol=1e-12)
+
+
+def test_a_loop_of_unknown_length_is_differentiated_forward():
+    def square_root(x):
+        return jax.lax.while_loop(lambda r: r * r > x + 1e-14, lambda r: (r + x / r) / 2, x + 1)
+
+    y = np.array([1.0, 2.0, 3.0, 2.0])
+    fit = js.fit(lambda p, y: -0.5 * (y - square_root(p["v"])) ** 2, {"v": 3.0}, y, starts=False)
+    assert_allclose([fit.params["v"], fit.se["v"]], [4, 2], rtol=1e-6)

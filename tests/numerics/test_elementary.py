@@ -108,3 +108,11 @@ def test_splitmix_gives_the_published_stream():
     key = splitmix_key(jax.random.key(1234567))
     expected = [6457827717110365317, 3203168211198807973, 9817491932198370423]
     assert jax.random.bits(key, (3,), jnp.uint64).tolist() == expected
+
+
+def test_a_simulated_likelihood_keeps_its_own_draws():
+    def function(shape):
+        return jax.random.gamma(jax.random.key(0), shape)
+
+    ours = substituted(function, np.zeros(()))
+    assert_allclose(*(jax.jit(jax.value_and_grad(each))(2.0) for each in (ours, function)), 1e-12)

@@ -50,7 +50,7 @@ def _where_pending(
     count = pending.sum()
     [order] = jnp.nonzero(pending, size=len(pending))
 
-    def visit(turn: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+    def visit(turn: Array, state: tuple[Any, Any]) -> tuple[Any, Any]:
         rows = order[jnp.minimum(turn * size + np.arange(size), count - 1)]
         found, failed = rule(rows)
         return state[0].at[rows].set(found), state[1].at[rows].set(failed)
@@ -101,7 +101,7 @@ def _integrate(
         return _packed(known), jnp.isnan(found)
 
     # Zeros keep a row that the caller masks out of everyone else's derivatives.
-    results = jnp.zeros((len(wanted), 1 + count + count**2)).at[:, 0].set(jnp.nan)
+    results: Array = jnp.zeros((len(wanted), 1 + count + count**2)).at[:, 0].set(jnp.nan)
     if not discrete:
         results, wanted = _where_pending(on_grid, wanted, results)
     return _where_pending(adaptively, wanted, results)[0]

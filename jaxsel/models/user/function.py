@@ -112,7 +112,7 @@ def _in_blocks(
     shape = whole.output.shape
     by_row = tuple(i for i, array in arrays.items() if shape and array.shape[:1] == shape)
     if by_row and has_every_row and shape != (0,):
-        columns = {column_name(i): np.moveaxis(arrays[i], 0, -1) for i in by_row}
+        columns = {column_name(i): np.moveaxis(np.asarray(arrays[i]), 0, -1) for i in by_row}
         shared = {"arrays": {i: array for i, array in arrays.items() if i not in by_row}}
         data = pack(columns, np.ones(shape), shared)
         if block := _for_a_block(whole, lambda size: resized(size, by_row), data.weight.shape[-1]):

@@ -65,6 +65,10 @@ def _frozen(node: Any) -> Any:
     return ClosedJaxpr(body, constants) if isinstance(node, ClosedJaxpr) else body
 
 
+def _is_key(kind: Any) -> bool:
+    return bool(jax.dtypes.issubdtype(kind.dtype, jax.dtypes.prng_key))
+
+
 def _may_be_stale(program: ClosedJaxpr) -> bool:
     """Whether it has a `jit` or a loop of the user's, which JAX may have traced long before."""
     return any(
@@ -126,7 +130,8 @@ class Snapshot:
         return self._description.text, None if self._description.is_exact else self._number
 
     def __call__(self, *arguments: Any) -> Any:
-        results = evaluate(self.program, *jax.tree.leaves(arguments))
+        takes_key = any(map(_is_key, self.program.in_avals))
+        results = evaluate(self.program, *jax.tree.leaves(arguments), is_simulator=takes_key)
         return jax.tree.unflatten(jax.tree.structure(self.output), results)
 
     def __hash__(self) -> int:
@@ -142,8 +147,7 @@ class Snapshot:
 def _restore(function: Callable[..., Any], examples: Any, what: str, key: Fingerprint) -> Snapshot:
     def renewed(example: Any) -> Any:
         # A random key's type comes back as a copy, which JAX does not take for its own generator.
-        is_key = jax.dtypes.issubdtype(example.dtype, jax.dtypes.prng_key)
-        return jax.eval_shape(jax.random.key, 0) if is_key else example
+        return jax.eval_shape(jax.random.key, 0) if _is_key(example) else example
 
     snapshot = Snapshot(function, *jax.tree.map(renewed, examples), what=what)
     if snapshot.fingerprint != key:
@@ -184,7 +188,7 @@ def run_what_is_needed(function: Callable[[Any], Any], values: dict[Any, Array])
     Run directly, each of its operations would be compiled for each size of data, needed or not.
     """
     outputs: list[Any] = []
-    structures = []
+    structures: list[Any] = []
 
     def traced(given: dict[Any, Array]) -> list[Array]:
         leaves, structure = jax.tree.flatten(function(given))

@@ -106,7 +106,8 @@ def describe_operation(equation: Any) -> dict[str, Description]:
 def _of_program(program: Any) -> Description:
     body = getattr(program, "jaxpr", program)
     numbers: dict[Any, int] = {}
-    words, parts = [_array_text(each) for each in getattr(program, "consts", ())], []
+    words = [_array_text(each) for each in getattr(program, "consts", ())]
+    parts: list[Description] = []
 
     def mention(atoms: Any) -> None:
         for atom in atoms:

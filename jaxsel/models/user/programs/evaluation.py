@@ -1,7 +1,7 @@
 """Run a program, with jaxsel's own kernels in the place of JAX's slowest.
 
-On a CPU, the two derivatives of JAX's log-gamma cost fifteen times ours, and its gamma and Poisson
-draws forty. Each substitute is the same function to rounding, or draws from the same distribution.
+On a CPU, JAX's log-gamma with its derivatives, and its gamma and Poisson draws, would be most of a
+refit. Each substitute is the same function to rounding, or draws from the same distribution.
 """
 
 from collections.abc import Callable
@@ -45,16 +45,18 @@ def _draw(sampler: Callable[..., Array], dtype: Any, key: Array, parameter: Arra
     return sampler(key, jnp.asarray(parameter, float)).astype(dtype)
 
 
-def _substitute(equation: Any) -> Callable[..., Array] | None:
+def _substitute(equation: Any, is_simulator: bool) -> Callable[..., Array] | None:
     name = called_function(equation) or equation.primitive.name
-    if name not in _FUNCTIONS and name not in _SAMPLERS:
+    if name not in _FUNCTIONS and not (is_simulator and name in _SAMPLERS):
         return None
-    inputs, [output] = ([each.aval for each in end] for end in (equation.invars, equation.outvars))
+    inputs, outputs = ([each.aval for each in end] for end in (equation.invars, equation.outvars))
+    # A call that has been transformed keeps its name, but not its form.
+    if (len(inputs), len(outputs)) != (1 if name in _FUNCTIONS else 2, 1):
+        return None
+    [output] = outputs
     if name in _FUNCTIONS:
-        # A call that has been differentiated or batched keeps its name, but not this form.
-        is_plain = equation.primitive.name != "jit" and len(inputs) == 1
         is_double = inputs[0].dtype == output.dtype == float and inputs[0].shape == output.shape
-        return _FUNCTIONS[name] if is_plain and is_double else None
+        return _FUNCTIONS[name] if is_double and equation.primitive.name != "jit" else None
     key, parameter = inputs
     is_aligned = key.shape == () or key.shape == parameter.shape or name == "random_gamma"
     if equation.params.get("log_space") or not is_aligned or parameter.shape != output.shape:
@@ -62,16 +64,21 @@ def _substitute(equation: Any) -> Callable[..., Array] | None:
     return partial(_draw, _SAMPLERS[name], output.dtype)
 
 
-def _is_worth_opening(equation: Any) -> bool:
+def _is_worth_opening(equation: Any, is_simulator: bool) -> bool:
     """Whether it is a `jit` with something to substitute. Others keep JAX's cached derivatives."""
     if equation.primitive.name != "jit":
         return False
-    inner = equation.params["jaxpr"].eqns
-    return not is_sealed(equation) or any(_substitute(e) or _is_worth_opening(e) for e in inner)
+    return not is_sealed(equation) or any(
+        _substitute(each, is_simulator) or _is_worth_opening(each, is_simulator)
+        for each in equation.params["jaxpr"].eqns
+    )
 
 
-def evaluate(program: Any, *arguments: Any) -> list[Array]:
-    """The outputs of a closed jaxpr."""
+def evaluate(program: Any, *arguments: Any, is_simulator: bool = False) -> list[Array]:
+    """The outputs of a closed jaxpr.
+
+    Only a simulator's draws are substituted. Those of a simulated likelihood are part of its value.
+    """
     body = program.jaxpr
     values = dict(zip([*body.constvars, *body.invars], [*program.consts, *arguments], strict=True))
 
@@ -81,10 +88,10 @@ def evaluate(program: Any, *arguments: Any) -> list[Array]:
     # A print or a check is kept, though no output depends on it.
     for equation in body.eqns if body.effects else live_equations(body):
         inputs, primitive = [read(each) for each in equation.invars], equation.primitive
-        if substitute := _substitute(equation):
+        if substitute := _substitute(equation, is_simulator):
             results = [substitute(*inputs)]
-        elif _is_worth_opening(equation):
-            results = evaluate(equation.params["jaxpr"], *inputs)
+        elif _is_worth_opening(equation, is_simulator):
+            results = evaluate(equation.params["jaxpr"], *inputs, is_simulator=is_simulator)
         else:
             with equation.ctx.manager:
                 found = primitive.bind(*inputs, **primitive.get_bind_params(equation.params))

@@ -7,6 +7,7 @@ So `y - y.mean()`, a lag, `penalty / len(y)` and anything that is not known here
 
 import math
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from jax.extend.core import Literal
 
@@ -34,6 +35,8 @@ _ALONG = {
 }
 # Parameters that only repeat the shape of the result.
 _SHAPES = frozenset({"shape", "new_sizes", "limit_indices", "slice_sizes"})
+# jaxsel's own functions are long, and traced once for each shape. Each has its last match here.
+_MATCHED: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
 
 
 class _Differs(Exception):
@@ -121,7 +124,10 @@ class _Comparison:
         if is_call:
             is_ours = is_sealed(a) and calls_jaxsel(a)
             for pair in zip(subprograms(a), subprograms(b), strict=True):
-                self.programs(*pair, is_trusted or is_ours)
+                if not is_ours or _MATCHED.get(pair[0]) != describe(pair[1]).text:
+                    self.programs(*pair, is_trusted or is_ours)
+                if is_ours:
+                    _MATCHED[pair[0]] = describe(pair[1]).text
         elif not is_trusted:
             axis = outputs[0]
             _require(
