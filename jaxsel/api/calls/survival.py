@@ -145,7 +145,7 @@ def survival(
         outcome_name=name,
         designs=(design,),
         predictors=predictors,
-        variables=variables,
+        variables=variables | endings.columns,
         assumption="" if times.ended.all() else _INDEPENDENT,
         departure="Leaving early may be informative",
         always_assumes=True,
