@@ -13,11 +13,13 @@ from jaxsel.numerics.types import Array
 
 # A normal density is below 1e-21 past this score.
 SCORE_REACH = 10.0
-# The quantile is interpolated on this many scores. With shapes from 0.1 up it is within 1e-7.
+# The quantile is interpolated in asinh(score / 2), since a small shape bends it near the middle.
+# With shapes from 0.1 up it is then within 1e-7.
+_STRETCH = np.arcsinh(SCORE_REACH / 2)
 _NODES = chebyshev.chebpts1(80)
 _TO_SERIES = np.linalg.inv(chebyshev.chebvander(_NODES, len(_NODES) - 1))
 _NEWTON_STEPS = 14
-# An outcome this small is zero in any mean, and its reciprocal's square is still finite.
+# An outcome this small is zero in any mean, and the square of its reciprocal is still finite.
 _LEAST_LOG = -300.0
 
 
@@ -45,7 +47,7 @@ def gamma_score(log_ratio: Array, log_shape: Array) -> Array:
 
 def _series(log_shape: Array) -> Array:
     """Chebyshev coefficients of the quantile and of its two derivatives, with shape (terms, 3)."""
-    scores = SCORE_REACH * _NODES
+    scores = 2 * np.sinh(_STRETCH * _NODES)
 
     def step(_: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         reached, (by_x, by_shape), second = _score_derivatives(state[0], log_shape)
@@ -63,14 +65,14 @@ def _series(log_shape: Array) -> Array:
 
 @jax.jit
 def _quantile_derivatives(log_shape: Array, z: Array) -> Derivatives:
-    x = z / SCORE_REACH
+    x = jnp.arcsinh(z / 2) / _STRETCH
     terms = _series(log_shape).reshape(-1, 3, *[1] * z.ndim)
 
     def clenshaw(state: tuple[Array, Array], term: Array) -> tuple[tuple[Array, Array], None]:
         return (term + 2 * x * state[0] - state[1], state[0]), None
 
     zero = jnp.zeros((3, *z.shape))
-    (last, before), _ = jax.lax.scan(clenshaw, (zero, zero), terms, reverse=True, unroll=8)
+    (last, before), _ = jax.lax.scan(clenshaw, (zero, zero), terms, reverse=True)
     value, first, second = last - x * before
     return Derivatives(value, first[None], second[None, None])
 
