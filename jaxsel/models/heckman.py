@@ -18,7 +18,7 @@ from jaxsel.models.observed import response_measure
 from jaxsel.models.parameters import CORRELATION, UNIT, Parameter, Parameters
 from jaxsel.models.regression import Outcome
 from jaxsel.models.rowwise import OrthonormalDesign, RowWise
-from jaxsel.models.sensitivity import Instruments, SensitivityParameter, response_correlation
+from jaxsel.models.sensitivity import Instruments, as_kendall, response_correlation
 from jaxsel.models.space import SearchSpace
 from jaxsel.numerics.blocks import Block, pack
 from jaxsel.numerics.predictors import Predictors
@@ -27,8 +27,6 @@ from jaxsel.numerics.types import Array
 
 # Propensities that agree to this many decimals differ only by rounding.
 _TIE_DIGITS = 9
-# The ends are about as strong as a correlation of 0.8.
-_TAUS = np.arange(-12, 13) / 20
 
 
 @dataclass(frozen=True)
@@ -83,29 +81,6 @@ def _measures(outcome: Outcome, response: OrthonormalDesign, joint: Joint) -> Me
     return partial(response_measure, mean, rate)
 
 
-def _dependence(
-    copula: Copula, size: int, outcome: str, instruments: Instruments
-) -> SensitivityParameter:
-    correlation = response_correlation(size, outcome, instruments)
-    if copula == GAUSSIAN:
-        return correlation
-    return replace(
-        correlation,
-        names=("tau",),
-        label="tau",
-        meaning=f"Kendall's correlation of {outcome} with being observed",
-        default_grid=_TAUS,
-        z_unit=_tau_unit,
-        corner=copula.corner,
-    )
-
-
-def _tau_unit(coordinates: np.ndarray) -> np.ndarray:
-    """The slope of atanh(tau) in atanh(rho), under the Gaussian copula."""
-    shortfall = 2 / (1 + np.exp(2 * np.abs(coordinates)))
-    return np.sinc(shortfall / 2) / (2 - shortfall)
-
-
 def _donors(known: np.ndarray, propensity: np.ndarray) -> np.ndarray:
     """For each row, itself if it is `known`, or else a known row with the next propensity."""
     # Ties are put in an arbitrary order, or all rows of one group would have the same donor.
@@ -137,7 +112,11 @@ def heckman(
         Parameter(copula.parameter, CORRELATION, "sensitivity"),
     ]
     forms = instrument_forms(outcome.design, design, weight * known, len(to_natural), len(listed))
-    sensitivity = _dependence(copula, len(listed), outcome.name, Instruments(has_instrument, forms))
+    sensitivity = response_correlation(
+        len(listed), outcome.name, Instruments(has_instrument, forms)
+    )
+    if copula != GAUSSIAN:
+        sensitivity = as_kendall(sensitivity, copula.corner)
     start = np.r_[design.project(working_response(observed, "probit"), weight), 0.0]
     space = outcome.space().joined(SearchSpace.around(start, np.eye(len(start))))
     space = sensitivity.confine(space, None if dependence is None else np.array([dependence]))

@@ -17,6 +17,8 @@ _LOGISTIC_SCALE = 1.7
 # standard deviation of the outcome.
 _SLOPE_STEP = 0.15
 _CORRELATIONS = np.arange(-8, 9) / 10
+# The ends are about as strong as those correlations.
+_TAUS = np.arange(-12, 13) / 20
 
 
 class Grids(NamedTuple):
@@ -49,6 +51,13 @@ _CORRELATION_GRIDS = Grids(
     tipping=(*_NEAR_TIPPING, (3.2, 4.2, 5.5)),
     shift_bound=10.0,
     bound=11.0,
+)
+# In atanh(tau), where selection is as steep at about half the distance.
+_KENDALL_GRIDS = Grids(
+    scan=(0.3, 0.65, 1.1, 1.55, 2.0, 2.5, 3.0, 3.5, 4.0),
+    tipping=((0, 0.15, 0.3, 0.45, 0.6), (0.6, 0.8, 1.05, 1.35, 1.8), (1.8, 2.3, 3.0)),
+    shift_bound=5.0,
+    bound=6.0,
 )
 
 
@@ -149,6 +158,26 @@ def response_correlation(size: int, outcome: str, instruments: Instruments) -> S
         default_grid=_CORRELATIONS,
         z_unit=np.ones_like,
         instruments=instruments,
+    )
+
+
+def _kendall_unit(coordinates: np.ndarray) -> np.ndarray:
+    """The slope of atanh(tau) in atanh(rho), under the Gaussian copula."""
+    shortfall = 2 / (1 + np.exp(2 * np.abs(coordinates)))
+    return np.sinc(shortfall / 2) / (2 - shortfall)
+
+
+def as_kendall(correlation: SensitivityParameter, corner: float) -> SensitivityParameter:
+    """Kendall's tau in place of a `correlation`."""
+    return replace(
+        correlation,
+        names=("tau",),
+        label="tau",
+        meaning=f"Kendall's {correlation.meaning}",
+        grids=_KENDALL_GRIDS,
+        default_grid=_TAUS,
+        z_unit=_kendall_unit,
+        corner=corner,
     )
 
 

@@ -76,4 +76,6 @@ def natural_value(end: End, estimand: Estimand, width: float) -> float:
         for bound in (*estimand.bounds, 0.0):
             if np.isclose(value, bound, rtol=_ON_BOUND, atol=SAME_END * width):
                 return bound
+        # A solve that runs off to infinity only takes a bounded contrast to its bound.
+        return float(np.clip(value, *estimand.bounds))
     return value
