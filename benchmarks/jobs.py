@@ -45,6 +45,7 @@ JOBS = {
     **at_sizes("mmrm", "peer_mmrm.mixed_model", [200, 2_000]),
     "dropout-grid": Job("peer_mmrm.large_dropout"),
     **at_sizes("imputation", "peer_imputation.imputation", [172, 2_000]),
+    **at_sizes("ordinal", "peer_polr.ordinal", [1_525, 100_000]),
     **at_sizes("startup/profile", "startup.startup", [1_000], 0),
     **at_sizes("startup/bootstrap", "startup.startup", [100, 1_000], 2_000),
     **{

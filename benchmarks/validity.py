@@ -47,6 +47,7 @@ def subjects(count: int) -> pd.DataFrame:
     visits = rng.poisson(rng.gamma(2, 0.5, count) * np.exp(0.5 + 0.5 * arm))
     columns = {"arm": arm, "x": x, "z": z, "event": events, "visits": visits}
     columns["cost"] = rng.gamma(2, np.exp(0.5 * arm + 0.3 * x))
+    columns["grade"] = np.where(seen, np.digitize(y, [-0.7, 0.3, 1.3]), np.nan)
     return pd.DataFrame(columns | {"y": np.where(seen, y, np.nan)})
 
 
@@ -125,6 +126,14 @@ DESIGNS = {
     "counts_large": Design(
         "`glm`, negative binomial, rate ratio, 500 subjects",
         arm_effect(js.glm, 500, "visits ~ arm", family="negative_binomial", scale="ratio"),
+    ),
+    "ordinal_small": Design(
+        "`glm`, ordinal, 4 categories, 60 subjects, some without an outcome",
+        arm_effect(js.glm, 60, "grade ~ arm + x", family="ordinal"),
+    ),
+    "ordinal_selection": Design(
+        "`selection`, ordinal, δ fixed, 200 subjects",
+        arm_effect(js.selection, 200, "grade ~ arm + x", "~ z", family="ordinal", delta=0.8),
     ),
     "fixed_small": Design(
         "`selection`, δ fixed, 40 subjects",

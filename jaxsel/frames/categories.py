@@ -45,10 +45,10 @@ def _from_numbers(values: np.ndarray, what: str) -> Categories:
     if len(used) < 2:
         return Categories(values * 0, used.tolist())
     step = np.diff(used).min()
-    places = (used - used[0]) / step
-    count = round(places[-1]) + 1
-    # With most steps skipped, a code such as 9 or 99 is more likely to mean "missing".
-    if not np.allclose(places, places.round(), rtol=_ROUNDING) or count >= 2 * len(used):
+    steps = np.diff(used) / step
+    count = round(steps.sum()) + 1
+    # After a longer gap, a code such as 9 or 99 is more likely to mean "missing".
+    if not np.isclose(steps[:, None], [1, 2], rtol=_ROUNDING).any(1).all():
         shown = examples((f"{each:g}" for each in used), MOST_CATEGORIES).replace("'", "")
         raise DataError(
             f"{what} has the codes {shown}, whose steps are uneven, so their scores are not clear. "
