@@ -19,6 +19,7 @@ from jaxsel.api.fit import Fit
 from jaxsel.api.interval import Interval
 from jaxsel.api.measures import at_least, at_most, restricted_mean
 from jaxsel.errors import DataError, FitWarning
+from jaxsel.models.user.integral import integrate
 from jaxsel.models.user.selected import Selected
 
 # Nothing above makes a JAX array at import, so these come in time.
@@ -42,6 +43,7 @@ __all__ = [
     "from_numpyro",
     "glm",
     "heckman",
+    "integrate",
     "mmrm",
     "plot",
     "pure",

@@ -77,7 +77,8 @@ def read_visits(
             f"{len(levels)} values of {visit!r}: {examples(levels[i] for i in empty)}. The model "
             "needs an outcome at every visit. Remove those rows."
         )
-    _check_varies(outcome, outcome_formula, visit, levels)
+    if not outcome_formula.random:  # Otherwise no visit has a variance of its own.
+        _check_varies(outcome, outcome_formula, visit, levels)
 
     # An outcome such as I(score - baseline) may share a column with the covariates.
     needed = set(needed_columns)

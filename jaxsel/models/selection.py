@@ -24,6 +24,7 @@ from jaxsel.models.parameters import Parameters
 from jaxsel.models.regression import Outcome
 from jaxsel.models.rowwise import OrthonormalDesign, RowWise
 from jaxsel.models.sensitivity import Instruments, response_slopes
+from jaxsel.models.space import SearchSpace
 from jaxsel.models.unobserved import log_unobserved, unobserved_mean
 from jaxsel.numerics.blocks import Block, Data, pack, put_last
 from jaxsel.numerics.predictors import Predictors
@@ -80,6 +81,17 @@ class Selection(RowWise):
         return jnp.where(block["observed"], jnp.nan, mean)
 
 
+def centre_and_spread(outcome: Outcome, space: SearchSpace) -> tuple[float, float]:
+    """Of the observed outcomes. A slope on them is measured for each spread."""
+    family, observed = outcome.family, ~np.isnan(outcome.y)
+    y, weight = outcome.y[observed], outcome.weight[observed]
+    centre = np.average(y, weights=weight)
+    spread = np.average((y - centre) ** 2, weights=weight) ** 0.5
+    if family.linear_mean or family.support == "binary" or spread == 0:
+        spread = space.basis[0, 0]
+    return centre, spread
+
+
 def selection(
     outcome: Outcome,
     design: OrthonormalDesign,
@@ -91,11 +103,7 @@ def selection(
     """`design` is the response's."""
     family, weight, observed = outcome.family, outcome.weight, ~np.isnan(outcome.y)
     outcome_space = outcome.space()
-    y = outcome.y[observed]
-    centre = np.average(y, weights=weight[observed])
-    spread = np.average((y - centre) ** 2, weights=weight[observed]) ** 0.5
-    if family.linear_mean or family.support == "binary" or spread == 0:
-        spread = outcome_space.basis[0, 0]
+    centre, spread = centre_and_spread(outcome, outcome_space)
     start = working_response(observed, link.name)
     response = Response.of(design, weight, start, slopes.members, centre, 1 / spread)
 

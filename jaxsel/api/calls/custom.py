@@ -1,6 +1,7 @@
 """The call that fits a user's model for one row."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from jaxsel.api.calls.own_arguments import (
     read_starts,
     with_given_starts,
 )
+from jaxsel.api.calls.random_terms import with_random_terms
 from jaxsel.api.calls.reading import (
     WeightType,
     read_design,
@@ -89,6 +91,7 @@ def custom(
             draws real numbers for them.
         data: As in `glm`.
         predictors: A one-sided formula for each linear predictor, by name. There may be none.
+            Any may have random terms, such as `(1 | id)`, all of one grouping factor.
         init: Starting values of the shared parameters. It may also give a predictor's level, or a
             coefficient such as `"mu:age"`; by default they start at zero.
         constraints: As in `fit`, for shared parameters.
@@ -125,8 +128,14 @@ def custom(
         raise DataError(f"{min(clash)!r} is in columns, and is also a predictor or a parameter.")
     values = read_values(rows.table, outcome, columns)
     parsed = {
-        k: read_formula(f, f"predictors[{k!r}]", two_sided=False) for k, f in formulas.items()
+        name: read_formula(text, f"predictors[{name!r}]", two_sided=False, takes_random=True)
+        for name, text in formulas.items()
     }
+    for name, formula in parsed.items():
+        if formula.random and not formula.right.terms:
+            # A predictor needs a design, so one of random effects alone has an intercept of zero.
+            parsed[name] = replace(formula, right=read_formula("~ 1", name, two_sided=False).right)
+            fixed[f"{name}:Intercept"] = 0.0
     read = {name: read_design(formula, rows) for name, formula in parsed.items()}
     designs = {name: orthonormal for name, (_, orthonormal) in read.items()}
     terms = coefficient_names(designs)
@@ -191,4 +200,4 @@ def custom(
             assert isinstance(found.likelihood, Custom)
             has_shifts = found.likelihood.mean_if_missing is not None
             found = parameter.added_to(found, instruments, values.spread, has_shifts)
-        return Fit(found, sample)
+        return Fit(*with_random_terms(found, sample, tuple(formulas)))

@@ -98,7 +98,8 @@ def from_numpyro(model: Callable[..., Any], *args: Any, **kwargs: Any) -> Fit:
     """Maximum likelihood for `model(*args, **kwargs)`, a numpyro model.
 
     Sample sites without `obs` are the parameters, and their priors give only the support. Random
-    effects are refused. The bootstrap simulates from the model itself.
+    effects are integrated out: sites in a plate over groups whose prior depends on a parameter, or
+    that a parameter scales, as in `sd * z[group]`. The bootstrap simulates from the model itself.
 
     Args:
         model: The model.
@@ -109,7 +110,8 @@ def from_numpyro(model: Callable[..., Any], *args: Any, **kwargs: Any) -> Fit:
         The fit.
 
     Raises:
-        DataError: If the model has no observed site, a discrete latent one or a random effect.
+        DataError: If the model has no observed site, a discrete latent one, or random effects of
+            more than one grouping factor.
 
     Examples:
         >>> import numpyro, numpyro.distributions as dist

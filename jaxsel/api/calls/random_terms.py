@@ -44,6 +44,8 @@ class RandomTerms(NamedTuple):
         shown = f"{sizes.min():,}" + (f" to {sizes.max():,}" if np.ptp(sizes) else "")
         factor = ":".join(self.columns)
         note = f"Random effects for {len(sizes):,} groups of {factor}, of size {shown}."
+        if sample.visits is not None:
+            note = f"Outcomes are independent given the random effects of each {factor}."
         return replace(
             sample,
             measure_designs={**designs, **sample.measure_designs},
@@ -116,7 +118,7 @@ def read_random_terms(
         OrthonormalDesign.of(names, matrix, triangular_factor(matrix, weight, names, _CONTEXT))
         for _, matrix, names in sets
     ]
-    prefix = "" if list(formulas) == ["outcome"] else "{}:"
+    prefix = "{}:" if len({each.predictor for each in sets}) > 1 else ""
     names = tuple(prefix.format(each.predictor) + name for each in sets for name in each.names)
     members = [(list(formulas).index(s.predictor), k) for k, s in enumerate(sets) for _ in s.names]
     has_unit = np.bincount(codes[counted], minlength=len(labels)) > 0

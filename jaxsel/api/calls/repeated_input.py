@@ -14,6 +14,7 @@ from jaxsel.frames.indicators import Indicators
 from jaxsel.frames.sample import Predictor, Sample, Schedule
 from jaxsel.frames.table import WHOLE_NUMBER
 from jaxsel.frames.visits import Visits
+from jaxsel.models.families import Family
 from jaxsel.models.repeated.determinacy import Labels
 from jaxsel.models.repeated.gls import GlsFit
 from jaxsel.models.repeated.structures import Structure, StructureName, structure
@@ -73,9 +74,17 @@ class LongData:
 
     @classmethod
     def of(
-        cls, formula: str, argument: str, data: Any, subject: str, visit: str, weights: str | None
+        cls,
+        formula: str,
+        argument: str,
+        data: Any,
+        subject: str,
+        visit: str,
+        weights: str | None,
+        family: Family | None = None,
     ) -> Self:
-        read = read_formula(formula, argument, two_sided=True)
+        """Only a model that takes a `family` takes random terms."""
+        read = read_formula(formula, argument, two_sided=True, takes_random=family is not None)
         table, frequencies, notes = read_table(data), None, []
         if weights is not None:
             frequencies = _frequencies(table, subject, weights)
@@ -84,10 +93,11 @@ class LongData:
                 notes.append(f"{count:,} subjects have zero weight.")
             table = table.assign({weights: frequencies}).take(~is_zero)
         visits = read_visits(table, subject, visit, read, ())
-        if has_two_values(visits.outcome):
+        if (family is None or family.is_continuous) and has_two_values(visits.outcome):
             warn(
-                f"The outcome {read.left!r} takes only two values, but this model is of normal "
-                'outcomes. For a binary one, use js.selection with family="binomial" at one visit, '
+                f"The outcome {read.left!r} takes only two values, but this model is of continuous "
+                'outcomes. For a binary one, use js.diggle_kenward with family="binomial" and '
+                f"(1 | {subject}), "
                 f"or js.glm with .wald(cluster={subject!r})."
             )
         grid, weight = visits.table, visits.table.weights(weights)
@@ -119,8 +129,9 @@ class LongData:
 
     def partly_known(self, formula: Formula, needed: np.ndarray) -> tuple[str, ...]:
         """The covariates that have missing values. None may be in a row that is `needed`."""
-        table = self.rows.table
-        used = {name for each in formula.right.factors for name in each.variables(table.columns)}
+        table, parts = self.rows.table, [formula, *(term.effects for term in formula.random)]
+        factors = [factor for part in parts for factor in part.right.factors]
+        used = {name for each in factors for name in each.variables(table.columns)}
         names = [
             name for name in sorted(used & set(table.columns)) if table.column(name).missing.any()
         ]

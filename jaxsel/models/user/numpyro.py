@@ -20,6 +20,7 @@ from jaxsel.models.user.function import (
     user_model,
     with_lists_as_arrays,
 )
+from jaxsel.models.user.latent import LatentGroups, Program, non_centred
 from jaxsel.models.user.tied import is_sphere
 from jaxsel.models.user.tracing import dependencies, pure_jax, run_what_is_needed
 from jaxsel.numerics.types import Array
@@ -80,6 +81,10 @@ def _by_unit(sites: dict[str, Site], term: Callable[[Site], Array]) -> Array:
             units = values.reshape(len(values) if values.ndim else 1, -1).sum(1)
             by_plate[("plate", plates[0].name) if plates else name] += units
     return jnp.concatenate(list(by_plate.values()))
+
+
+def _by_element(term: Callable[[Site], Array], sites: dict[str, Site]) -> Array:
+    return jnp.concatenate([jnp.ravel(term(site)) for site in sites.values() if _is_observed(site)])
 
 
 def _is_discrete(sites: dict[str, Site]) -> bool | None:
@@ -195,12 +200,6 @@ def numpyro_model(
     def read(keys: Any, by: Any, kind: str = "site") -> list[Any]:
         return [key for key in keys if any((kind, key) in each for each in jax.tree.leaves(by))]
 
-    for name in priors:
-        if read(init, reads["priors"][name]):
-            raise DataError(
-                f"The prior of {name!r} depends on another parameter, so it is a random effect. "
-                "Maximum likelihood needs it integrated out: write that likelihood for js.fit."
-            )
     # Missing outcomes that nothing depends on integrate to one, and so can be left out.
     for name in read(outline.imputed, reads["loglik"]):
         raise DataError(
@@ -212,18 +211,40 @@ def numpyro_model(
     if not counted.any():
         raise DataError("Every observed site of the model is masked, so there is nothing to fit.")
     # A mask that follows a parameter or a simulated outcome may let any unit in.
-    keeps_all = counted.all() or read(init | observed, reads["counted"])
+    follows = read(init | observed, reads["counted"])
+    keeps_all = counted.all() or follows
+
+    def run_on(values: dict[str, Array], data: Any) -> dict[str, Site]:
+        return run({**values, **data["observed"]}, data["inputs"])
+
+    data, latent = {"inputs": inputs, "observed": observed}, None
+    program = Program(
+        partial(run_on, data=data), partial(_by_element, _log_probability), init, outline.supports
+    )
+    movable = [name for name in init if not is_sphere(outline.supports[name])]
+    random = [name for name in priors if read(init, reads["priors"][name])]
+    random += non_centred(program, [k for k in priors if k in movable and k not in random], movable)
+    if random:
+        latent = LatentGroups.of(program, sites, random, movable)
+        is_counted = jax.jit(lambda: _by_element(_is_counted, program.run(init)) > 0)()
+        counted = latent.is_unit(np.asarray(is_counted) | bool(follows))
+        keeps_all = counted.all()
 
     def loglik(parameters: dict[str, Array], data: Any) -> Array:
-        units = _by_unit(run({**parameters, **data["observed"]}, data["inputs"]), _log_probability)
+        if latent is not None:
+            return latent.loglik(run_on, parameters, data)
+        units = _by_unit(run_on(parameters, data), _log_probability)
         return units if len(units) > 1 else units[0]
 
     def simulate(key: Array, parameters: dict[str, Array], data: Any) -> Any:
-        keys = dict(zip(observed, jax.random.split(key, len(observed)), strict=True))
+        names = [*observed, *random]
+        keys = dict(zip(names, jax.random.split(key, len(names)), strict=True))
 
         def draw(site: Site) -> Array | None:
             if site["name"] not in keys:
                 return None
+            if site["name"] in random:
+                return site["fn"].sample(keys[site["name"]], site["kwargs"]["sample_shape"])
             shape = jnp.shape(site["value"])[: jnp.ndim(site["value"]) - site["fn"].event_dim]
             return site["fn"].expand(shape).sample(keys[site["name"]])
 
@@ -240,7 +261,7 @@ def numpyro_model(
     build = partial(
         user_model,
         loglik,
-        data={"inputs": inputs, "observed": observed},
+        data=data,
         simulate=simulate if is_generative else None,
         no_simulator="The model cannot be simulated: it has a factor or a scale, or it reads an "
         "argument that holds an outcome. Pass each outcome as its own argument, use only what "
@@ -248,4 +269,6 @@ def numpyro_model(
         counted=None if keeps_all else counted,
         discrete=_is_discrete(sites),
     )
-    return build, unconstrain(init, outline.supports, {})
+    fixed_effects = [name for name in init if name not in random]
+    start, supports = ({k: each[k] for k in fixed_effects} for each in (init, outline.supports))
+    return build, unconstrain(start, supports, {})

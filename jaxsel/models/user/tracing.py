@@ -16,6 +16,7 @@ from jaxsel.models.user.programs.description import INTEGRAL, Description, descr
 from jaxsel.models.user.programs.evaluation import evaluate
 from jaxsel.models.user.programs.reading import (
     equations,
+    is_hermite,
     is_sealed,
     subprograms,
     variables,
@@ -117,7 +118,8 @@ class Snapshot:
     @property
     def has_integral(self) -> bool:
         """Whether it integrates numerically, and so is slow and may fail far from the data."""
-        return INTEGRAL in self._description.operations
+        steps = equations(self.program, sealed=False)
+        return INTEGRAL in self._description.operations or any(map(is_hermite, steps))
 
     @property
     def has_loop(self) -> bool:

@@ -19,6 +19,7 @@ _ARRAY_FUNCTIONS = (
 )
 # ...apart from these.
 _TAKES_FUNCTIONS = ("piecewise", "ufunc_api", "apply_", "fromfunction", "vectorize")
+_HERMITE = str(_JAXSEL / "numerics" / "quadrature" / "hermite.py")
 _NUMPYRO_SAMPLERS = os.path.join("numpyro", "distributions", "util.py")
 
 
@@ -45,6 +46,11 @@ def called_function(equation: Any) -> str | None:
 
 def calls_jaxsel(equation: Any) -> bool:
     return any(_source(each)[1].startswith(_LIBRARIES[1]) for each in subprograms(equation))
+
+
+def is_hermite(equation: Any) -> bool:
+    """Whether it is a loop of the adaptive rule for latent variables."""
+    return any(_source(each)[1] == _HERMITE for each in subprograms(equation))
 
 
 def is_sealed(equation: Any) -> bool:
