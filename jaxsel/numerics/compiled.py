@@ -113,6 +113,9 @@ def _first_call(
     device, folder = devices.current_device(), cache_folder.location()
     is_accelerated = devices.on_accelerator()
     options = {} if is_accelerated else _QUICK_COMPILE | (_WIDE_VECTORS if wide else {})
+    if any(getattr(each, "sums_in_loops", False) for each in static):
+        # The older generator does not vectorise a kernel that adds to a loop's total in place.
+        options.pop("xla_cpu_use_fusion_emitters", None)
 
     def jitted() -> Any:
         return jax.jit(partial(function, *static), compiler_options=options)

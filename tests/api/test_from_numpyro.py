@@ -105,7 +105,7 @@ def test_a_column_of_a_shared_array_is_not_simulated_stale():
 def test_refusals():
     def hierarchical(y):
         tau = numpyro.sample("tau", dist.HalfNormal(1))
-        effects = numpyro.sample("effects", dist.Normal(jnp.zeros(2), tau))
+        effects = numpyro.sample("effects", dist.Normal(0, tau))
         numpyro.sample("y", dist.Normal(effects, 1), obs=y)
 
     with pytest.raises(js.DataError, match="'effects'.*random effect"):

@@ -188,7 +188,7 @@ def _response(
     slopes: Slopes,
     *scale: float,
 ) -> tuple[Response, list[np.ndarray]]:
-    """With the designs of its predictors, by subject and visit. `scale` is as `Response` takes it."""
+    """With the designs of its predictors, by subject and visit. `scale` is a centre and a unit."""
     (subjects, count), own = observed.shape, np.eye(len(slopes.names))
     members = np.repeat(slopes.members, count, 1)
     if staying is None:
@@ -208,7 +208,7 @@ def subject_of_unit(observed: np.ndarray, weight: np.ndarray) -> np.ndarray:
     copies = (weight * observed.any(1)).round().astype(int)
     if copies.sum() * observed.shape[1] > MAX_SIMULATED_CELLS // LANES:
         raise DataError(
-            f"The weights stand for {copies.sum():,} subjects, which is too many to give each their "
+            f"The weights stand for {copies.sum():,} subjects, too many to give each their "
             "own random effects."
         )
     return np.repeat(np.arange(len(copies)), copies)

@@ -5,10 +5,11 @@ their Hessian plus the posterior variance of that score (Louis 1982). So autodif
 its few predictors, and never the search for a mode or the choice of a rule.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from itertools import combinations_with_replacement
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -46,7 +47,7 @@ class Conditional:
     predictors: Predictors
 
     @classmethod
-    def of(cls, rows: RowWise, structure: Structure, coefficients: Array, arrays: Block) -> Any:
+    def of(cls, rows: RowWise, structure: Structure, coefficients: Array, arrays: Block) -> Self:
         predictors = linear_predictors(rows.widths, coefficients, arrays["layers"]["design"])
         factor = structure.factor(coefficients)
         return cls(rows, structure, coefficients, arrays, factor, predictors)
@@ -55,6 +56,16 @@ class Conditional:
     def owners(self) -> np.ndarray:
         """The predictor of each of the rows' own coefficients."""
         return np.repeat(np.arange(len(self.predictors)), np.maximum(self.rows.widths, 1))
+
+    @cached_property
+    def all_owners(self) -> np.ndarray:
+        """Also of Λ's, with one more predictor for each of its columns."""
+        return np.r_[self.owners, len(self.predictors) + self.structure.entries[1]]
+
+    @cached_property
+    def ends(self) -> np.ndarray:
+        """Of each predictor's coefficients."""
+        return np.cumsum(np.maximum(self.rows.widths, 1))
 
     def block(self, layer: Array) -> Block:
         return {**self.arrays, **at_index(self.arrays["layers"], layer)}
@@ -77,7 +88,7 @@ class Conditional:
         predictors, block = self.given(layer, u)
         return weighted(self.rows.row_loglik(predictors, block), block["weight"])
 
-    def derivatives(self, layer: Array, u: Array, varied: list[int]) -> Derivatives:
+    def derivatives(self, layer: Array, u: Array, varied: Sequence[int]) -> Derivatives:
         """Each row's, weighted, in some of its predictors."""
         predictors, block = self.given(layer, u)
 
@@ -91,6 +102,13 @@ class Conditional:
 
 def _log_prior(u: Array) -> Array:
     return sum(-(u[..., k, :] ** 2) / 2 - LOG_ROOT_TWO_PI for k in range(u.shape[-2]))  # type: ignore[return-value]
+
+
+class _Sums(NamedTuple):
+    """Over rows: each node's scores by predictor, and the products that hold the mean Hessian."""
+
+    scores: list[Array]
+    hessians: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,48 +164,51 @@ class Posterior:
     def fold_nodes(self, add: Callable[[Any, Array, Array], Any], zero: Any) -> Any:
         return hermite.fold_nodes(self._log_joint, self.rules, self.integrals, add, zero)
 
-    def scores_and_hessian(self) -> tuple[Array, Array]:
-        """Each lane's group's score, and the weighted sum of the groups' Hessians.
+    def _add_layer(self, points: Array, shares: Array, layer: Array, sums: _Sums) -> _Sums:
+        """Column j of Λ acts as one more predictor, whose design is the effects' own times u[j]."""
+        given, structure, own = self.given, self.given.structure, self.given.block(layer)
+        count, weight = len(given.predictors), given.arrays["weight"][self.block.group]
+        _, gradient, hessian = jax.vmap(lambda u: given.derivatives(layer, u, range(count)))(points)
+        moved = [*range(count), *structure.targets]
+        designs = [*jnp.split(own["design"], given.ends[:-1]), *own["effects"][:, None]]
+        scores = [
+            total + gradient[:, k] * design[:, None]
+            for total, k, design in zip(sums.scores, moved, designs, strict=True)
+        ]
+        factors = [1.0] * count + [points[:, j] for j in range(structure.size)]
+        means = {
+            (a, b): (hessian[:, moved[a], moved[b]] * factors[a] * factors[b] * shares).sum(0)
+            for a, b in combinations_with_replacement(range(len(moved)), 2)
+        }
+        design = jnp.concatenate([own["design"], own["effects"][structure.entries[0]]])
+        matrix = jnp.array(
+            [[means[min(a, b), max(a, b)] for b in given.all_owners] for a in range(len(moved))]
+        )
+        products = (weighted(matrix, weight) * design).reshape(-1, LANES)
+        return _Sums(scores, sums.hessians + design @ products.T)
 
-        Column j of Λ acts as one more predictor, whose design is the effects' own times u[j].
-        """
+    def scores_and_hessian(self) -> tuple[Array, Array]:
+        """Each lane's group's score, and the weighted sum of the groups' Hessians."""
         given, block, structure = self.given, self.block, self.given.structure
-        count, (rows, columns) = len(given.predictors), structure.entries
-        owners, moved = np.r_[given.owners, count + columns], [*range(count), *structure.targets]
-        size, weight = len(owners), given.arrays["weight"][block.group]
-        at_nodes = jax.vmap(lambda layer, u: given.derivatives(layer, u, moved[:count]), (None, 0))
+        owners, count = given.all_owners, len(given.predictors)
+        size, weight = len(owners), given.arrays["weight"][block.group] * block.leads
+        widths = [*np.diff(given.ends, prepend=0), *[1] * structure.size]
 
         def add_chunk(total: Any, points: Array, shares: Array) -> Any:
-            factors = [1.0] * count + [points[:, j] for j in range(structure.size)]
-            pairs = [(a, b) for a in range(len(moved)) for b in range(a + 1)]
-            lookup = np.zeros((len(moved),) * 2, int)
-            lookup[tuple(np.transpose(pairs))] = np.arange(len(pairs))
-            lookup = np.maximum(lookup, lookup.T)
-
-            def add_layer(layer: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
-                own, (_, gradient, hessian) = given.block(layer), at_nodes(layer, points)
-                design = jnp.concatenate([own["design"], own["effects"][rows]])
-                slopes = jnp.stack(
-                    [gradient[:, k] * f for k, f in zip(moved, factors, strict=True)]
-                )
-                terms = [hessian[:, moved[a], moved[b]] * factors[a] * factors[b] for a, b in pairs]
-                means = weighted((jnp.stack(terms) * shares).sum(1), weight)
-                products = (means[lookup[:, owners]] * design).reshape(-1, LANES)
-                return sums[0] + slopes[owners] * design[:, None], sums[1] + design @ products.T
-
-            scores, hessians = block.fold(add_layer, (jnp.zeros((size, *shares.shape)), total[2]))
-            scores = block.group_totals(scores)
+            zero = _Sums([jnp.zeros((width, *shares.shape)) for width in widths], total[2])
+            parts, hessians = block.fold(partial(self._add_layer, points, shares), zero)
+            of_factor = [
+                parts[count + i] * points[:, j] for i, j in zip(*structure.entries, strict=True)
+            ]
+            scores = block.group_totals(jnp.concatenate([*parts[:count], *of_factor]))
             shared = scores * shares
-            squares = (
-                weighted(shared, weight * block.leads).reshape(size, -1)
-                @ scores.reshape(size, -1).T
-            )
+            squares = weighted(shared, weight).reshape(size, -1) @ scores.reshape(size, -1).T
             return total[0] + shared.sum(1), total[1] + squares, hessians
 
-        shapes = (size, LANES), (size, size), (size, len(moved) * size)
+        shapes = (size, LANES), (size, size), (size, len(widths) * size)
         scores, squares, hessians = self.fold_nodes(add_chunk, tuple(map(jnp.zeros, shapes)))
-        expected = hessians.reshape(size, len(moved), size)[np.arange(size), owners]
-        return scores, expected + squares - weighted(scores, weight * block.leads) @ scores.T
+        expected = hessians.reshape(size, len(widths), size)[np.arange(size), owners]
+        return scores, expected + squares - weighted(scores, weight) @ scores.T
 
     def curvature(self) -> Array:
         """The rows' information at the mode: effects against coefficients, and then effects."""

@@ -72,6 +72,9 @@ class RandomEffects(Likelihood):
     structure: Structure
     is_normal: bool
 
+    # Read by `numerics.compiled`.
+    sums_in_loops = True
+
     def _given(self, coefficients: Array, arrays: Block) -> Conditional:
         return Conditional.of(self.rows, self.structure, coefficients, arrays)
 
@@ -181,7 +184,7 @@ class RandomEffects(Likelihood):
         """A predictor's shift is passed as one more column of its design, with a slope of one."""
         block, widths = given.block(layer), self.rows.widths
         shifts = dict(sorted(given.shifts(block, u).items()))
-        ends = np.cumsum(np.maximum(widths, 1))[list(shifts)]
+        ends = given.ends[list(shifts)]
         wider = replace(self.rows, widths=tuple(w + (k in shifts) for k, w in enumerate(widths)))
         design = jnp.insert(block["design"], ends, jnp.stack(list(shifts.values())), axis=0)
         coefficients = jnp.insert(given.coefficients[: len(given.owners)], ends, 1.0)
