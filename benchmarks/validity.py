@@ -21,6 +21,12 @@ import pandas as pd
 from scipy.special import expit
 
 import jaxsel as js
+from benchmarks.random_designs import (
+    cluster_effect,
+    cluster_effect_with_missing,
+    multicentre_effect,
+    repeated_binary_effect,
+)
 from benchmarks.repeated_designs import dropout_effect, mixed_effect
 from benchmarks.survival_designs import survival_effect
 
@@ -188,6 +194,43 @@ DESIGNS = {
         "`survival`, ρ estimated, 250 subjects, an instrument",
         partial(survival_effect, 250, "weibull", RISK, dropout=LEAVING, rho=None),
         {"rho": 0.5},
+    ),
+    "clusters_normal": Design(
+        "`glm`, normal, 12 clusters of 25, ICC 0.05",
+        partial(cluster_effect, "y", equal=True),
+        {"sd[Intercept]": 0.23, "sigma": 1.0},
+        with_bootstrap=True,
+    ),
+    "clusters_unequal": Design(
+        "`glm`, normal, 12 clusters of 5 to 60, ICC 0.2",
+        partial(cluster_effect, "y"),
+        {"sd[Intercept]": 0.5, "sigma": 1.0},
+        with_bootstrap=True,
+    ),
+    "clusters_binary": Design(
+        "`glm`, logistic, risk difference, 12 clusters of 5 to 60",
+        partial(cluster_effect, "event", "binomial"),
+        {"Intercept": -1.0, "arm": 0.5, "sd[Intercept]": 0.6},
+    ),
+    "clusters_counts": Design(
+        "`glm`, Poisson, rate ratio, 12 clusters of 5 to 60",
+        partial(cluster_effect, "visits", "poisson", "ratio"),
+        {"sd[Intercept]": 0.4},
+    ),
+    "clusters_missing": Design(
+        "`selection`, δ fixed, 12 clusters of 5 to 60",
+        cluster_effect_with_missing,
+        {"sd[Intercept]": 0.4},
+    ),
+    "multicentre": Design(
+        "`glm`, normal, an effect that varies between 12 sites",
+        multicentre_effect,
+        {"sd[Intercept]": 0.5, "sd[drug]": 0.3},
+    ),
+    "repeated_binary": Design(
+        "`glm`, logistic, risk difference, 60 subjects, 5 visits",
+        partial(repeated_binary_effect, 60),
+        {"sd[Intercept]": 2.0},
     ),
     "own_normal": Design(
         "`fit`, normal regression, 16 outcomes", partial(own_regression, 26), with_bootstrap=True

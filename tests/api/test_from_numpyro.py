@@ -1,6 +1,5 @@
 """js.from_numpyro against the built-in models and SciPy."""
 
-import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
