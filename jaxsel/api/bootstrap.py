@@ -9,9 +9,9 @@ from typing import Any, Literal, TypeAlias, get_args
 
 from jaxsel.api.arguments import confidence, count
 from jaxsel.api.checkpoints import opened, runner, seed_to_resume
+from jaxsel.api.design import variance_of_call
 from jaxsel.api.formatting import as_interval
 from jaxsel.api.interval import BootstrapInterval
-from jaxsel.api.options import read_clusters
 from jaxsel.api.state import ContrastState, FitState
 from jaxsel.errors import DataError, check_choice
 from jaxsel.inference.intervals import compute_intervals
@@ -35,9 +35,15 @@ def bootstrap_spec(
     check_choice("kind", kind, [None, *get_args(BootstrapKind)])
     check_choice("covariates", covariates, [None, *get_args(Covariates)])
     check_choice("resample", resample, [None, *get_args(Resample)])
-    if resample is not None and (resample == "clusters") != (cluster is not None):
+    declared = variance_of_call(fit, cluster)
+    clusters = declared.clusters if declared else None
+    if resample == "subjects" and cluster is None and clusters is not None:
+        raise DataError(
+            'resample="subjects" would ignore the clusters declared by with_variance. Leave it out.'
+        )
+    if resample is not None and (resample == "clusters") != (clusters is not None):
         raise DataError('resample="clusters" goes with cluster=, the column to resample by.')
-    resamples = resample is not None or cluster is not None
+    resamples = resample is not None or declared is not None
     if covariates == "sampled" and not resamples:
         raise DataError(
             'covariates="sampled" needs resample="subjects" or cluster=: data sets that are '
@@ -46,7 +52,8 @@ def bootstrap_spec(
     return replace(
         base,
         method="bootstrap",
-        clusters=read_clusters(fit, cluster),
+        clusters=clusters,
+        design=declared.design if declared else None,
         simulation=simulation,
         kind=kind or base.kind,
         resample=resamples,

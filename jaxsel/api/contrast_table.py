@@ -50,7 +50,8 @@ def standard_intervals(
     null = read_null(null, labelled.estimand.is_ratio)
     specs = read_specs(fit, ["wald"], level, null, {**options, "cutoff": None})
     is_robust = specs[0].variance == "robust"
-    if not is_robust or options.get("cutoff") is not None or not has_wald_interval(state.estimates):
+    trusts_model = not is_robust and fit.model.declared is None
+    if trusts_model or options.get("cutoff") is not None or not has_wald_interval(state.estimates):
         specs += read_specs(
             fit, ["profile"], level, null, {"cutoff": options.get("cutoff")}, seed=seed
         )
@@ -62,7 +63,7 @@ def standard_intervals(
     ]
     if replicates:
         cluster = options.get("cluster")
-        resample: Any = "subjects" if is_robust and cluster is None else None
+        resample: Any = "subjects" if is_robust and specs[0].clusters is None else None
         intervals += bootstrap(
             [state], replicates, level, seed=seed, resample=resample, cluster=cluster
         )
@@ -91,6 +92,8 @@ def _counts(state: ContrastState) -> tuple[str | pd.DataFrame, ...]:
 
 def contrast_summary(state: ContrastState, intervals: list[Interval]) -> Report:
     table, remarks, warnings = side_by_side(intervals)
-    heading = f"{state.labelled.description}\n{assumption(state.fit)}".strip()
+    declared = state.fit.model.declared
+    lines = [state.labelled.description, assumption(state.fit), declared and declared.description]
+    heading = "\n".join(line for line in lines if line)
     rivals = maxima_table(contrast_maxima(state))
     return Report(heading, table, remarks, *_counts(state), rivals, warnings)

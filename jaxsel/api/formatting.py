@@ -23,7 +23,9 @@ def t_words(df: float) -> str:
 
 def _variance_words(result: IntervalResult, spec: IntervalSpec) -> list[str]:
     words = []
-    if spec.variance == "robust":
+    if spec.design is not None:
+        words.append("survey design")
+    elif spec.variance == "robust":
         words.append("robust" if spec.clusters is None else "clustered")
         if spec.df is None and result.reference.df < np.inf:
             words.append("HC2" if spec.clusters is None else "CR2")
@@ -44,7 +46,9 @@ def detail(result: IntervalResult, spec: IntervalSpec, model: Model | None = Non
     else:
         is_plain = spec.kind == "expanded" and not t
         words = ["percentile" if is_plain else spec.kind.replace("_", "-"), *t]
-        if spec.resample:
+        if spec.design is not None:
+            words.append("PSUs resampled" + " within strata" * (len(spec.design.sizes) > 1))
+        elif spec.resample:
             words.append(f"{'subjects' if spec.clusters is None else 'clusters'} resampled")
     if model is not None and model.likelihood.is_gls:
         words.insert(0, "REML" if model.likelihood.is_restricted else "ML")

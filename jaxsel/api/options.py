@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeAlias, TypedDict, get_args
 import numpy as np
 
 from jaxsel.api.arguments import confidence, count, number, seed_or_fresh
+from jaxsel.api.design import check_information, variance_of_call
 from jaxsel.api.state import FitState
 from jaxsel.errors import DataError, check_choice, suggestion
 from jaxsel.inference.reference import chi2_level
@@ -49,25 +50,6 @@ def read_null(null: Any, is_ratio: bool) -> float | None:
     return None if null is None else number(null, "null", 0 if is_ratio else -np.inf)
 
 
-def read_clusters(state: FitState, cluster: Any) -> np.ndarray | None:
-    """A code for each of the model's rows."""
-    if cluster is None:
-        return None
-    rows = state.model.require_rows("cluster")
-    codes = state.sample.clusters(cluster, len(rows.weight))
-    if len(np.unique(codes[rows.of_unit])) < 2:
-        raise DataError("cluster must have at least two levels.")
-    if (
-        rows.groups
-        and len(np.unique([rows.groups.codes, codes], axis=1).T) > rows.groups.codes.max() + 1
-    ):
-        raise DataError(
-            f"cluster {cluster!r:.60} divides some groups of the random effects. Each cluster must "
-            "hold whole groups."
-        )
-    return codes
-
-
 def _check_named_df(model: Model, df: str, is_robust: bool) -> None:
     of_gls = ["satterthwaite", "kenward_roger"]
     if df in of_gls and not model.likelihood.is_gls:
@@ -97,11 +79,9 @@ def wald_spec(
     check_choice("cov", cov, [None, *get_args(Variance)])
     needs_sandwich = cluster is not None or covariates == "sampled"
     if cov == "information":
-        state.model.require_likelihood('cov="information"')
-        if needs_sandwich:
-            raise DataError(
-                'cluster and covariates="sampled" use the sandwich, so cov cannot be "information".'
-            )
+        check_information(state.model, needs_sandwich, 'cluster and covariates="sampled"')
+    declared = None if cov == "information" else variance_of_call(state, cluster)
+    needs_sandwich = needs_sandwich or declared is not None
     if isinstance(df, str):
         _check_named_df(state.model, df, cov == "robust" or needs_sandwich)
     elif df is not None:
@@ -111,7 +91,8 @@ def wald_spec(
         base,
         method="wald",
         variance="robust" if is_robust else "information",
-        clusters=read_clusters(state, cluster),
+        clusters=declared.clusters if declared else None,
+        design=declared.design if declared else None,
         random_covariates=covariates == "sampled",
         df=df,
     )

@@ -74,7 +74,9 @@ def _facts(state: FitState) -> list[str]:
     if sample.outcome is not None:
         facts.append(f"{sample.counts_in_words()} {assumption(state)}".strip())
     facts += sample.notes
-    if model.has_sampling_weights:
+    if model.declared is not None:
+        facts.append(model.declared.description)
+    elif model.has_sampling_weights:
         facts.append("Sampling weights: standard errors are from the sandwich.")
     return facts
 

@@ -17,6 +17,7 @@ from jaxsel.inference.mle.result import MLE, global_maximum
 from jaxsel.inference.mle.scaling import precondition
 from jaxsel.inference.spec import IntervalResult, IntervalSpec, NullTest
 from jaxsel.models.model import Model
+from jaxsel.models.sampling import DeclaredVariance
 from jaxsel.models.user.differentiability import differentiating
 from jaxsel.numerics.types import Array
 from jaxsel.progress import progress
@@ -57,6 +58,14 @@ class FitState:
     def __setstate__(self, state: tuple[str, bytes]) -> None:
         kept, mle = thawed(*state)
         vars(self).update(kept, fit=SingleFit.of(mle))
+
+    def declaring(self, declared: DeclaredVariance | None) -> "FitState":
+        """The same maximum, in a state of its own that has another variance."""
+        state, model = object.__new__(FitState), replace(self.model, declared=declared)
+        vars(state).update(
+            vars(self), model=model, fit=SingleFit.of(replace(self.mle, model=model))
+        )
+        return state
 
     def _adopt(self, mle: MLE, already_told: set[str]) -> None:
         self.model, self.fit = mle.model, SingleFit.of(mle)

@@ -69,6 +69,7 @@ class Sample:
         notes: Sentences for the summary.
         measure_designs: By name, the designs that a measure other than the mean may read.
         random: The groups of any random terms.
+        weightless: The rows of zero sampling weight, which still belong to a survey's design.
     """
 
     title: str
@@ -95,6 +96,7 @@ class Sample:
     notes: tuple[str, ...] = ()
     measure_designs: Mapping[str, Any] = field(default_factory=dict)
     random: Groups | None = None
+    weightless: Table | None = None
 
     @property
     def frame(self) -> Table:
@@ -245,19 +247,23 @@ class Sample:
         matrices = [design.matrix(table) for design in self.designs]
         return matrices, offset, np.reshape(columns, (-1, len(table)))
 
-    def clusters(self, cluster: Any, count: int) -> np.ndarray:
-        """A code for each of the model's `count` rows, from a column's name or a label for each."""
-        if np.ndim(cluster):
-            if self.designs or len(cluster) != count:
-                raise DataError(f"cluster must be a column's name or, for js.fit, {count} labels.")
-            labels = read_table(pd.DataFrame({"cluster": np.asarray(cluster), "n": 1}))
-            return labels.factor("cluster", "cluster")[0]
-        codes, _ = self.frame.factor(cluster, "cluster")
+    def labels(self, given: Any, count: int, argument: str) -> tuple[np.ndarray, list[Any]]:
+        """Codes and levels for the model's `count` rows, from a column's name or their labels."""
+        if np.ndim(given):
+            if self.designs or len(given) != count:
+                raise DataError(
+                    f"{argument} must be a column's name or, for js.fit, {count} labels."
+                )
+            labels = read_table(pd.DataFrame({argument: np.asarray(given), "n": 1}))
+            return labels.factor(argument, argument)
+        codes, levels = self.frame.factor(given, argument)
         if self.visits and np.ptp(codes.reshape(count, -1), axis=1).any():
-            raise DataError(f"cluster {cluster!r} changes within a subject.")
+            raise DataError(f"{argument} {given!r} changes within a subject.")
         if len(codes[self.rows_at({})]) != count:
-            raise DataError(f"cluster has {len(codes)} rows, but the likelihood has {count} units.")
-        return codes[self.rows_at({})]
+            raise DataError(
+                f"{argument} has {len(codes)} rows, but the likelihood has {count} units."
+            )
+        return codes[self.rows_at({})], levels
 
     def groups(self, column: str | None) -> tuple[np.ndarray, list[Any]]:
         """Codes by row and their levels; without a column, one group of all."""

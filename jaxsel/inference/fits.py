@@ -5,7 +5,7 @@ together, so an ordinary fit is a batch of one.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -24,6 +24,7 @@ from jaxsel.inference.reference import Reference
 from jaxsel.inference.sandwich import Groups, Sandwich
 from jaxsel.inference.simulation.replicates import Replicates, simulated
 from jaxsel.inference.small_sample import dispersion_references
+from jaxsel.inference.spec import IntervalSpec
 from jaxsel.models.model import Model
 from jaxsel.numerics.batching import concatenate, take
 from jaxsel.numerics.derivatives import Derivatives
@@ -73,17 +74,18 @@ class Fits(ABC):
     def simulator(self, index: int) -> Replicates:
         return simulated(self.mle(index))
 
-    def sandwich(self, index: int, clusters: np.ndarray | None, by_subject: bool) -> Sandwich:
+    def sandwich(self, index: int, spec: IntervalSpec) -> Sandwich:
         """The last one is kept, since all the contrasts of a table share it."""
-        key = (index, None if clusters is None else clusters.tobytes(), by_subject)
-        if key not in self._sandwiches:
+        by_subject = spec.resample and spec.design is None
+        clusters = None if spec.clusters is None else spec.clusters.tobytes()
+        if (key := (index, clusters, spec.design, by_subject)) not in self._sandwiches:
             self._sandwiches.clear()
-            groups = Groups.of(self.model, clusters, by_subject)
-            self._sandwiches[key] = Sandwich(self.mle(index), groups)
+            groups = Groups.of(self.model, spec.clusters, by_subject)
+            self._sandwiches[key] = Sandwich(self.mle(index), groups, spec.design)
         return self._sandwiches[key]
 
     @cached_property
-    def _sandwiches(self) -> dict[tuple[int, bytes | None, bool], Sandwich]:
+    def _sandwiches(self) -> dict[Hashable, Sandwich]:
         return {}
 
     @cached_property

@@ -2,7 +2,7 @@
 
 Work is in whitened coordinates, where the information is the identity. A group's own share of it
 is its leverage L, and the contrast's gradient is u. Its score s counts as s'(I - L)^(-1/2) u. In a
-linear model this is CR2, or HC2 for single rows.
+linear model this is CR2, or HC2 for single rows. A survey's design has its own correction instead.
 """
 
 from dataclasses import dataclass
@@ -15,7 +15,9 @@ import scipy
 from jaxsel.inference.mle.result import MLE
 from jaxsel.inference.reference import NORMAL, Reference
 from jaxsel.inference.small_sample import mean_directions, scores_at
+from jaxsel.inference.survey import deviations, fisher_information
 from jaxsel.models.model import Model
+from jaxsel.models.sampling import SurveyDesign
 from jaxsel.numerics.linalg import dot, matvec
 from jaxsel.numerics.types import TINY, Array
 
@@ -45,9 +47,13 @@ _NO_VARIANCE = 1e-10
 
 
 class RobustError(NamedTuple):
-    """`se` is the large-sample one, and NaN if the groups cannot give one."""
+    """`se` is the large-sample one, and NaN if the groups cannot give one.
+
+    The products of two contrasts' `influence` sum to their covariance, with any correction.
+    """
 
     se: float
+    influence: np.ndarray
     reference: Reference = NORMAL
 
 
@@ -81,6 +87,14 @@ class Groups(NamedTuple):
             if rows.has_sampling_weights
             else cls(None, ones, weight, row)
         )
+
+    def label(self, by_row: np.ndarray) -> np.ndarray:
+        """By group, from codes by row that no group straddles."""
+        if self.codes is None:
+            return by_row[self.rows]
+        labels = np.zeros(len(self.copies), int)
+        labels[self.codes] = by_row[self.rows]
+        return labels
 
     def totals(self, values: np.ndarray) -> np.ndarray:
         """By group, from an array by member, or by unit alone."""
@@ -130,6 +144,7 @@ def _semidefinite(product: np.ndarray, unit: np.ndarray) -> np.ndarray:
 class Sandwich:
     mle: MLE
     groups: Groups
+    design: SurveyDesign | None = None
 
     @cached_property
     def _whitener(self) -> np.ndarray:
@@ -209,25 +224,44 @@ class Sandwich:
         squares = groups.copies @ (diagonal**2 - lengths**2) + (cross**2).sum()
         return float((groups.copies @ diagonal) ** 2 / (squares + TINY))
 
+    @cached_property
+    def _survey_bread(self) -> np.ndarray:
+        """The inverse information, which survey software takes to be Fisher's in a GLM."""
+        whitener, expected = self._whitener, fisher_information(self.mle)
+        if expected is None:
+            return whitener @ whitener.T
+        return whitener @ np.linalg.solve(whitener.T @ expected @ whitener, whitener.T)
+
+    def _terms(self, totals: np.ndarray) -> np.ndarray:
+        """From totals by group, terms whose squares sum to the variance."""
+        if self.design is None:
+            return totals * np.sqrt(self.groups.copies)
+        strata = self.groups.label(self.design.strata)
+        return deviations(self.design, strata, self.groups.copies, totals)
+
     def error(
         self, gradient: Array, by_covariates: np.ndarray | None, reduce_bias: bool
     ) -> RobustError:
         """For a contrast with this gradient, and this influence of each row's covariates on it."""
         groups, whitened = self.groups, np.asarray(gradient @ self._whitener)
-        influence = self._scores @ (self._whitener @ whitened)
+        step = self._whitener @ whitened if self.design is None else self._survey_bread @ gradient
+        influence = self._scores @ step
         sampled = np.zeros(len(influence))
         if by_covariates is not None:
             sampled = groups.totals(by_covariates[groups.rows])
-        squares = (influence + sampled) ** 2
-        variance, model_variance = float(groups.copies @ squares), float(whitened @ whitened)
+        squares, terms = (influence + sampled) ** 2, self._terms(influence + sampled)
+        variance, model_variance = float(terms @ terms), float(whitened @ whitened)
         if not variance > _NO_VARIANCE * model_variance:
-            return RobustError(np.nan if model_variance else 0.0)
+            se = np.nan if model_variance else 0.0
+            return RobustError(se, terms * se)
+        if self.design is not None:
+            return RobustError(variance**0.5, terms, Reference(self.design.df))
         count, is_exact = groups.copies.sum(), self.mle.model.traits.least_squares
         spread_over = variance**2 / (groups.copies @ squares**2)
         many = _MANY_GROUPS_FOR_LEAST_SQUARES if is_exact else _MANY_GROUPS
         is_large = min(count / max(len(whitened), 1), spread_over) > many
         if not reduce_bias or (is_large and variance > _USUAL_SHARE * model_variance):
-            return RobustError(variance**0.5)
+            return RobustError(variance**0.5, terms)
 
         of_mean = whitened @ self._mean
         direction, projection, unseen = self._adjusted(of_mean)
@@ -243,12 +277,11 @@ class Sandwich:
 
         by_rows = float(groups.copies @ sampled**2) * count / (count - 1)
         if unseen > _MOST_UNSEEN * (model_variance + by_rows):
-            return RobustError(np.nan)
+            return RobustError(np.nan, terms * np.nan)
         df = self._bell_mccaffrey_df(np.asarray(own), projection)
         if by_rows:
             by_model = model_variance / (model_variance + by_rows)
             df = 1 / (by_model**2 / max(df, 1.0) + (1 - by_model) ** 2 / (count - 1))
-        reduced = groups.copies @ (influence + sampled * (count / (count - 1)) ** 0.5) ** 2
-        return RobustError(
-            variance**0.5, Reference(float(np.clip(df, 1, count - 1)), reduced / variance)
-        )
+        terms = self._terms(influence + sampled * (count / (count - 1)) ** 0.5)
+        reference = Reference(float(np.clip(df, 1, count - 1)), float(terms @ terms) / variance)
+        return RobustError(variance**0.5, terms, reference)

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxsel.inference.profile.ends import Verdict
 from jaxsel.inference.reference import NORMAL, Reference
+from jaxsel.models.sampling import SurveyDesign
 from jaxsel.numerics.types import Array
 from jaxsel.runtime.execution import run
 from jaxsel.runtime.job import Job
@@ -45,6 +46,7 @@ class IntervalSpec:
     Attributes:
         null: The natural value that the p-value tests. None is no effect, if that is possible.
         clusters: A code for each of the model's rows, for the sandwich or for resampling.
+        design: The survey's strata, if the variance is a survey's. Any clusters are its PSUs.
         random_covariates: Whether the sandwich counts the sampling of the covariates.
         resample: Whether the bootstrap resamples units or clusters, in place of simulating.
         fixed_covariates: Whether resampled means are still averaged over the original rows.
@@ -57,6 +59,7 @@ class IntervalSpec:
     null: float | None = None
     variance: Variance = "information"
     clusters: np.ndarray | None = None
+    design: SurveyDesign | None = None
     random_covariates: bool = False
     df: DegreesOfFreedom = None
     cutoff: Cutoff = None

@@ -11,10 +11,11 @@ from jaxsel.inference.kenward_roger import gls_error
 from jaxsel.inference.mle.mode import is_undetermined
 from jaxsel.inference.mle.result import MLE
 from jaxsel.inference.reference import Reference
-from jaxsel.inference.sandwich import RobustError
+from jaxsel.inference.sandwich import Groups, RobustError, Sandwich
 from jaxsel.inference.small_sample import residual_reference
 from jaxsel.inference.spec import Correction, IntervalSpec
 from jaxsel.models.model import Model
+from jaxsel.models.sampling import DeclaredVariance
 
 TOO_FEW_CLUSTERS = (
     "The contrast rests on a single cluster or row, as with one cluster in an arm, one row of "
@@ -31,15 +32,24 @@ class WaldErrors(NamedTuple):
     correction: Correction | None = None
 
 
+def _declared_covariance(mle: MLE, declared: DeclaredVariance) -> np.ndarray:
+    sandwich = Sandwich(mle, Groups.of(mle.model, declared.clusters), declared.design)
+    gradients = mle.parameters.jacobian @ mle.model.space.basis
+    influence = np.array([sandwich.error(each, None, True).influence for each in gradients])
+    return np.array(influence @ influence.T)
+
+
 def parameter_covariance(mle: MLE) -> np.ndarray:
-    """The inverse information or, with sampling weights, the sandwich."""
+    """Any declared variance; or the inverse information or, with sampling weights, the sandwich."""
     model, curvature, curved = mle.model, mle.curvature, ~mle.flat_directions
     loadings = curvature.components(mle.parameters.jacobian @ model.space.basis)
     with np.errstate(invalid="ignore"):
         roots = np.sqrt(curvature.eigenvalues[curved])
     factor = loadings[:, curved] / roots
     matrix = np.array(factor @ factor.T)
-    if model.has_sampling_weights:
+    if model.declared is not None:
+        matrix = _declared_covariance(mle, model.declared)
+    elif model.has_sampling_weights:
         whitened = mle.scores @ curvature.eigenvectors[:, curved] / roots
         weighted = whitened * model.data.unit_weights[:, None]
         matrix = np.array(factor @ (weighted.T @ weighted) @ factor.T)
@@ -60,7 +70,7 @@ def _through_covariates(estimates: Estimates, index: int) -> np.ndarray | None:
 def robust_error(
     estimates: Estimates, index: int, spec: IntervalSpec, with_covariates: bool
 ) -> RobustError:
-    sandwich = estimates.fits.sandwich(index, spec.clusters, by_subject=spec.resample)
+    sandwich = estimates.fits.sandwich(index, spec)
     by_covariates = _through_covariates(estimates, index) if with_covariates else None
     gradient = estimates.contrast.gradient[index]
     return sandwich.error(gradient, by_covariates, reduce_bias=spec.df is None)
@@ -94,6 +104,13 @@ def _stated_reference(model: Model, spec: IntervalSpec) -> Reference:
         return Reference(spec.df)
     rows = model.require_rows('df="residual"')
     outcomes, coefficients = model.n_outcomes, model.traits.n_coefficients
+    if spec.design is not None:
+        if (df := spec.design.df + 1 - coefficients) <= 0:
+            raise DataError(
+                f'df="residual" is not positive: the design has {spec.design.df:g} degrees of '
+                f"freedom, and the model {coefficients} coefficients. Leave df out."
+            )
+        return Reference(df)
     residual = outcomes - coefficients
     if residual <= 0:
         raise DataError(

@@ -108,7 +108,7 @@ def _asymmetry(estimates: Estimates, spec: IntervalSpec) -> tuple[np.ndarray, di
 
 
 def _has_dominant_clusters(spec: IntervalSpec, reference: Reference) -> bool:
-    if spec.clusters is None or spec.df is not None:
+    if spec.clusters is None or spec.design or spec.df is not None:
         return False
     count = spec.clusters.max() + 1
     return reference.df < min(_FEWEST_CLUSTER_DF, _LEAST_DF_PER_CLUSTER * count)

@@ -9,6 +9,7 @@ from jaxsel.models.families import Family
 from jaxsel.models.likelihood import Likelihood
 from jaxsel.models.means import Means
 from jaxsel.models.parameters import Parameters
+from jaxsel.models.sampling import DeclaredVariance
 from jaxsel.models.sensitivity import SensitivityParameter
 from jaxsel.models.space import SearchSpace
 from jaxsel.numerics.blocks import Data
@@ -115,7 +116,8 @@ class Rows:
 class Model:
     """`rows` is None for a likelihood that is known only as a total.
 
-    `constant` is the part of the log-likelihood that has no parameter in it.
+    `constant` is the part of the log-likelihood that has no parameter in it. `declared` is a
+    variance to use in place of the likelihood's own.
     """
 
     likelihood: Likelihood
@@ -127,6 +129,7 @@ class Model:
     means: Means | None = None
     sensitivity: SensitivityParameter | None = None
     constant: float = 0.0
+    declared: DeclaredVariance | None = None
 
     @property
     def estimates_sensitivity(self) -> bool:
@@ -138,6 +141,11 @@ class Model:
     @property
     def has_sampling_weights(self) -> bool:
         return self.rows is not None and self.rows.has_sampling_weights
+
+    @property
+    def is_pseudo_likelihood(self) -> bool:
+        """Whether the likelihood serves only to give the estimates, and not their uncertainty."""
+        return self.has_sampling_weights or self.declared is not None
 
     def _count(self, weights: np.ndarray) -> int:
         return int(
@@ -163,6 +171,12 @@ class Model:
         return self.rows
 
     def require_likelihood(self, what: str) -> None:
+        if self.declared is not None:
+            raise DataError(
+                f"{what} rests on the model's own variance, so it cannot honour the one declared "
+                "by with_variance. Use .wald(); .bootstrap(), which then resamples; or, for "
+                "several terms at once, fit.contrasts([...]).test()."
+            )
         if self.has_sampling_weights:
             raise DataError(
                 f'{what} is not valid with weight_type="sampling", where the fit maximises only a '

@@ -33,6 +33,7 @@ class Weighted(NamedTuple):
     has_sampling_weights: bool = False
     weight_columns: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    weightless: Table | None = None
 
     def sample(self, title: str, outcome: np.ndarray, name: str, **fields: Any) -> Sample:
         return Sample(title, outcome=outcome, outcome_name=name, **self._asdict(), **fields)
@@ -56,6 +57,7 @@ def read_weighted(data: Any, weights: Any, weight_type: WeightType, trials: Any 
         has_sampling_weights=is_sampling,
         weight_columns=tuple(str(column) for column in (weights, trials) if column is not None),
         notes=() if kept.all() else (f"{(~kept).sum():,} rows have zero weight.",),
+        weightless=table.take(~kept) if is_sampling and not kept.all() else None,
     )
 
 

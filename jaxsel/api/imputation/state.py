@@ -113,7 +113,13 @@ def read_imputation(
     shift: Any,
 ) -> ImputationState:
     """`design` gives that of a table like the fit's, in the coordinates of `model`."""
-    sample, subjects = fit.sample, model.subjects
+    sample, subjects, declared = fit.sample, model.subjects, fit.model.declared
+    if declared is not None and (declared.clusters is not None or declared.design is not None):
+        raise DataError(
+            "An imputation's variances take subjects to be independent, so they cannot honour the "
+            "clusters or strata declared by with_variance. For a sensitivity analysis that does, "
+            "use js.diggle_kenward."
+        )
     default = STRATEGIES[find_strategy(strategy, STRATEGIES, "strategy")]
     arms = read_arms(sample, arm)
     reference_arm, shifts = arms.find(reference, "reference"), _read_shifts(shift, arms)

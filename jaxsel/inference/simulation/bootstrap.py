@@ -26,7 +26,7 @@ def _job(contrasts: Sequence[Estimates], index: int, spec: IntervalSpec) -> Draw
     assert simulation is not None
     to_rows, reweightings = None, []
     if spec.resample:
-        replicates, to_rows = resampled(fits.mle(index), spec.clusters, not spec.fixed_covariates)
+        replicates, to_rows = resampled(fits.mle(index), spec)
         for each in contrasts:
             over = None if spec.fixed_covariates else each.standardisation
             reweightings.append(None if over is None else Reweighting.of(over))
@@ -56,9 +56,9 @@ def _reference(estimates: Estimates, index: int, spec: IntervalSpec) -> Referenc
     if not spec.resample:
         return estimates.references[index]
     if not estimates.fits.mle(index).is_regular:
-        return NORMAL
-    se, reference = robust_error(estimates, index, spec, not spec.fixed_covariates)
-    return None if np.isnan(se) else reference
+        return NORMAL if spec.design is None else Reference(spec.design.df)
+    error = robust_error(estimates, index, spec, not spec.fixed_covariates)
+    return None if np.isnan(error.se) else error.reference
 
 
 def _result(

@@ -48,7 +48,10 @@ def held_covariates(checkpoint: Checkpoint | None) -> bool:
 
 
 def _clusters(spec: IntervalSpec) -> str | None:
-    return None if spec.clusters is None else digest_of_numbers(spec.clusters)
+    codes = [] if spec.clusters is None else [spec.clusters]
+    if spec.design is not None:
+        codes += [spec.design.strata, spec.design.sizes]
+    return digest_of_numbers(np.concatenate(codes)) if codes else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +87,8 @@ class BootstrapIdentity(AnalysisIdentity):
 
     def _resampling(self) -> list[str | int | None]:
         model, clusters = self._mle.model, self.spec.clusters
+        if self.spec.design is not None:
+            return ["PSUs", _clusters(self.spec)]
         if clusters is None or model.rows is None:
             return ["subjects" if self.spec.resample else None, 0]
         rows = model.rows.of_unit if model.sensitivity is None else np.sort(model.rows.of_unit)

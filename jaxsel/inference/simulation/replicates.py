@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +14,9 @@ from jaxsel.inference.mle.mode import Mode
 from jaxsel.inference.mle.result import MLE
 from jaxsel.inference.mle.search import search
 from jaxsel.inference.objective import Objective
-from jaxsel.inference.sandwich import members
+from jaxsel.inference.simulation.resampling import Resampling, resampling
 from jaxsel.inference.simulation.score_check import check_simulator
+from jaxsel.inference.spec import IntervalSpec
 from jaxsel.models.likelihood import Likelihood
 from jaxsel.models.model import Model
 from jaxsel.models.space import SearchSpace
@@ -60,16 +61,6 @@ _MOST_ON_CPU = 2**10
 _MOST_ON_ACCELERATOR = 2**14
 # A batch in progress holds about this many copies of its data.
 _COPIES = 4
-# Groups are padded to this many times a power of two, so no round number is near an edge.
-_FEWEST_GROUPS = 11
-
-
-class Resampling(NamedTuple):
-    """Groups of units to draw with replacement. `counts` is padded, so that sizes share code."""
-
-    group: Array  # of each unit, in the shape of the data's weights
-    counts: Array  # how many subjects each group stands for; booleans if each stands for one
-    weight: Array  # a unit's weight for each time that its group is drawn
 
 
 def _draw(likelihood: Likelihood, seed: Array, index: Array, source: Any, data: Data) -> Data:
@@ -77,12 +68,7 @@ def _draw(likelihood: Likelihood, seed: Array, index: Array, source: Any, data: 
     key = jax.random.fold_in(jax.random.wrap_key_data(jnp.asarray(seed)), index)
     if not isinstance(source, Resampling):
         return likelihood.simulate(key, source, data)
-    if source.counts.dtype == bool:
-        drawn = jax.random.randint(key, source.counts.shape, 0, source.counts.sum())
-        times = jnp.zeros_like(drawn).at[drawn].add(source.counts.astype(int))
-    else:
-        total = source.counts.sum()
-        times = jax.random.multinomial(key, total, source.counts / total)
+    times = source.times_drawn(key)
     return data._replace(weight=times[source.group] * source.weight).with_shared(times_drawn=times)
 
 
@@ -251,31 +237,11 @@ def simulated(mle: MLE) -> Replicates:
     return _replicates(mle, model, mle.coefficients)
 
 
-def _padded_groups(count: int) -> int:
-    return _FEWEST_GROUPS * 2 ** ((count - 1) // _FEWEST_GROUPS).bit_length()
+def resampled(mle: MLE, spec: IntervalSpec) -> tuple[Replicates, "scipy.sparse.csr_array"]:
+    """Data sets of the fit's own subjects, clusters or PSUs.
 
-
-def resampled(
-    mle: MLE, clusters: np.ndarray | None, every_row: bool
-) -> tuple[Replicates, "scipy.sparse.csr_array"]:
-    """Data sets of the fit's own subjects or, with a code for each row, its clusters.
-
-    With `every_row`, those that the likelihood leaves out are drawn too. The matrix gives the rows'
-    weights from the number of times that each group is drawn.
+    The matrix gives the rows' weights from the number of times that each group is drawn.
     """
-    model = mle.model
-    rows = model.require_rows("resample")
-    row, weight = (part[: None if every_row else len(rows.of_unit)] for part in members(model))
-    group = np.arange(len(row))
-    if (clusters := rows.independent(clusters)) is not None:
-        group = np.unique(clusters[row], return_inverse=True)[1]
-    counts: np.ndarray = np.ones(group.max() + 1, bool)
-    if clusters is None and not rows.has_sampling_weights and weight.max() > 1:
-        counts, weight = weight, np.ones(len(row))
-    model = replace(model, data=model.data.for_replicates())
-    shape = model.data.weight.shape
-    unit_weight = np.resize(weight, shape) * (np.asarray(model.data.weight) > 0)
-    counts = np.pad(counts, (0, _padded_groups(len(counts)) - len(counts)))
-    source = jax.device_put(Resampling(np.resize(group, shape), counts, unit_weight))
-    to_rows = scipy.sparse.csr_array((weight, (group, row)), (len(counts), len(rows.weight)))
-    return _replicates(mle, model, source), to_rows
+    model = replace(mle.model, data=mle.model.data.for_replicates())
+    source, to_rows = resampling(model, spec)
+    return _replicates(mle, model, jax.device_put(source)), to_rows

@@ -1,0 +1,145 @@
+"""From columns of clusters and strata to the variance that they call for."""
+
+from dataclasses import replace
+from typing import Any, get_args
+
+import numpy as np
+
+from jaxsel.api.state import FitState
+from jaxsel.errors import DataError, check_choice
+from jaxsel.frames.column import examples
+from jaxsel.inference.sandwich import Groups
+from jaxsel.inference.spec import Variance
+from jaxsel.models.model import Model, Rows
+from jaxsel.models.sampling import DeclaredVariance, SurveyDesign
+
+
+def _nested(codes: np.ndarray, within: np.ndarray) -> np.ndarray:
+    """A code for each combination that occurs."""
+    return np.unique(within * (codes.max() + 1) + codes, return_inverse=True)[1]
+
+
+def _divides_groups(rows: Rows, codes: np.ndarray) -> bool:
+    groups = rows.groups
+    return groups is not None and _nested(groups.codes, codes).max() > groups.codes.max()
+
+
+def _check_clusters(rows: Rows, codes: np.ndarray, cluster: Any) -> None:
+    if len(np.unique(codes[rows.of_unit])) < 2:
+        raise DataError("cluster must have at least two levels.")
+    if _divides_groups(rows, codes):
+        raise DataError(
+            f"cluster {cluster!r:.60} divides some groups of the random effects. Each cluster must "
+            "hold whole groups."
+        )
+
+
+def _weightless_psus(state: FitState, cluster: Any, strata: Any, levels: list[Any]) -> np.ndarray:
+    """By stratum, the PSUs that only rows of zero sampling weight belong to."""
+    left_out, counts = state.sample.weightless, np.zeros(len(levels))
+    names = [name for name in (strata, cluster) if name is not None]
+    if left_out is None or any(map(np.ndim, names)):
+        return counts
+    left_out = left_out.take(left_out.has_values(names))
+
+    def places(table: Any) -> list[tuple[Any, Any]]:
+        """Each row's stratum and PSU."""
+
+        def labels(name: Any, argument: str, otherwise: Any) -> Any:
+            if name is None:
+                return otherwise
+            codes, used = table.factor(name, argument, already_checked=True)
+            return [used[code] for code in codes]
+
+        by_stratum = labels(strata, "strata", levels * len(table))
+        return list(zip(by_stratum, labels(cluster, "cluster", range(len(table))), strict=True))
+
+    psus = set(places(left_out)) if len(left_out) else set()
+    if cluster is not None:
+        psus -= set(places(state.sample.frame))
+    positions = {level: position for position, level in enumerate(levels)}
+    known = [positions[stratum] for stratum, _ in psus if stratum in positions]
+    return counts + np.bincount(np.array(known, int), minlength=len(levels))
+
+
+def _survey(state: FitState, rows: Rows, cluster: Any, strata: Any) -> DeclaredVariance:
+    count, clusters = len(rows.weight), None
+    codes, levels = np.zeros(count, int), ["all"]
+    if strata is not None:
+        codes, levels = state.sample.labels(strata, count, "strata")
+    if _divides_groups(rows, codes):
+        raise DataError(
+            f"strata {strata!r:.60} divides some groups of the random effects. Each stratum must "
+            "hold whole groups."
+        )
+    if cluster is not None:
+        # Surveys number their PSUs afresh in each stratum.
+        clusters = _nested(state.sample.labels(cluster, count, "cluster")[0], codes)
+        _check_clusters(rows, clusters, cluster)
+    groups = Groups.of(state.model, clusters)
+    weightless = _weightless_psus(state, cluster, strata, levels)
+    sizes = np.bincount(groups.label(codes), groups.copies, len(levels)) + weightless
+    if lonely := [levels[position] for position in np.flatnonzero(sizes < 2)]:
+        which = f"Stratum {lonely[0]!r} has"
+        if len(lonely) > 1:
+            which = f"{len(lonely):,} strata ({examples(lonely)}) have"
+        raise DataError(
+            f"{which} only one PSU, which leaves no variance to estimate there. Merge such a "
+            "stratum with a similar one. To analyse a subpopulation, keep every row, and give "
+            "those outside it a sampling weight of zero."
+        )
+    design = SurveyDesign(codes, sizes, weightless)
+    if design.df < 1:
+        raise DataError(
+            "No stratum has two PSUs with any weight, which leaves no degrees of freedom."
+        )
+    words = f"{sizes.sum():,.0f} PSUs{_column_words(cluster)}"
+    if strata is not None:
+        words += f" in {len(levels):,} {'strata' if len(levels) > 1 else 'stratum'}"
+    words += _column_words(strata) + ", with sampling weights" * rows.has_sampling_weights
+    return DeclaredVariance(clusters, design, strata, f"Survey design: {words}.")
+
+
+def _column_words(column: Any) -> str:
+    return "" if column is None or np.ndim(column) else f" ({column})"
+
+
+def _sandwich(state: FitState, cluster: Any) -> DeclaredVariance:
+    if cluster is None:
+        return DeclaredVariance(None, None, None, "Standard errors are from the sandwich.")
+    rows = state.model.require_rows("cluster")
+    codes, levels = state.sample.labels(cluster, len(rows.weight), "cluster")
+    _check_clusters(rows, codes, cluster)
+    words = f"Standard errors allow for {len(levels):,} clusters{_column_words(cluster)}."
+    return DeclaredVariance(codes, None, None, words)
+
+
+def check_information(model: Model, needs_sandwich: bool, others: str) -> None:
+    """That the model's own variance can be asked for by name."""
+    replace(model, declared=None).require_likelihood('cov="information"')
+    if needs_sandwich:
+        raise DataError(f'{others} use the sandwich, so cov cannot be "information".')
+
+
+def declare(state: FitState, cov: Any, cluster: Any, strata: Any) -> DeclaredVariance | None:
+    """What `with_variance` asks for; None for the model's own variance."""
+    check_choice("cov", cov, [None, *get_args(Variance)])
+    is_grouped = cluster is not None or strata is not None
+    if cov == "information":
+        check_information(state.model, is_grouped, "cluster and strata")
+    if not (cov == "robust" or is_grouped or state.model.has_sampling_weights):
+        return None
+    rows = state.model.require_rows("with_variance")
+    if strata is not None or rows.has_sampling_weights:
+        return _survey(state, rows, cluster, strata)
+    return _sandwich(state, cluster)
+
+
+def variance_of_call(state: FitState, cluster: Any) -> DeclaredVariance | None:
+    """The fit's declared variance, with any clusters that one call names in place of its own."""
+    declared = state.model.declared
+    if cluster is None:
+        return declared
+    if declared is None:
+        return _sandwich(state, cluster)
+    return declare(state, None, cluster, declared.strata)
