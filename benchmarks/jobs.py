@@ -41,6 +41,7 @@ JOBS = {
     "profile": Job("peer_iminuit.profile"),
     **at_sizes("logistic", "peer_statsmodels.logistic", [1_000, 1_000_000]),
     **at_sizes("heckman", "peer_sampleselection.heckman", [1_000, 100_000]),
+    **at_sizes("treatment", "peer_sampleselection.treatment", [753, 100_000]),
     **at_sizes("longitudinal", "peer_mmrm.longitudinal", [200, 5_000]),
     **at_sizes("mmrm", "peer_mmrm.mixed_model", [200, 2_000]),
     **at_sizes("random/logistic", "peer_lme4.logistic", [300, 3_000]),

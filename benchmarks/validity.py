@@ -28,6 +28,7 @@ from benchmarks.random_designs import (
     repeated_binary_effect,
 )
 from benchmarks.repeated_designs import dropout_effect, mixed_effect
+from benchmarks.selection_designs import cost_effect, treatment_effect
 from benchmarks.survival_designs import survival_effect
 
 # With 199 draws, the 2.5% and 97.5% points are order statistics.
@@ -164,6 +165,35 @@ DESIGNS = {
         "`heckman`, ρ estimated, 500 subjects, an instrument",
         arm_effect(js.heckman, 500, OUTCOME, "~ arm + x + z"),
         {"rho": 0.5},
+    ),
+    "copula_fixed": Design(
+        "`heckman`, lognormal, Frank, τ fixed, 150 subjects",
+        partial(cost_effect, 150, "lognormal", "frank", 0.3),
+    ),
+    "copula_estimated": Design(
+        "`heckman`, gamma, Clayton, τ estimated, 500 subjects, an instrument",
+        partial(cost_effect, 500, "gamma", "clayton"),
+        {"tau": 0.35},
+    ),
+    "treatment_fixed": Design(
+        "`endogenous_treatment`, ρ fixed, 40 subjects",
+        partial(treatment_effect, 40, rho=0.5),
+        with_bootstrap=True,
+    ),
+    "treatment": Design(
+        "`endogenous_treatment`, ρ estimated, 300 subjects, an instrument",
+        partial(treatment_effect, 300),
+        {"rho": 0.5},
+    ),
+    "treatment_probit": Design(
+        "`endogenous_treatment`, bivariate probit, ρ estimated, 1,000 subjects",
+        partial(treatment_effect, 1000, family="binomial"),
+        {"rho": 0.5},
+    ),
+    "treatment_switching": Design(
+        "`endogenous_treatment`, switching, effect on the treated, 600 subjects",
+        partial(treatment_effect, 600, "treated", switching=True),
+        {"rho[0]": 0.5, "rho[1]": 0.2},
     ),
     "mmrm_small": Design("`mmrm`, REML, 15 an arm, 4 visits", partial(mixed_effect, 15)),
     "mmrm": Design("`mmrm`, REML, 100 an arm, 4 visits", partial(mixed_effect, 100)),
