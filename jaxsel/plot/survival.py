@@ -71,6 +71,6 @@ def survival(
         places = flagged["time"], shown(flagged["estimate"])
         ax.plot(*places, "x", color="black", markersize=4, label="Flagged")
     ax.set_xlim(0, table["time"].max() or None)
-    ax.set_ylim((0, None) if risk else (0, 1.01))
+    ax.set_ylim(0, None if risk else 1.01)
     name = "Risk of the event" if risk else "Probability of no event"
     return finish(ax, fit._sample.outcome_name, name, 2)

@@ -133,29 +133,30 @@ def _accelerated(times: Times, design: OrthonormalDesign, family: str, prefix: s
 def _spline(times: Times, design: OrthonormalDesign, knots: np.ndarray, prefix: str) -> _Margin:
     """It starts as a Weibull. Its coordinates move the spline apart from what η can match."""
     size, df = len(design.names), len(knots) - 1
-    values, slopes = SplineBasis(knots, np.eye(df)).at(times.log_time)
+    values, slopes = map(np.asarray, SplineBasis(knots, np.eye(df)).at(times.log_time))
     matched = design.project(values, times.weight)
     rest = (values - matched.T @ design.columns) * np.sqrt(times.weight / times.weight.sum())
-    factor = np.linalg.qr(rest.T, mode="r")
+    factor = np.asarray(np.linalg.qr(rest.T, mode="r"))
     if np.abs(factor.diagonal()).min() < _NO_SPREAD * np.abs(values).max():
         raise DataError(
             f"The covariates all but decide the times {times.name!r}, so a spline in those cannot "
             "be estimated. Check for a covariate that is the time itself, or lower df."
         )
-    spline = SplineBasis(knots, np.linalg.inv(factor).T)
+    mixing = np.linalg.inv(factor).T
+    spline = SplineBasis(knots, mixing)
     eta, sigma = _start(times, design, SplineHazard.errors)
     start = factor[:, 0] / sigma
     basis = np.eye(size + 2 * df, size + df)
-    basis[:size, size:], basis[-df:, size:] = -matched @ spline.mixing.T, np.eye(df)
+    basis[:size, size:], basis[-df:, size:] = -matched @ mixing.T, np.eye(df)
     listed = [Parameter(prefix + name) for name in design.names]
     listed += [Parameter(f"gamma[{k + 1}]", role="other") for k in range(df)]
     return _Margin(
         time=SplineHazard(),
         widths=(size, df, df),
-        columns=[design.columns, spline.mixing @ values, spline.mixing @ slopes],
+        columns=[design.columns, mixing @ values, mixing @ slopes],
         space=SearchSpace.around(np.concatenate([-eta / sigma, start, start]), basis),
         parameters=listed,
-        to_natural=block_diag(design.to_natural, spline.mixing.T, np.zeros((0, df))),
+        to_natural=block_diag(design.to_natural, mixing.T, np.zeros((0, df))),
         means=spline_means(spline, design.to_natural),
         spline=spline,
     )
