@@ -124,6 +124,6 @@ def reported(
     layout: Layout, listed: Sequence[Parameter], matrix: np.ndarray, fixed: np.ndarray
 ) -> Parameters:
     """`matrix` gives the parameters that are linear, and is the identity in θ."""
-    names, bounds, roles = zip(*listed, strict=True)
+    names, bounds, roles, _ = zip(*listed, strict=True)
     shapes = tuple((name, ()) for name in names)
     return _HostParameters(shapes, bounds, roles, fixed, _Reported(layout), matrix)
