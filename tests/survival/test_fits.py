@@ -2,6 +2,7 @@
 
 import pickle
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -62,6 +63,30 @@ def test_a_fit_is_the_maximum_of_the_published_likelihood(family, seed):
     for step in np.linalg.cholesky(fit.cov).T / 20:
         drops = [fit.loglik - loglik(fit.params + sign * step) for sign in (1, -1)]
         assert drops == approx([1 / 800] * 2, rel=0.02)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_derivatives_on_the_host_are_those_of_autodiff(family):
+    model = js.survival("t ~ arm + x", random_trial(0), family, event="event")._state.model
+    rng = np.random.default_rng(0)
+    points = np.geomspace(0.01, 3, 12)[:, None] * rng.normal(size=(12, model.space.size))
+    # A resample leaves some rows without weight.
+    data = model.data._replace(weight=model.data.weight * rng.poisson(1, model.data.weight.shape))
+    assert isinstance(data.weight, np.ndarray)
+    found, expected = (
+        model.likelihood.derivatives_at(model.space.coefficients(points), each)
+        for each in (data, jax.device_put(data))
+    )
+    is_possible = np.isfinite(expected.value)
+    assert is_possible.sum() > 6 and (np.isfinite(found.value) == is_possible).all()
+    for one, other in zip(found, expected, strict=True):
+        assert one[is_possible] == approx(other[is_possible], rel=1e-8, abs=1e-8)
+
+
+def test_a_study_too_large_for_the_host_gives_the_same_fit():
+    large = recurrence(data=pd.concat([load_gbsg()] * 7))
+    assert not isinstance(large._state.model.data.weight, np.ndarray)
+    assert large.params.to_numpy() == approx(recurrence().params.to_numpy(), abs=1e-7)
 
 
 def test_a_spline_without_inner_knots_is_the_weibull():

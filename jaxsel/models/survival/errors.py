@@ -33,6 +33,10 @@ class Errors(ABC):
     def log_survival(self, z: Array) -> Array: ...
 
     @abstractmethod
+    def on_host(self, z: np.ndarray, event: np.ndarray) -> Derivatives:
+        """The log density where there is an `event`, and the log survival elsewhere, by element."""
+
+    @abstractmethod
     def at_score(self, score: Array) -> Array:
         """The index with this normal score."""
 
@@ -92,6 +96,10 @@ class ExtremeValue(Errors):
     def log_survival(self, z: Array) -> Array:
         return -jnp.exp(z)
 
+    def on_host(self, z: np.ndarray, event: np.ndarray) -> Derivatives:
+        log_survival = -np.exp(z)
+        return Derivatives(event * z + log_survival, event + log_survival, log_survival)
+
     def at_score(self, score: Array) -> Array:
         return jnp.log(-log_ndtr(-score))
 
@@ -113,6 +121,13 @@ class Normal(Errors):
 
     def log_survival(self, z: Array) -> Array:
         return log_ndtr(-z)
+
+    def on_host(self, z: np.ndarray, event: np.ndarray) -> Derivatives:
+        log_density, log_survival = np.asarray(self.log_density(z)), special.log_ndtr(-z)
+        hazard = np.exp(log_density - log_survival)
+        value, slope = np.where(event, log_density, log_survival), -np.where(event, z, hazard)
+        # Far above zero, rounding could take it out of its range.
+        return Derivatives(value, slope, -np.where(event, 1.0, (hazard * (hazard - z)).clip(0, 1)))
 
     def score(self, z: Array) -> Array:
         return z
@@ -137,6 +152,12 @@ class Logistic(Errors):
 
     def log_survival(self, z: Array) -> Array:
         return log_expit(-z)
+
+    def on_host(self, z: np.ndarray, event: np.ndarray) -> Derivatives:
+        log_survival = -np.maximum(z, 0.0) - np.log1p(np.exp(-np.abs(z)))
+        power, risk = 1.0 + event, np.exp(z + log_survival)
+        curvature = -power * risk * np.exp(log_survival)
+        return Derivatives(event * z + power * log_survival, event - power * risk, curvature)
 
     def at_score(self, score: Array) -> Array:
         return log_ndtr(score) - log_ndtr(-score)

@@ -12,9 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsel.models.rowwise import RowWise
+from jaxsel.models.survival import on_host
 from jaxsel.models.survival.censoring import draw_follow_up, with_follow_up
 from jaxsel.models.survival.errors import Errors, ExtremeValue
 from jaxsel.numerics.blocks import Block, Data
+from jaxsel.numerics.derivatives import Derivatives
 from jaxsel.numerics.predictors import Predictors, Widths
 from jaxsel.numerics.quadrature.bivariate import log_bivariate_ndtr
 from jaxsel.numerics.special import log_ndtr
@@ -50,6 +52,9 @@ class AcceleratedTime:
         """Those that follow the time."""
         return {"log_time": log_time}
 
+    def on_host(self, widths: Widths, coefficients: np.ndarray, rows: Block) -> Derivatives:
+        return on_host.accelerated(self.errors, widths[0], coefficients, rows)
+
 
 @dataclass(frozen=True)
 class SplineHazard:
@@ -74,6 +79,9 @@ class SplineHazard:
         for start, rows in zip(np.cumsum(widths[:2]), block["spline"].at(log_time), strict=True):
             design = design.at[start : start + len(rows)].set(rows)
         return {"log_time": log_time, "design": design}
+
+    def on_host(self, widths: Widths, coefficients: np.ndarray, rows: Block) -> Derivatives:
+        return on_host.spline(self.errors, widths[0] + widths[1], coefficients, rows)
 
 
 WEIBULL = AcceleratedTime(ExtremeValue())
@@ -108,6 +116,17 @@ class Survival(RowWise):
         # A spline is needed at other times than the rows' own, and so by its coefficients.
         after_eta = coefficients[self.widths[0] :]
         return super().sample(key, coefficients, {**block, "after_eta": after_eta})
+
+    def derivatives_at(self, coefficients: Array, data: Data) -> Derivatives:
+        if not isinstance(data.weight, np.ndarray) or "lost" in data.columns:
+            return super().derivatives_at(coefficients, data)
+        used = int(data.n_blocks)
+        rows = {name: np.asarray(blocks)[:used] for name, blocks in data.blocked.items()}
+        with np.errstate(all="ignore"):
+            found = [
+                self.time.on_host(self.widths, each, rows) for each in np.asarray(coefficients)
+            ]
+        return Derivatives(*map(np.array, zip(*found, strict=True)))
 
     def has_outcome(self, data: Data) -> Array:
         return data.columns["event"]

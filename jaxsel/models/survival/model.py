@@ -23,7 +23,6 @@ from jaxsel.models.survival.likelihood import (
 )
 from jaxsel.models.survival.measures import accelerated_means, spline_means
 from jaxsel.models.survival.spline import SplineBasis
-from jaxsel.numerics import devices
 from jaxsel.numerics.blocks import pack
 from jaxsel.numerics.predictors import Widths
 
@@ -36,7 +35,7 @@ _SCALE_STEPS = 2
 _MOST_START_EFFECT = 3.0
 # Log times that spread less than this differ only by rounding.
 _NO_SPREAD = 1e-10
-# Up to this many rows, passing them to each of a fit's few evaluations costs less than a transfer.
+# Up to this many rows stay on the host, where NumPy is as quick as compiled code.
 _FEW_ROWS = 4096
 
 
@@ -148,6 +147,8 @@ def _spline(times: Times, design: OrthonormalDesign, knots: np.ndarray, prefix: 
     start = factor[:, 0] / sigma
     basis = np.eye(size + 2 * df, size + df)
     basis[:size, size:], basis[-df:, size:] = -matched @ mixing.T, np.eye(df)
+    to_natural = np.zeros((size + df, size + 2 * df))
+    to_natural[:size, :size], to_natural[size:, size:-df] = design.to_natural, mixing.T
     listed = [Parameter(prefix + name) for name in design.names]
     listed += [Parameter(f"gamma[{k + 1}]", role="other") for k in range(df)]
     return _Margin(
@@ -156,7 +157,7 @@ def _spline(times: Times, design: OrthonormalDesign, knots: np.ndarray, prefix: 
         columns=[design.columns, mixing @ values, mixing @ slopes],
         space=SearchSpace.around(np.concatenate([-eta / sigma, start, start]), basis),
         parameters=listed,
-        to_natural=block_diag(design.to_natural, mixing.T, np.zeros((0, df))),
+        to_natural=to_natural,
         means=spline_means(spline, design.to_natural),
         spline=spline,
     )
@@ -231,10 +232,10 @@ def survival(
         columns["lost"] = dropout.lost
     columns["design"] = np.concatenate(designs)
     shared = None if own.spline is None else {"spline": own.spline}
-    is_brief = dropout is None and len(times.weight) <= _FEW_ROWS and not devices.on_accelerator()
+    on_device = dropout is not None or len(times.weight) > _FEW_ROWS
     return Model(
         likelihood=likelihood,
-        data=pack(columns, times.weight, shared, on_device=not is_brief),
+        data=pack(columns, times.weight, shared, on_device=on_device),
         space=space,
         parameters=Parameters.elementwise(listed, to_natural, ~space.free),
         traits=_traits(own, family, dropout is not None),
