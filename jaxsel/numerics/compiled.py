@@ -43,6 +43,8 @@ _WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
 # XLA's older code generator compiles in three fifths of the time, and its code runs as fast. Later
 # versions of JAX do not have it.
 _QUICK_COMPILE = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+# XLA would drop the barriers that `derivatives.stored` sets before it fuses, and so repeat work.
+_KEEP_BARRIERS = {"xla_disable_hlo_passes": "cse_barrier_expander"} if _QUICK_COMPILE else {}
 # How many executables of each function stay in memory.
 _MOST_LOADED = 256
 # The calls out of a program that jaxlib can serve in any process. A callback, say, it cannot.
@@ -112,7 +114,8 @@ def _first_call(
     """The executable for these arguments, from the disk if it is there, and its result."""
     device, folder = devices.current_device(), cache_folder.location()
     is_accelerated = devices.on_accelerator()
-    options = {} if is_accelerated else _QUICK_COMPILE | (_WIDE_VECTORS if wide else {})
+    for_cpu = _QUICK_COMPILE | _KEEP_BARRIERS | (_WIDE_VECTORS if wide else {})
+    options = {} if is_accelerated else for_cpu
     if any(getattr(each, "sums_in_loops", False) for each in static):
         # The older generator does not vectorise a kernel that adds to a loop's total in place.
         options.pop("xla_cpu_use_fusion_emitters", None)

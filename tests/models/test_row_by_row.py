@@ -12,6 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jaxsel as js
 from jaxsel.models.user.constraints import unconstrain
 from jaxsel.models.user.function import user_model
+from jaxsel.models.user.programs.predictors import through_predictors
+from jaxsel.numerics.derivatives import derivatives_of
 
 TABLE = np.linspace(0, 1, 2000)
 START = np.array([0.3, -0.2, 0.5])
@@ -151,3 +153,29 @@ def test_a_loop_of_unknown_length_is_differentiated_forward():
     y = np.array([1.0, 2.0, 3.0, 2.0])
     fit = js.fit(lambda p, y: -0.5 * (y - square_root(p["v"])) ** 2, {"v": 3.0}, y, starts=False)
     assert_allclose([fit.params["v"], fit.se["v"]], [4, 2], rtol=1e-6)
+
+
+PREDICTORS = {
+    "two and a scale": lambda b, d: jax.scipy.stats.t.logpdf(
+        d["y"], 3 + jnp.exp(d["x"] @ b[:3]), d["x"] @ b[3:6] + b[d["arm"] + 6], jnp.exp(b[9])
+    ),
+    "a matrix of them": lambda b, d: jax.nn.logsumexp(d["x"] @ b[:6].reshape(3, 2), 1) * b[6],
+    "a matrix with its rows last": lambda b, d: jnp.sin(b[:6].reshape(2, 3) @ d["x"].T).prod(0),
+    "a mask and a held value": lambda b, d: jnp.where(
+        d["x"] @ b[:3] > 0, jnp.exp(d["x"] @ b[3:6]), jax.lax.stop_gradient(b[6]) * jnp.sin(b[7])
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PREDICTORS)
+def test_derivatives_through_predictors_are_those_of_the_function(name):
+    function, data, point = PREDICTORS[name], data_of(300), np.linspace(-0.5, 0.4, 10)
+    space = unconstrain({"b": point}, {}, {})
+    model = user_model(lambda p, d: function(p["b"], d), space, data, None, "")
+    assert through_predictors(model.likelihood.loglik.program, [2, 4, 5])
+    found = jax.jit(model.likelihood.derivatives)(point, model.data)
+    expected = jax.jit(lambda b: derivatives_of(lambda b: function(b, arrays(data)).sum(), b))(
+        point
+    )
+    for ours, theirs in zip(found, expected, strict=True):
+        assert_allclose(ours, theirs, rtol=1e-9, atol=1e-9)

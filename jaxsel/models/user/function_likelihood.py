@@ -9,6 +9,7 @@ import numpy as np
 from jaxsel.errors import DataError
 from jaxsel.models.likelihood import Likelihood
 from jaxsel.models.user.constraints import off_ties
+from jaxsel.models.user.programs.predictors import through_predictors
 from jaxsel.models.user.tracing import Snapshot
 from jaxsel.numerics.blocks import Block, Data, sum_blocks
 from jaxsel.numerics.derivatives import Derivatives, elementwise_derivatives
@@ -46,7 +47,12 @@ class UserLikelihood(Likelihood):
 
     def unit_loglik(self, coefficients: Array, block: Block) -> Array:
         own = {i: jnp.moveaxis(block[column_name(i)], -1, 0) for i in self.by_row}
-        return self.loglik(off_ties(coefficients), block["fixed"], block["arrays"] | own)
+        arrays, loglik = block["arrays"] | own, None
+        if self.by_row:
+            # The arrays come after the coefficients and the fixed values.
+            places = [2 + sorted(arrays).index(i) for i in self.by_row]
+            loglik = through_predictors(self.loglik.program, places)
+        return (loglik or self.loglik)(off_ties(coefficients), block["fixed"], arrays)
 
     def summed_derivatives(self, coefficients: Array, data: Data) -> Derivatives:
         try:

@@ -6,59 +6,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, Var
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
+from jaxsel.models.user.programs.cutting import cut, is_real
 from jaxsel.models.user.programs.reading import downstream, live_equations, variables
 from jaxsel.numerics.types import Array
 
 # Affine in all their inputs together.
 _ADDITIVE = ("add", "sub", "neg", "select_n", "convert_element_type", "copy")
-
-
-def _narrowest(steps: Sequence[Any], sources: list[Any], targets: list[Any]) -> list[Any]:
-    """The fewest numbers through which `targets` depend on `sources`: a least cut of the program.
-
-    Of equal cuts it is the last, which leaves the least to compute afterwards.
-    """
-    from scipy.sparse import csgraph, csr_array
-
-    nodes = [*sources, *(v for each in steps for v in each.outvars)]
-    # A variable is an edge from 2k to 2k + 1, which carries as many numbers as it has.
-    entry = {v: 2 * k for k, v in enumerate(nodes)}
-    start, end, unlimited = 2 * len(nodes), 2 * len(nodes) + 1, 2**30
-    edges = {(k, k + 1): v.aval.size for v, k in entry.items()}
-    edges |= {(start, entry[v]): unlimited for v in sources}
-    edges |= {(entry[v] + 1, end): unlimited for v in targets}
-    for equation in steps:
-        inputs = [v for v in variables(equation.invars) if v in entry]
-        edges |= {(entry[v] + 1, entry[w]): unlimited for v in inputs for w in equation.outvars}
-    places = tuple(np.array(list(edges), np.int32).T)
-    capacity = csr_array((np.array(list(edges.values()), np.int32), places), (end + 1, end + 1))
-    spare = capacity - csgraph.maximum_flow(capacity, start, end).flow
-    after = set(csgraph.breadth_first_order((spare > 0).T, end, return_predecessors=False))
-    return [v for v, k in entry.items() if k + 1 in after and k not in after]
-
-
-def _is_real(variable: Any) -> bool:
-    return bool(jnp.issubdtype(variable.aval.dtype, jnp.floating))
-
-
-def _passes_derivatives(equation: Any) -> bool:
-    return equation.primitive.name != "stop_gradient" and any(map(_is_real, equation.outvars))
-
-
-def _free_variables(traced: ClosedJaxpr, early: list[Any], read: list[Any]) -> list[Any]:
-    """Those to take derivatives in, given what the rest of the program will `read`."""
-    # Only what comes from a tracer can have a derivative.
-    given = zip(traced.jaxpr.constvars, traced.consts, strict=True)
-    sources = [v for v, value in given if isinstance(value, jax.core.Tracer) and _is_real(v)]
-    live, passing = set(sources), []
-    for equation in early:
-        if _passes_derivatives(equation) and not live.isdisjoint(variables(equation.invars)):
-            live.update(equation.outvars)
-            passing.append(equation)
-    targets = [v for v in read if v in live and _is_real(v)]
-    return _narrowest(passing, sources, targets) if targets else []
 
 
 def hoist(function: Callable[[Array], Any]) -> tuple[ClosedJaxpr, list[Array], list[Array]]:
@@ -68,34 +23,19 @@ def hoist(function: Callable[[Array], Any]) -> tuple[ClosedJaxpr, list[Array], l
     linear predictor is one, however many coefficients it has, and so is a scale with its log.
     """
     traced = jax.make_jaxpr(function)(np.float64(0))
-    whole, steps = traced.jaxpr, live_equations(traced.jaxpr)
-
-    def inputs_of(equations: list[Any], made: set[Any]) -> list[Any]:
-        read = variables([*(v for each in equations for v in each.invars), *whole.outvars])
-        return [v for v in dict.fromkeys(read) if v not in made]
-
-    def part(inputs: Sequence[Any], equations: Sequence[Any], outputs: Sequence[Any]) -> Any:
-        unnamed = whole.debug_info._replace(arg_names=None, result_paths=None)
-        jaxpr = Jaxpr([], inputs, outputs, equations, whole.effects, unnamed)
-        return lambda *values: jax.core.eval_jaxpr(jaxpr, [], *values)
-
-    varying = downstream(steps, whole.invars)
-    early = [each for each in steps if varying.isdisjoint(each.outvars)]
-    with_x = [each for each in steps if not varying.isdisjoint(each.outvars)]
-    chosen = _free_variables(traced, early, inputs_of(with_x, varying))
-    # What follows from those is computed again, inside.
-    inside = varying | downstream(list(filter(_passes_derivatives, early)), chosen) - set(chosen)
-    late = [
-        each.replace(outvars=[Var(v.aval) if v in chosen else v for v in each.outvars])
-        for each in steps
-        if not inside.isdisjoint(each.outvars)
-    ]
-    handed = inputs_of(late, inside)
-    free = [v in chosen for v in handed]
-    pairs = list(zip(part(whole.constvars, early, handed)(*traced.consts), free, strict=True))
+    whole = traced.jaxpr
+    # Only what comes from a tracer can have a derivative.
+    given = zip(whole.constvars, traced.consts, strict=True)
+    sources = [v for v, value in given if isinstance(value, jax.core.Tracer) and is_real(v)]
+    varying = downstream(whole.eqns, whole.invars)
+    # A closed jaxpr is not meant to hold tracers, so they become inputs.
+    inputs = [*whole.constvars, *whole.invars]
+    unnamed = whole.debug_info._replace(arg_names=None)
+    opened = ClosedJaxpr(whole.replace(constvars=[], invars=inputs, debug_info=unnamed), [])
+    before, after, free = cut(opened, sources, varying, whole.invars, lambda v: v.aval.size)
+    pairs = list(zip(jaxpr_as_fun(before)(*traced.consts), free, strict=True))
     scalars = [each for value, is_free in pairs if is_free for each in _elements(value)]
     constants = [value for value, is_free in pairs if not is_free]
-    remainder = part([*whole.invars, *handed], late, whole.outvars)
 
     def rest(x: Array, scalars: Sequence[Array], constants: Sequence[Array]) -> list[Array]:
         supply, held = iter(scalars), iter(constants)
@@ -106,8 +46,8 @@ def hoist(function: Callable[[Array], Any]) -> tuple[ClosedJaxpr, list[Array], l
                 kind.shape
             )
 
-        inputs = [rebuild(v.aval) if f else next(held) for v, f in zip(handed, free, strict=True)]
-        return remainder(x, *inputs)
+        kinds = zip(after.in_avals[1:], free, strict=True)
+        return list(jaxpr_as_fun(after)(x, *(rebuild(k) if f else next(held) for k, f in kinds)))
 
     scalars = scalars or [jnp.zeros(())]
     return jax.make_jaxpr(rest)(np.float64(0), scalars, constants), scalars, constants
