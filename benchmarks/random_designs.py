@@ -1,4 +1,4 @@
-"""Trials with random effects, for the validity table. Coverage is simulated at stated parameters."""
+"""Trials with random effects, for the validity table. Their parameters are stated there."""
 
 import numpy as np
 import pandas as pd

@@ -16,8 +16,7 @@ def conditional_modes(state: FitState) -> pd.DataFrame:
         raise DataError("random_effects needs a formula with a random term, such as (1 | site).")
     likelihood, known = model.likelihood, model.parameters
     assert isinstance(likelihood, RandomEffects) and isinstance(known, ParametersWithEffects)
-    method = type(likelihood).conditional_modes
-    modes = likelihood.compiled_call(method, state.mle.coefficients, model.data)
+    modes = likelihood.modes_at(state.mle.coefficients, model.data)
     modes = np.where(groups.units[:, None] < 0, 0.0, modes[groups.units] @ known.to_natural.T)
     return pd.DataFrame(modes, groups.labels, list(groups.names))
 

@@ -51,8 +51,7 @@ def group_reference(mle: MLE, gradient: Array) -> Reference:
     assert isinstance(likelihood, RandomEffects)
     structure, size = likelihood.structure, likelihood.structure.size
     groups = len(model.data.unit_weights)
-    curvatures = likelihood.compiled_call(type(likelihood).curvatures, mle.coefficients, model.data)
-    curvatures = curvatures[:groups]
+    curvatures = likelihood.curvatures_at(mle.coefficients, model.data)[:groups]
     # A row that is not log-concave can leave a group with negative curvature.
     values, vectors = np.linalg.eigh(curvatures[..., -size:])
     of_effects = (vectors * np.maximum(values, 0.0)[:, None]) @ vectors.mT

@@ -20,6 +20,7 @@ from jaxsel.numerics.blocks import Block, Data, pack, weighted
 from jaxsel.numerics.derivatives import Derivatives, with_known_derivatives
 from jaxsel.numerics.quadrature import groups, hermite
 from jaxsel.numerics.quadrature.groups import LaneBlock
+from jaxsel.numerics.quadrature.hermite_rules import Rules
 from jaxsel.numerics.types import Array
 
 _OWN_ARRAYS = ("layout", "layers", "n_groups")
@@ -38,21 +39,17 @@ def grouped(columns: Mapping[str, np.ndarray], weight: np.ndarray, shared: Block
     count = codes.max() + 1
     own = {"layout": layout, "layers": layers, "n_groups": np.float64(count)}
     units = (np.arange(len(layout.lane)) < count).astype(float)
-    return jax.device_put(
-        Data({}, units[None], {"refine": np.int8(0), **shared, **own}, np.array(1))
-    )
+    return Data({}, units[None], {"refine": np.int8(0), **shared, **own}, np.array(1))
 
 
-def _by_row(data: Data) -> Data:
-    """The inverse of `grouped`, in the form that the rows' own likelihood reads."""
-    layout, layers = jax.device_get((data.shared["layout"], data.shared["layers"]))
+def by_row(data: Data) -> dict[str, np.ndarray]:
+    """The columns that `grouped` was given, and each row's `weight`."""
+    layout, layers = jax.tree.map(np.asarray, (data.shared["layout"], data.shared["layers"]))
     slots = layout.slot[: np.count_nonzero(layers["weight"])]
     columns = {name: groups.out_of_layers(values, slots) for name, values in layers.items()}
     layer, lane = np.divmod(slots, groups.LANES)
-    columns["group"] = layout.group[np.searchsorted(layout.edges, layer, "right") - 1, lane]
-    shared = {name: array for name, array in data.shared.items() if name not in _OWN_ARRAYS}
-    weight = columns.pop("weight")
-    return pack(columns, weight, shared, spare=False, on_device=False)
+    group = layout.group[np.searchsorted(layout.edges, layer, "right") - 1, lane]
+    return {**columns, "group": group.astype(int)}  # type: ignore[dict-item]
 
 
 def whole(data: Data) -> Block:
@@ -62,25 +59,20 @@ def whole(data: Data) -> Block:
 
 @dataclass(frozen=True)
 class RandomEffects(Likelihood):
-    """Its coefficients are those of `rows`, and then those of `structure`.
-
-    `is_normal` says that the rows are normal with the effects in their mean. The posterior of the
-    effects is then normal too, and the integrals are exact.
-    """
+    """Its coefficients are those of `rows`, and then those of `structure`."""
 
     rows: RowWise
     structure: Structure
-    is_normal: bool
 
     # Read by `numerics.compiled`.
     sums_in_loops = True
 
+    @property
+    def rules(self) -> Rules:
+        return hermite.adaptive_rules(self.structure.size)
+
     def _given(self, coefficients: Array, arrays: Block) -> Conditional:
         return Conditional.of(self.rows, self.structure, coefficients, arrays)
-
-    def _posterior(self, given: Conditional, block: LaneBlock) -> Posterior:
-        rules = hermite.exact_rules if self.is_normal else hermite.adaptive_rules
-        return Posterior(given, rules(self.structure.size), block)
 
     def _each_group(
         self,
@@ -91,7 +83,7 @@ class RandomEffects(Likelihood):
     ) -> Array:
         given = self._given(coefficients, arrays)
         return groups.map_groups(
-            arrays["layout"], lambda block: function(self._posterior(given, block)), shape
+            arrays["layout"], lambda block: function(Posterior(given, self.rules, block)), shape
         )
 
     def unit_loglik(self, coefficients: Array, block: Block) -> Array:
@@ -101,7 +93,7 @@ class RandomEffects(Likelihood):
         given = self._given(coefficients, whole(data))
 
         def add(_: Array, block: LaneBlock, total: Derivatives) -> Derivatives:
-            posterior = self._posterior(given, block)
+            posterior = Posterior(given, self.rules, block)
             weight = given.arrays["weight"][block.group] * block.leads
             scores, hessian = posterior.scores_and_hessian()
             value, gradient = (
@@ -123,21 +115,24 @@ class RandomEffects(Likelihood):
             lambda each: each.scores_and_hessian()[0], coefficients, whole(data), len(coefficients)
         )
 
-    def conditional_modes(self, coefficients: Array, data: Data) -> Array:
-        """By group, for the effects' orthonormal design."""
+    def _modes(self, coefficients: Array, data: Data) -> Array:
         size, factor = self.structure.size, self.structure.factor(coefficients)
         return self._each_group(
             lambda each: factor @ each.mode.centre, coefficients, whole(data), size
         )
 
-    def curvatures(self, coefficients: Array, data: Data) -> Array:
-        """`Posterior.curvature`, by group."""
+    def _curvatures(self, coefficients: Array, data: Data) -> Array:
         size = self.structure.size
         width = len(coefficients) - self.structure.n_coefficients + size
         return self._each_group(Posterior.curvature, coefficients, whole(data), size, width)
 
-    def refined(self, data: Data) -> Data | None:
-        return None if self.is_normal else super().refined(data)
+    def modes_at(self, coefficients: Array, data: Data) -> np.ndarray:
+        """Each group's conditional modes, for the effects' orthonormal design."""
+        return self.compiled_call(RandomEffects._modes, coefficients, data)
+
+    def curvatures_at(self, coefficients: Array, data: Data) -> np.ndarray:
+        """`Posterior.curvature`, by group."""
+        return self.compiled_call(RandomEffects._curvatures, coefficients, data)
 
     def has_outcome(self, data: Data) -> Array:
         return data.weight
@@ -169,12 +164,15 @@ class RandomEffects(Likelihood):
         return data.with_shared(**self.sample(key, coefficients, whole(data)))
 
     def expand_weights(self, data: Data, pool: bool = True) -> tuple[Self, Data]:
-        rows, expanded = self.rows.expand_weights(_by_row(data), pool)
+        columns = by_row(data)
+        shared = {name: array for name, array in data.shared.items() if name not in _OWN_ARRAYS}
+        plain = pack(columns, columns.pop("weight"), shared, spare=False, on_device=False)
+        rows, expanded = self.rows.expand_weights(plain, pool)
         weight = expanded.unit_weights
         columns = {
             k: expanded.unblocked(v)[..., : len(weight)] for k, v in expanded.columns.items()
         }
-        regrouped = grouped(columns, weight, expanded.shared)
+        regrouped = jax.device_put(grouped(columns, weight, expanded.shared))
         # A unit's own columns follow it into a layout with room for another number of units.
         shape = regrouped.weight.shape
         own = {name: np.resize(values, shape) for name, values in data.columns.items()}
@@ -202,7 +200,7 @@ class RandomEffects(Likelihood):
 
                 return block.fold(add, means)
 
-            return self._posterior(given, block).fold_nodes(add_chunk, means)
+            return Posterior(given, self.rules, block).fold_nodes(add_chunk, means)
 
         means = groups.fold_blocks(
             layout, add_block, jnp.zeros_like(data.shared["layers"]["weight"])

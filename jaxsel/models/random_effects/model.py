@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 
+import jax
 import numpy as np
 from scipy.linalg import block_diag
 
 from jaxsel.models.model import Grouping, Model
 from jaxsel.models.random_effects.likelihood import RandomEffects, grouped
+from jaxsel.models.random_effects.normal import NormalEffects
 from jaxsel.models.random_effects.population import Population
 from jaxsel.models.random_effects.structure import Effects, ParametersWithEffects, Structure
 from jaxsel.models.regression import Regression
@@ -64,13 +66,18 @@ def integrated(
         counts_events=False,
         needs_search=model.traits.needs_search and not model.traits.concave,
     )
+    data = grouped(
+        columns | {"effects": effects.design, "group": effects.codes}, weight, data.shared
+    )
+    likelihood, space = kind(rows, structure), _space(model, rows, structure)
+    if is_normal and isinstance(rows, Regression):
+        likelihood = NormalEffects(rows, structure)
+        space = space._replace(origin=likelihood.start(space.origin, data))
     return replace(
         model,
-        likelihood=kind(rows, structure, is_normal and isinstance(rows, Regression)),
-        data=grouped(
-            columns | {"effects": effects.design, "group": effects.codes}, weight, data.shared
-        ),
-        space=_space(model, rows, structure),
+        likelihood=likelihood,
+        data=data if likelihood.runs_on_host else jax.device_put(data),
+        space=space,
         parameters=ParametersWithEffects.of(model.parameters, effects),
         traits=traits,
         means=means and means.means,  # type: ignore[arg-type]
