@@ -1,5 +1,7 @@
 """From columns of clusters and strata to the variance that they call for."""
 
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, get_args
 
@@ -8,10 +10,14 @@ import numpy as np
 from jaxsel.api.state import FitState
 from jaxsel.errors import DataError, check_choice
 from jaxsel.frames.column import examples
+from jaxsel.frames.sample import Sample
+from jaxsel.frames.table import Table
 from jaxsel.inference.sandwich import Groups
 from jaxsel.inference.spec import Variance
 from jaxsel.models.model import Model, Rows
 from jaxsel.models.sampling import DeclaredVariance, SurveyDesign
+
+_ONLY_STRATUM = "all"
 
 
 def _nested(codes: np.ndarray, within: np.ndarray) -> np.ndarray:
@@ -34,37 +40,35 @@ def _check_clusters(rows: Rows, codes: np.ndarray, cluster: Any) -> None:
         )
 
 
-def _weightless_psus(state: FitState, cluster: Any, strata: Any, levels: list[Any]) -> np.ndarray:
-    """By stratum, the PSUs that only rows of zero sampling weight belong to."""
-    left_out, counts = state.sample.weightless, np.zeros(len(levels))
-    names = [name for name in (strata, cluster) if name is not None]
-    if left_out is None or any(map(np.ndim, names)):
-        return counts
-    left_out = left_out.take(left_out.has_values(names))
+def _labels(table: Table, column: Any, otherwise: Iterable[Any]) -> Iterable[Any]:
+    if column is None:
+        return otherwise
+    codes, levels = table.factor(column, "with_variance", already_checked=True)
+    return [levels[code] for code in codes]
 
-    def places(table: Any) -> list[tuple[Any, Any]]:
-        """Each row's stratum and PSU."""
 
-        def labels(name: Any, argument: str, otherwise: Any) -> Any:
-            if name is None:
-                return otherwise
-            codes, used = table.factor(name, argument, already_checked=True)
-            return [used[code] for code in codes]
+def _psus(table: Table, cluster: Any, strata: Any) -> set[tuple[Any, Any]]:
+    """Each PSU's stratum and label."""
+    by_stratum = _labels(table, strata, [_ONLY_STRATUM] * len(table))
+    return set(zip(by_stratum, _labels(table, cluster, range(len(table))), strict=True))
 
-        by_stratum = labels(strata, "strata", levels * len(table))
-        return list(zip(by_stratum, labels(cluster, "cluster", range(len(table))), strict=True))
 
-    psus = set(places(left_out)) if len(left_out) else set()
+def _weightless_psus(sample: Sample, cluster: Any, strata: Any) -> Counter[Any]:
+    """By stratum, how many PSUs have only rows of zero sampling weight."""
+    columns = [column for column in (strata, cluster) if column is not None]
+    if sample.weightless is None or any(map(np.ndim, columns)):
+        return Counter()
+    if not (is_placed := sample.weightless.has_values(columns)).any():
+        return Counter()
+    psus = _psus(sample.weightless.take(is_placed), cluster, strata)
     if cluster is not None:
-        psus -= set(places(state.sample.frame))
-    positions = {level: position for position, level in enumerate(levels)}
-    known = [positions[stratum] for stratum, _ in psus if stratum in positions]
-    return counts + np.bincount(np.array(known, int), minlength=len(levels))
+        psus -= _psus(sample.frame, cluster, strata)
+    return Counter(stratum for stratum, _ in psus)
 
 
 def _survey(state: FitState, rows: Rows, cluster: Any, strata: Any) -> DeclaredVariance:
     count, clusters = len(rows.weight), None
-    codes, levels = np.zeros(count, int), ["all"]
+    codes, levels = np.zeros(count, int), [_ONLY_STRATUM]
     if strata is not None:
         codes, levels = state.sample.labels(strata, count, "strata")
     if _divides_groups(rows, codes):
@@ -77,7 +81,8 @@ def _survey(state: FitState, rows: Rows, cluster: Any, strata: Any) -> DeclaredV
         clusters = _nested(state.sample.labels(cluster, count, "cluster")[0], codes)
         _check_clusters(rows, clusters, cluster)
     groups = Groups.of(state.model, clusters)
-    weightless = _weightless_psus(state, cluster, strata, levels)
+    by_stratum = _weightless_psus(state.sample, cluster, strata)
+    weightless = np.array([by_stratum[level] for level in levels])
     sizes = np.bincount(groups.label(codes), groups.copies, len(levels)) + weightless
     if lonely := [levels[position] for position in np.flatnonzero(sizes < 2)]:
         which = f"Stratum {lonely[0]!r} has"

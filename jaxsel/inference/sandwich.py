@@ -210,6 +210,12 @@ class Sandwich:
             direction, inflation[:, None] * product, copies @ (shares * (inflation == 0))
         )
 
+    def rests_on_one_group(self, gradient: Array) -> bool:
+        """Whether much of a contrast's variance comes from groups of leverage one."""
+        whitened = np.asarray(gradient @ self._whitener)
+        unseen = self._adjusted(whitened @ self._mean).unseen
+        return bool(unseen > _MOST_UNSEEN * (whitened @ whitened))
+
     def _bell_mccaffrey_df(self, own: np.ndarray, projection: np.ndarray) -> float:
         """Satterthwaite's, if the model's variances hold. `own` is a'L a."""
         groups, spread = self.groups, np.ones(len(own))

@@ -30,6 +30,10 @@ _LEAST_DF_PER_CLUSTER = 0.4
 
 _OUTSIDE_RANGE = "A Wald limit is outside what the contrast can be."
 _NOT_QUADRATIC = "The likelihood is far from the parabola that a Wald interval assumes."
+_ONE_PSU = (
+    "A single PSU decides part of this contrast, as with one in an arm or a level. A survey's "
+    "variance cannot see that part, so the interval is too short. Merge levels or drop terms."
+)
 _DOMINANT_CLUSTERS = (
     "A few clusters dominate this contrast, and leave it under 4 degrees of freedom. If outcomes "
     "are alike within clusters, the interval can be too short. Compare an analysis of their means."
@@ -114,6 +118,13 @@ def _has_dominant_clusters(spec: IntervalSpec, reference: Reference) -> bool:
     return reference.df < min(_FEWEST_CLUSTER_DF, _LEAST_DF_PER_CLUSTER * count)
 
 
+def _rests_on_one_psu(estimates: Estimates, spec: IntervalSpec) -> bool:
+    """That is a matter of the design, so the first fit of a grid tells for all."""
+    if spec.design is None or not spec.check:
+        return False
+    return estimates.fits.sandwich(0, spec).rests_on_one_group(estimates.contrast.gradient[0])
+
+
 def wald_intervals(estimates: Estimates, spec: IntervalSpec, null: float) -> list[IntervalResult]:
     fits, estimand = estimates.fits, estimates.estimand
     se, references, correction = wald_errors(estimates, spec)
@@ -128,12 +139,14 @@ def wald_intervals(estimates: Estimates, spec: IntervalSpec, null: float) -> lis
     if spec.check:
         asymmetry, higher = _asymmetry(estimates, spec)
 
-    results = []
+    results, rests_on_one_psu = [], _rests_on_one_psu(estimates, spec)
     columns = (column.tolist() for column in (natural, se, limits, asymmetry))
     for index, (estimate, error, (lower, upper), share) in enumerate(zip(*columns, strict=True)):
         messages, reference = {}, references[index]
         if lacks_clusters[index]:
             messages["too_few_clusters"] = TOO_FEW_CLUSTERS
+        elif rests_on_one_psu:
+            messages["too_few_clusters"] = _ONE_PSU
         elif _has_dominant_clusters(spec, reference):
             messages["dominant_clusters"] = _DOMINANT_CLUSTERS
         if lower < estimand.bounds[0] or upper > estimand.bounds[1]:
