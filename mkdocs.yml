@@ -28,10 +28,12 @@ nav:
   - The speed of your own model: own-speed.md
   - Data: data.md
   - Contrasts: contrasts.md
+  - Surveys and clusters: surveys.md
   - Diagnostics: diagnostics.md
   - Sensitivity analysis: sensitivity.md
   - Reference-based imputation: imputation.md
   - Reports and plots: reports.md
+  - Tables for a paper: tables.md
   - Bootstrap: bootstrap.md
   - Coverage studies: coverage.md
   - GPU and clusters: scale.md

@@ -18,6 +18,7 @@ from jaxsel.api.contrast import Contrast
 from jaxsel.api.fit import Fit
 from jaxsel.api.interval import Interval
 from jaxsel.api.measures import at_least, at_most, restricted_mean
+from jaxsel.api.tables.table import Table, table
 from jaxsel.errors import DataError, FitWarning
 from jaxsel.models.user.integral import integrate
 from jaxsel.models.user.selected import Selected
@@ -34,6 +35,7 @@ __all__ = [
     "FitWarning",
     "Interval",
     "Selected",
+    "Table",
     "at_least",
     "at_most",
     "custom",
@@ -51,6 +53,7 @@ __all__ = [
     "selection",
     "special",
     "survival",
+    "table",
     "two_binomial",
     "wald",
 ]

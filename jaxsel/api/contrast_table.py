@@ -22,9 +22,11 @@ from jaxsel.inference.wald import has_wald_interval
 _KINDS: dict[str, type[Interval]] = {"wald": WaldInterval, "profile": ProfileInterval}
 
 
-def interval_of(state: ContrastState, method: str, options: Mapping[str, Any]) -> Interval:
-    """The 95% interval by one method."""
-    [spec] = read_specs(state.fit, [method], 0.95, None, options)
+def interval_of(
+    state: ContrastState, method: str, options: Mapping[str, Any], level: float = 0.95
+) -> Interval:
+    """The interval by one method."""
+    [spec] = read_specs(state.fit, [method], level, None, options)
     return single_interval(_KINDS[method], state, spec)
 
 

@@ -1,7 +1,7 @@
 """A fitted model."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self, Unpack
 
@@ -258,6 +258,7 @@ class Fit(AverageCalls, Reported):
         level: float = 0.95,
         *,
         method: LimitMethod = "wald",
+        exponentiate: bool | Sequence[str] = False,
         **options: Unpack[IntervalOptions],
     ) -> pd.DataFrame:
         """The parameters as a tidy frame.
@@ -265,11 +266,13 @@ class Fit(AverageCalls, Reported):
         Args:
             level: The confidence level.
             method: `"wald"` or `"profile"` limits.
+            exponentiate: True for every coefficient, as for odds or rate ratios, or a list of
+                parameters. Their limits and null carry over, and `exponentiated` marks them.
             **options: `df`, `cov` and `cluster` for Wald, or `cutoff` for profiles.
 
         Returns:
-            A row for each parameter, with its limits, the p-value for zero, and the `detail` of
-            any correction.
+            A row for each parameter, with its limits, the p-value and its `null`, and the
+            `detail` of any correction.
 
         Raises:
             DataError: If an option does not suit the method.
@@ -282,12 +285,15 @@ class Fit(AverageCalls, Reported):
             1      smoke    -283.8  104.0
             2      sigma     714.0   36.2
         """
-        return parameter_table(self._state, level, method, options)
+        return parameter_table(self._state, level, method, options, exponentiate)
 
-    def summary(self, **options: Unpack[IntervalOptions]) -> Report:
+    def summary(
+        self, *, exponentiate: bool | Sequence[str] = False, **options: Unpack[IntervalOptions]
+    ) -> Report:
         """A table for people, with the counts of missing outcomes and any warnings.
 
         Args:
+            exponentiate: As in `to_frame`. The limits and nulls are then printed too.
             **options: As in `to_frame`. With `cutoff`, the p-values are the profile's.
 
         Returns:
@@ -309,4 +315,4 @@ class Fit(AverageCalls, Reported):
             Log-likelihood -1510.069, 189 units.
             0 of 189 outcomes are missing.
         """
-        return fit_summary(self._state, options)
+        return fit_summary(self._state, options, exponentiate)

@@ -11,16 +11,48 @@ from jaxsel.api.formatting import detail
 from jaxsel.api.options import read_specs
 from jaxsel.api.report import Report, maxima_table, warning_lines
 from jaxsel.api.state import FitState
+from jaxsel.errors import DataError, suggestion
 from jaxsel.inference.estimand import linearised_parameters, parameter
 from jaxsel.inference.fits import Estimates
+from jaxsel.models.parameters import REAL, Parameters, Role
+
+
+def _to_exponentiate(known: Parameters, exponentiate: Any) -> np.ndarray:
+    """A mask. A user's own parameters have no roles, so all that are unbounded count."""
+    is_unbounded = np.array([bounds == REAL for bounds in known.bounds])
+    if isinstance(exponentiate, bool | np.bool_):
+        role: Role = "coefficient" if "coefficient" in known.roles else "other"
+        return known.with_role(role) & is_unbounded & exponentiate
+    names = [exponentiate] if isinstance(exponentiate, str) else exponentiate
+    if not isinstance(names, list | tuple):
+        raise DataError(f"exponentiate must be True or a list of parameters, not {names!r:.60}.")
+    for name in names:
+        if name not in known.names:
+            raise DataError(f"There is no parameter {name!r}. {suggestion(name, known.names)}")
+    return np.array([name in names for name in known.names])
+
+
+def _exponentiated(table: pd.DataFrame, chosen: np.ndarray) -> pd.DataFrame:
+    """The limits and the null carry over, so the test is the same."""
+    carried = ["estimate", "lower", "upper", "null"]
+    with np.errstate(over="ignore"):
+        table.loc[chosen, carried] = np.exp(table.loc[chosen, carried])
+    is_scaled = chosen & np.isfinite(table["se"])
+    table.loc[is_scaled, "se"] *= table.loc[is_scaled, "estimate"]
+    return table.assign(exponentiated=chosen)
 
 
 def parameter_table(
-    state: FitState, level: float, method: str, options: Mapping[str, Any]
+    state: FitState,
+    level: float,
+    method: str,
+    options: Mapping[str, Any],
+    exponentiate: Any = False,
 ) -> pd.DataFrame:
     [spec] = read_specs(state, [method], level, None, options)
     known = state.model.parameters
     estimated = np.flatnonzero(~known.fixed).tolist()
+    chosen = _to_exponentiate(known, exponentiate)
 
     def contrasts() -> list[Estimates]:
         if method == "wald":
@@ -35,12 +67,14 @@ def parameter_table(
         ["se", "lower", "upper", "p_value"],
     ).reindex(range(len(known.names)))
     table["p_value"] = table["p_value"].where([low < 0 < high for low, high in known.bounds])
+    table["null"] = np.where(table["p_value"].isna(), np.nan, 0.0)
     table.insert(0, "parameter", list(known.names))
     table.insert(1, "estimate", state.mle.parameters.values)
     details = pd.Series(
         [detail(each, spec, state.model) for each in results], estimated, dtype=object
     )
-    return table.assign(fixed=known.fixed, detail=details.reindex(table.index, fill_value=""))
+    table = table.assign(fixed=known.fixed, detail=details.reindex(table.index, fill_value=""))
+    return table if exponentiate is False else _exponentiated(table, chosen)
 
 
 def maxima(state: FitState) -> pd.DataFrame:
@@ -81,11 +115,17 @@ def _facts(state: FitState) -> list[str]:
     return facts
 
 
-def fit_summary(state: FitState, options: Mapping[str, Any]) -> Report:
+def fit_summary(state: FitState, options: Mapping[str, Any], exponentiate: Any = False) -> Report:
     method = "wald" if options.get("cutoff") is None else "profile"
-    tidy = parameter_table(state, 0.95, method, options).set_index("parameter").rename_axis(None)
-    headings = {"estimate": "estimate", "se": "SE", "p_value": "p"}
+    tidy = parameter_table(state, 0.95, method, options, exponentiate)
+    tidy, has_ratios = tidy.set_index("parameter").rename_axis(None), "exponentiated" in tidy
+    # A ratio's limits are not even about it, so its error does not tell them.
+    limits = {"lower": "95% lower", "upper": "95% upper", "null": "null"} if has_ratios else {}
+    headings = {"estimate": "estimate", "se": "SE", **limits, "p_value": "p"}
     table = tidy[list(headings)].astype(object).rename(columns=headings)
+    if has_ratios:
+        table["null"] = ["" if np.isnan(null) else f"{null:g}" for null in tidy["null"]]
+        table.loc[tidy["fixed"], ["95% lower", "95% upper"]] = ""
     table.loc[tidy["fixed"], "SE"] = "fixed"
     table.loc[tidy["p_value"].isna(), "p"] = ""
     details, facts = set(tidy.loc[~tidy["fixed"], "detail"]), _facts(state)
@@ -93,6 +133,8 @@ def fit_summary(state: FitState, options: Mapping[str, Any]) -> Report:
         table["detail"] = tidy["detail"]
     elif any(details):
         facts.insert(0, f"{method.capitalize()} tests: {details.pop()}.")
+    if has_ratios:
+        table.index = table.index.where(~tidy["exponentiated"], "exp(" + table.index + ")")
     return Report(
         state.sample.title,
         table if method == "wald" else table.drop(columns="SE"),

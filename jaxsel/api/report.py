@@ -44,6 +44,8 @@ class Report(str):
 
 def _compact(table: pd.DataFrame) -> pd.DataFrame:
     """Put the index's name on the line of headings, where it would have a line to itself."""
+    if table.columns.nlevels > 1:
+        return table
     return table.rename_axis(None).rename_axis(table.index.names, axis=1)
 
 

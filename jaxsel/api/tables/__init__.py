@@ -1,0 +1,1 @@
+"""Tables for papers: several results side by side, as text, HTML, LaTeX or a spreadsheet."""
