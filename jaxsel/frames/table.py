@@ -252,7 +252,10 @@ def read_table(data: object, argument: str = "data") -> Table:
         )
     empty = np.ones(len(labels), dtype=bool)
     for position in text_last.tolist():  # One complete column of numbers usually settles it.
-        empty &= _read_position(frame, position).missing
+        column = _read_position(frame, position)
+        if names.count(names[position]) == 1:
+            sources[names[position]] = column
+        empty &= column.missing
         if not empty.any():
             break
     if empty.all():

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.linalg import lapack
 
 from jaxsel.numerics.linalg import outer
 from jaxsel.numerics.types import Array
@@ -41,10 +42,19 @@ def is_definite(matrix: Array, free: Array) -> Array:
     return _has_pivots(matrix, _factor(matrix))
 
 
+def _solve_one(matrix: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """One call to LAPACK, where NumPy's two would spend longer on their arguments."""
+    factor, solved, failed = lapack.dposv(matrix, columns, lower=True)
+    return solved if not failed and _has_pivots(matrix, factor) else np.full_like(solved, np.nan)
+
+
 def solve_definite(matrix: Array, free: Array, columns: Array) -> Array:
     """The inverse times `columns`, in the `free` coordinates. NaN unless `is_definite`."""
     xp = matrix.__array_namespace__()
-    matrix, columns = _restricted(matrix, free), xp.where(free[..., None], columns, 0.0)
+    if xp is not np or not free.all():
+        matrix, columns = _restricted(matrix, free), xp.where(free[..., None], columns, 0.0)
+    if isinstance(matrix, np.ndarray) and matrix.shape[:-2] == columns.shape[:-2] == (1,):
+        return _solve_one(matrix[0], np.asarray(columns[0]))[None]
     factor = _factor(matrix)
     is_usable = _has_pivots(matrix, factor)[..., None, None]
     solved: Array
