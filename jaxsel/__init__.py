@@ -17,6 +17,7 @@ from jaxsel.api.calls.treatment import endogenous_treatment
 from jaxsel.api.contrast import Contrast
 from jaxsel.api.fit import Fit
 from jaxsel.api.interval import Interval
+from jaxsel.api.many.contrasts import Contrasts
 from jaxsel.api.measures import at_least, at_most, restricted_mean
 from jaxsel.api.tables.table import Table, table
 from jaxsel.errors import DataError, FitWarning
@@ -30,6 +31,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 __all__ = [
     "Contrast",
+    "Contrasts",
     "DataError",
     "Fit",
     "FitWarning",

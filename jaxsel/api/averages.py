@@ -1,9 +1,9 @@
 """Contrasts of means that are averaged over the rows of a frame: their arguments and words."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from jaxsel.frames import Table, pattern_table, read_table
 from jaxsel.frames.sample import Sample
 from jaxsel.inference.estimand import ContrastScale, Estimand, Standardisation, standardised
 from jaxsel.inference.slopes import slope_standardisation
-from jaxsel.models.means import MEAN, Covariates
+from jaxsel.models.means import MEAN, Covariates, Means
 from jaxsel.models.parameters import UNIT
 
 _COMPARISONS = {
@@ -39,7 +39,7 @@ def _settings(at: Any, argument: str = "at") -> dict[Any, Any]:
     return {} if at is None else dict(at)
 
 
-def _check_moves(quantity: Quantity, column: str, at: Mapping[Any, Any]) -> None:
+def check_moves(quantity: Quantity, column: str, at: Mapping[Any, Any]) -> None:
     sample, designs = quantity.sample, quantity.means.designs or ("outcome",)
     if (name := sample.frame.resolve(column, "column")) not in sample.mean_columns:
         formulas = " or the ".join(f"{d}'s" for d in ("outcome", "response") if d in designs)
@@ -55,7 +55,7 @@ def _check_moves(quantity: Quantity, column: str, at: Mapping[Any, Any]) -> None
         raise DataError(f"{column!r} is the column being compared, so it cannot also be in at.")
 
 
-def _standardisation(
+def standardisation(
     quantity: Quantity, tables: Sequence[Table], weight: np.ndarray, scale: ContrastScale
 ) -> Standardisation:
     sides = tuple(Covariates(*quantity.sample.inputs(table)) for table in tables)
@@ -67,14 +67,18 @@ def _each_row(state: FitState, quantity: Quantity, table: Table) -> np.ndarray:
     return quantity.means.each_row(state.mle.coefficients, rows)
 
 
-def _pattern(values: Mapping[Any, Any]) -> str:
+def pattern(values: Mapping[Any, Any]) -> str:
     return ", ".join(f"{name} = {value}" for name, value in values.items())
 
 
-def _whom(sample: Sample, weight: np.ndarray, over: Any, set_columns: Container[Any]) -> str:
+def _whom(
+    sample: Sample, weight: np.ndarray, over: Any, set_columns: Container[Any], subgroup: str
+) -> str:
     subjects = np.count_nonzero(weight) if sample.has_sampling_weights else round(weight.sum())
     phrases = [f"all {subjects:,} subjects" if over is None else f"the {subjects:,} subjects given"]
-    if sample.subjects:
+    if subgroup:
+        phrases = [f"the {subjects:,} {sample.subjects or 'subjects'} with {subgroup}"]
+    elif sample.subjects:
         phrases = [f"the {subjects:,} {sample.subjects}"]
     elif not weight.all():
         among = "" if over is None else " given"
@@ -87,48 +91,81 @@ def _whom(sample: Sample, weight: np.ndarray, over: Any, set_columns: Container[
     return ", ".join(phrases)
 
 
-def _estimand(state: FitState, over: Standardisation) -> Estimand:
-    estimand, reason = standardised(state.model, over), over.means.if_undefined
-    point = state.mle.point[None]
+def check_defined(state: FitState, estimand: Estimand, means: Means) -> None:
+    reason, point = means.if_undefined, state.mle.point[None]
     if reason and not np.isfinite(estimand.derivatives(state.model.space, point).value):
         raise DataError(f"This measure is NaN or infinite at the estimate. {reason}")
+
+
+def _estimand(state: FitState, over: Standardisation) -> Estimand:
+    estimand = standardised(state.model, over)
+    check_defined(state, estimand, over.means)
     if over.means.caveat:
         warn(over.means.caveat)
     return estimand
 
 
-def _averaged(
-    state: FitState,
-    sample: Sample,
-    rows: partial[Standardisation],
-    over: Any,
+class Words(NamedTuple):
+    """A label and a sentence that say neither where an average is nor whom it is over."""
+
+    label: str
+    what: str
+    column: str | None = None
+    compared: tuple[Any, ...] = ()
+    subgroup: str = ""
+
+
+def labelled(
+    quantity: Quantity,
+    estimand: Estimand,
+    weight: np.ndarray,
+    over: Table | None,
     at: Mapping[Any, Any],
-    label: str,
-    what: str,
-    column: str | None = None,
-    compared: tuple[Any, ...] = (),
-) -> LabelledEstimand:
-    built = rows()
+    words: Words,
+    own_rows: Callable[[], Standardisation] | None = None,
+) -> Average:
+    sample, (label, what, column, compared, subgroup) = quantity.sample, words
     if sample.visits and not sample.names_visit(column):
         at = sample.with_visit(at)
         # Between the visits, the last one supplies whatever else the mean needs of a visit.
         if any(map(sample.values_by_visit, sample.mean_columns - at.keys())):
             at.setdefault(sample.visits.visit, sample.visits.levels[-1])
-    where = f", at {_pattern(at)}" if at else ""
-    whom = _whom(sample, built.weight, over, [*at, column])
+    where = f", at {pattern(at)}" if at else ""
+    whom = _whom(sample, weight, over, [*at, column], subgroup)
     return Average(
-        estimand=_estimand(state, built),
-        label=label + where,
-        description=f"{what}{where}, averaged over {whom}. {built.means.caveat}".strip(),
+        estimand=estimand,
+        label=label + where + (f", among {subgroup}" if subgroup else ""),
+        description=f"{what}{where}, averaged over {whom}. {quantity.means.caveat}".strip(),
         column=column,
         at=at,
-        own_rows=rows if over is None else None,
+        own_rows=own_rows,
         compared=compared,
-        over=None if over is None else read_table(over, "over"),
+        over=over,
     )
 
 
-def _comparison(quantity: Quantity, scale: ContrastScale) -> str:
+def _averaged(
+    state: FitState,
+    quantity: Quantity,
+    rows: partial[Standardisation],
+    over: Any,
+    at: Mapping[Any, Any],
+    words: Words,
+) -> LabelledEstimand:
+    built, table = rows(), None if over is None else read_table(over, "over")
+    own_rows = rows if over is None else None
+    return labelled(quantity, _estimand(state, built), built.weight, table, at, words, own_rows)
+
+
+def comparison_words(
+    quantity: Quantity, noun: str, column: str, a: Any, b: Any, scale: ContrastScale
+) -> tuple[str, str]:
+    suffix = "" if scale == "difference" else f" ({scale.replace('_', ' ')})"
+    label = quantity.labelled(f"{column}: {b} vs {a}{suffix}")
+    return label, f"{noun}, with {column} set to {b} against {a}"
+
+
+def comparison(quantity: Quantity, scale: ContrastScale) -> str:
     check_choice("scale", scale, get_args(ContrastScale))
     formula = quantity.sample.outcome_formula
     is_logged = formula and formula.outcome and formula.outcome.is_logged
@@ -147,7 +184,7 @@ def _comparison(quantity: Quantity, scale: ContrastScale) -> str:
     return f"{_COMPARISONS[scale]} {quantity.noun}"
 
 
-def _for_scale(
+def for_scale(
     state: FitState, quantity: Quantity, tables: Sequence[Table], scale: ContrastScale
 ) -> Quantity:
     """To ask for the odds ratio of a function is to say that it is a risk."""
@@ -172,50 +209,48 @@ def compare(
     at: Any,
     over: Any,
 ) -> LabelledEstimand:
-    what = f"{_comparison(quantity, scale)}, with {column} set to {b} against {a}"
+    label, what = comparison_words(quantity, comparison(quantity, scale), column, a, b, scale)
     sample, at = quantity.sample, _settings(at)
-    _check_moves(quantity, column, at)
+    check_moves(quantity, column, at)
     if np.ndim(a) == np.ndim(b) == 0 and a == b:
         raise DataError(f"{column!r} is compared at the same value twice: {a!r}.")
     # Both sides are at one visit, unless it is visits that are compared.
     shared = at if sample.names_visit(column) else sample.with_visit(at)
     sides = [sample.population(over, shared | {column: value}) for value in (a, b)]
     tables = [side.table for side in sides]
-    quantity = _for_scale(state, quantity, tables, scale)
-    rows = partial(_standardisation, quantity, tables, sides[0].weight, scale)
-    suffix = "" if scale == "difference" else f" ({scale.replace('_', ' ')})"
-    label = quantity.labelled(f"{column}: {b} vs {a}{suffix}")
-    return _averaged(state, sample, rows, over, at, label, what, column, (a, b))
+    quantity = for_scale(state, quantity, tables, scale)
+    rows = partial(standardisation, quantity, tables, sides[0].weight, scale)
+    return _averaged(state, quantity, rows, over, at, Words(label, what, column, (a, b)))
 
 
 def mean(state: FitState, quantity: Quantity, at: Any, over: Any) -> LabelledEstimand:
     sample, at = quantity.sample, _settings(at)
     table, weight = sample.population(over, at)
-    rows = partial(_standardisation, quantity, [table], weight, "difference")
-    return _averaged(state, sample, rows, over, at, quantity.label, f"The {quantity.noun}")
+    rows = partial(standardisation, quantity, [table], weight, "difference")
+    return _averaged(state, quantity, rows, over, at, Words(quantity.label, f"The {quantity.noun}"))
 
 
 def compare_at(
     state: FitState, quantity: Quantity, a: Any, b: Any, scale: ContrastScale
 ) -> LabelledEstimand:
-    what, sample, tables = _comparison(quantity, scale), quantity.sample, []
+    what, sample, tables = comparison(quantity, scale), quantity.sample, []
     patterns = {"a": _settings(a, "a"), "b": _settings(b, "b")}
     offset_cancels = scale == "ratio" and quantity.means.offset_cancels
     needs_no_offset = offset_cancels and sample.offset not in {None, *patterns["a"], *patterns["b"]}
-    for argument, pattern in patterns.items():
-        for name in pattern:
+    for argument, values in patterns.items():
+        for name in values:
             sample.frame.resolve(name, argument)
         if sample.visits:
-            position = sample.visits.position(sample.with_visit(pattern))
-            pattern[sample.visits.visit] = sample.visits.levels[position]
+            position = sample.visits.position(sample.with_visit(values))
+            values[sample.visits.visit] = sample.visits.levels[position]
         if needs_no_offset:
-            pattern[sample.offset] = 0.0
-        tables.append(pattern_table(pattern, argument))
-    quantity = _for_scale(state, quantity, tables, scale)
-    whom = f"a subject with {_pattern(b)} against one with {_pattern(a)}"
+            values[sample.offset] = 0.0
+        tables.append(pattern_table(values, argument))
+    quantity = for_scale(state, quantity, tables, scale)
+    whom = f"a subject with {pattern(b)} against one with {pattern(a)}"
     return LabelledEstimand(
-        estimand=_estimand(state, _standardisation(quantity, tables, np.ones(1), scale)),
-        label=quantity.labelled(f"({_pattern(b)}) vs ({_pattern(a)})"),
+        estimand=_estimand(state, standardisation(quantity, tables, np.ones(1), scale)),
+        label=quantity.labelled(f"({pattern(b)}) vs ({pattern(a)})"),
         description=f"{what}, for {whom}. {quantity.means.caveat}".strip(),
         at=sample.with_visit(dict(b)),
     )
@@ -238,7 +273,7 @@ def marginal_effect(
     state: FitState, quantity: Quantity, column: str, at: Any, over: Any
 ) -> LabelledEstimand:
     sample, at = quantity.sample, _settings(at)
-    _check_moves(quantity, column, {})
+    check_moves(quantity, column, {})
     frame = sample.frame.take(sample.is_known(sample.frame))
     is_numeric = frame.column(column).is_numeric
     levels: Any = (
@@ -257,7 +292,9 @@ def marginal_effect(
     steps = any(design.has_steps(table, column) for design in sample.designs)
     what = f"Slope of the {quantity.noun} in {column}{', not counting its jumps' if steps else ''}"
     rows = partial(_slope_rows, quantity, table, weight, column)
-    return _averaged(state, sample, rows, over, at, quantity.labelled(f"slope in {column}"), what)
+    return _averaged(
+        state, quantity, rows, over, at, Words(quantity.labelled(f"slope in {column}"), what)
+    )
 
 
 def predict(state: FitState, quantity: Quantity, data: Any) -> pd.Series:

@@ -7,16 +7,23 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, TypeAlias, get_args
 
-from jaxsel.api.arguments import confidence, count
+from jaxsel.api.arguments import count
 from jaxsel.api.checkpoints import opened, runner, seed_to_resume
 from jaxsel.api.design import variance_of_call
 from jaxsel.api.formatting import as_interval
 from jaxsel.api.interval import BootstrapInterval
+from jaxsel.api.options import base_spec, read_null
 from jaxsel.api.state import ContrastState, FitState
 from jaxsel.errors import DataError, check_choice
 from jaxsel.inference.intervals import compute_intervals
 from jaxsel.inference.simulation.identities import BootstrapIdentity, held_covariates
-from jaxsel.inference.spec import BootstrapKind, IntervalSpec, Simulation
+from jaxsel.inference.spec import (
+    Alternative,
+    BootstrapKind,
+    IntervalResult,
+    IntervalSpec,
+    Simulation,
+)
 
 Resample: TypeAlias = Literal["subjects", "clusters"]
 Covariates: TypeAlias = Literal["fixed", "sampled"]
@@ -61,7 +68,7 @@ def bootstrap_spec(
     )
 
 
-def bootstrap(
+def bootstrap_results(
     contrasts: Sequence[ContrastState],
     replicates: int,
     level: float = 0.95,
@@ -74,9 +81,16 @@ def bootstrap(
     covariates: Covariates | None = None,
     parameters: bool = False,
     checkpoint: str | os.PathLike[str] | None = None,
-) -> list[BootstrapInterval]:
+    null: float | None = None,
+    alternative: Alternative | None = None,
+    with_tests: bool = False,
+) -> tuple[IntervalSpec, list[IntervalResult]]:
     replicates = count(replicates, "replicates", 2)
-    base = IntervalSpec("bootstrap", confidence(level), keep_parameters=bool(parameters))
+    is_ratio = any(each.labelled.estimand.is_ratio for each in contrasts)
+    base = base_spec(level, read_null(null, is_ratio), alternative)
+    base = replace(
+        base, keep_parameters=bool(parameters), tests_draws=with_tests or base.tests_draws
+    )
     fit, estimates = contrasts[0].fit, [contrast.estimates for contrast in contrasts]
     with opened(checkpoint) as store:
         simulation = Simulation(replicates, seed_to_resume(store, seed))
@@ -96,7 +110,14 @@ def bootstrap(
         results = compute_intervals(
             estimates, replace(spec, simulation=replace(simulation, run=run))
         )
+    return spec, [result for [result] in results]
+
+
+def bootstrap(
+    contrasts: Sequence[ContrastState], replicates: int, level: float = 0.95, **options: Any
+) -> list[BootstrapInterval]:
+    spec, results = bootstrap_results(contrasts, replicates, level, **options)
     return [
         as_interval(BootstrapInterval, result, spec, contrast.labelled.label, contrast.fit.model)
-        for contrast, [result] in zip(contrasts, results, strict=True)
+        for contrast, result in zip(contrasts, results, strict=True)
     ]

@@ -1,9 +1,10 @@
 """A contrast of a fit: its estimate and its summaries. Its other calls are grouped by job."""
 
-from typing import Unpack
+from typing import Any, Self, Unpack
 
 import pandas as pd
 
+from jaxsel.api.arithmetic import Operators, combined_state, transformed_state
 from jaxsel.api.contrast_table import (
     contrast_maxima,
     contrast_summary,
@@ -17,14 +18,23 @@ from jaxsel.api.profile import CurveCalls
 from jaxsel.api.random_effects import by_group
 from jaxsel.api.report import Report, digits
 from jaxsel.api.state import ContrastState
+from jaxsel.inference.arithmetic import Operator
+from jaxsel.inference.transforms import Transform
 from jaxsel.inference.variance import row_influence
 
 
-class Contrast(IntervalCalls, CurveCalls, SensitivityCalls, CoverageCalls):
+class Contrast(IntervalCalls, CurveCalls, SensitivityCalls, CoverageCalls, Operators):
     """A function of a fit's parameters. Get one from `Fit.compare`, `Fit.contrast` or their kin."""
 
     def __init__(self, state: ContrastState) -> None:
         self._state = state
+
+    def _combined(self, operator: Operator, other: Any, label: str) -> Self:
+        right = other._state if isinstance(other, Contrast) else None
+        return type(self)(combined_state(operator, self._state, right, label))
+
+    def _transformed(self, transform: Transform, label: str) -> Self:
+        return type(self)(transformed_state(self._state, transform, label))
 
     def _brief(self) -> Report:
         return Report(f"{self._state.labelled.description}\nEstimate: {digits(self.estimate)}")

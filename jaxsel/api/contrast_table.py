@@ -54,9 +54,8 @@ def standard_intervals(
     is_robust = specs[0].variance == "robust"
     trusts_model = not is_robust and fit.model.declared is None
     if trusts_model or options.get("cutoff") is not None or not has_wald_interval(state.estimates):
-        specs += read_specs(
-            fit, ["profile"], level, null, {"cutoff": options.get("cutoff")}, seed=seed
-        )
+        of_profile = {name: options.get(name) for name in ("cutoff", "alternative")}
+        specs += read_specs(fit, ["profile"], level, null, of_profile, seed=seed)
     results = fit.intervals(lambda: [state.estimates], specs, test_now=True)
     intervals = [
         as_interval(_KINDS[spec.method], result, spec, labelled.label, fit.model)
@@ -67,7 +66,14 @@ def standard_intervals(
         cluster = options.get("cluster")
         resample: Any = "subjects" if is_robust and specs[0].clusters is None else None
         intervals += bootstrap(
-            [state], replicates, level, seed=seed, resample=resample, cluster=cluster
+            [state],
+            replicates,
+            level,
+            seed=seed,
+            resample=resample,
+            cluster=cluster,
+            null=null,
+            alternative=options.get("alternative"),
         )
     return intervals
 

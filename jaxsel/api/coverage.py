@@ -8,10 +8,10 @@ from typing import Any, Unpack, get_args
 
 import pandas as pd
 
-from jaxsel.api.arguments import by_parameter, confidence, count, number
+from jaxsel.api.arguments import by_parameter, count, number
 from jaxsel.api.bootstrap import Resample, bootstrap_spec
 from jaxsel.api.checkpoints import opened, runner, seed_to_resume
-from jaxsel.api.options import IntervalOptions, read_null, read_specs
+from jaxsel.api.options import IntervalOptions, base_spec, read_null, read_specs
 from jaxsel.api.state import ContrastState, FitState
 from jaxsel.errors import DataError, check_choice
 from jaxsel.inference.simulation.coverage import Performance, coverage_study
@@ -112,7 +112,9 @@ class CoverageCalls:
         """
         fit, estimates = self._state.fit, self._state.estimates
         trials, replicates = count(trials, "trials", 2), count(replicates, "replicates", 2)
-        base = IntervalSpec("wald", confidence(level), read_null(null, estimates.estimand.is_ratio))
+        base = base_spec(
+            level, read_null(null, estimates.estimand.is_ratio), options.get("alternative")
+        )
         fit.model.require_likelihood("Simulating from the model")
         truths = None
         if params is not None:

@@ -1,7 +1,7 @@
 """A fitted model."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self, Unpack
 
@@ -14,6 +14,7 @@ from jaxsel.api.bootstrap import bootstrap
 from jaxsel.api.contrast import Contrast
 from jaxsel.api.design import declare
 from jaxsel.api.interval import BootstrapInterval
+from jaxsel.api.many.calls import ManyCalls
 from jaxsel.api.nested import LikelihoodRatioTest, lr_test
 from jaxsel.api.options import IntervalOptions, LimitMethod
 from jaxsel.api.parameter_table import fit_summary, maxima, parameter_table
@@ -31,7 +32,7 @@ from jaxsel.inference.variance import parameter_covariance
 from jaxsel.models.model import Model
 
 
-class Fit(AverageCalls, Reported):
+class Fit(AverageCalls, ManyCalls, Reported):
     """The highest maximum found of a likelihood. Ask it for a contrast, and that for intervals."""
 
     def __init__(self, model: Model, sample: Sample) -> None:
@@ -166,7 +167,8 @@ class Fit(AverageCalls, Reported):
             >>> [round(interval.se) for interval in intervals]
             [99, 53]
         """
-        listed = list(contrasts.values() if isinstance(contrasts, Mapping) else np.ravel(contrasts))
+        given = contrasts.values() if isinstance(contrasts, Mapping) else contrasts
+        listed = list(given) if isinstance(given, Iterable) else [given]
         states = [each._state for each in listed if isinstance(each, Contrast)]
         if not listed or [each.fit for each in states] != [self._state] * len(listed):
             raise DataError("contrasts must be a list or dict of this fit's own contrasts.")

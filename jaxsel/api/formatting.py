@@ -50,6 +50,7 @@ def detail(result: IntervalResult, spec: IntervalSpec, model: Model | None = Non
             words.append("PSUs resampled" + " within strata" * (len(spec.design.sizes) > 1))
         elif spec.resample:
             words.append(f"{'subjects' if spec.clusters is None else 'clusters'} resampled")
+    words += ["one-sided"] * (spec.alternative != "two-sided")
     if model is not None and model.likelihood.is_gls:
         words.insert(0, "REML" if model.likelihood.is_restricted else "ML")
     return ", ".join(words)
@@ -117,6 +118,7 @@ def as_interval(
         lower=result.lower,
         upper=result.upper,
         level=spec.level,
+        alternative=spec.alternative,
         method=spec.method,
         detail=detail(result, spec, model),
         se=result.se,

@@ -11,7 +11,7 @@ import pandas as pd
 from jaxsel.api.report import Report, Reported, digits, flag_text, percent, warning_lines
 from jaxsel.errors import warn
 from jaxsel.inference.profile.ends import Verdict
-from jaxsel.inference.spec import NullTest
+from jaxsel.inference.spec import Alternative, NullTest
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -26,6 +26,7 @@ class Interval(Reported):
         method: `"wald"`, `"profile"`, `"score"`, `"bootstrap"` or `"posterior"`.
         se: The standard error of the contrast itself; NaN for a profile.
         null: The value that `p_value` tests; NaN where there is no test.
+        alternative: `"two-sided"`, or the side of the null that a one-sided test looks for.
         label: The contrast, in a few words.
         detail: The variant of the method, in a few words.
         messages: For each flag, what it means and what to do.
@@ -38,6 +39,7 @@ class Interval(Reported):
     method: Literal["wald", "profile", "score", "bootstrap", "posterior"]
     se: float = np.nan
     null: float = np.nan
+    alternative: Alternative = "two-sided"
     label: str = "contrast"
     detail: str = ""
     messages: dict[str, str] = field(default_factory=dict)
@@ -50,7 +52,7 @@ class Interval(Reported):
 
     @cached_property
     def p_value(self) -> float:
-        """Two-sided, for the null value, by the interval's own method. NaN where there is none."""
+        """For the null value, by the interval's own method. NaN where there is none."""
         if self._test is None:
             return np.nan
         test = self._test()

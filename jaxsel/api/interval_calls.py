@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from jaxsel.api.arguments import confidence
 from jaxsel.api.bootstrap import Resample, bootstrap
 from jaxsel.api.checkpoints import opened, runner, seed_to_resume
 from jaxsel.api.contrast_table import (
@@ -19,11 +18,12 @@ from jaxsel.api.interval import (
     ProfileInterval,
     WaldInterval,
 )
-from jaxsel.api.options import Covariates, profile_spec, read_null, wald_spec
+from jaxsel.api.options import Covariates, base_spec, profile_spec, read_null, wald_spec
 from jaxsel.api.state import ContrastState
 from jaxsel.errors import DataError
 from jaxsel.inference.simulation.identities import CalibrationIdentity
 from jaxsel.inference.spec import (
+    Alternative,
     BootstrapKind,
     Cutoff,
     DegreesOfFreedom,
@@ -35,9 +35,9 @@ from jaxsel.inference.spec import (
 class IntervalCalls:
     _state: ContrastState
 
-    def _base(self, level: float, null: float | None) -> IntervalSpec:
+    def _base(self, level: float, null: float | None, alternative: Alternative) -> IntervalSpec:
         is_ratio = self._state.labelled.estimand.is_ratio
-        return IntervalSpec("wald", confidence(level), read_null(null, is_ratio))
+        return base_spec(level, read_null(null, is_ratio), alternative)
 
     def wald(
         self,
@@ -48,6 +48,7 @@ class IntervalCalls:
         covariates: Covariates = "fixed",
         df: DegreesOfFreedom = None,
         null: float | None = None,
+        alternative: Alternative = "two-sided",
     ) -> WaldInterval:
         """The delta-method interval. For a ratio it is formed on the logarithm.
 
@@ -63,6 +64,8 @@ class IntervalCalls:
                 rescales the variance as least squares, HC1 and Stata's clustered errors do.
                 `js.mmrm` also takes `"satterthwaite"`, and `"kenward_roger"`, its default by REML.
             null: The value that the p-value tests; no effect, by default.
+            alternative: `"greater"` for a lower limit alone, and the test that the contrast is
+                above `null`; `"less"` for the reverse. All of 1 - `level` is then in one tail.
 
         Returns:
             The interval, flagged if the likelihood does not bear it out.
@@ -75,7 +78,7 @@ class IntervalCalls:
             >>> round(interval.lower, 3), round(interval.upper, 3)
             (0.123, 0.677)
         """
-        fit, base = self._state.fit, self._base(level, null)
+        fit, base = self._state.fit, self._base(level, null, alternative)
         spec = wald_spec(fit, base, df=df, cov=cov, cluster=cluster, covariates=covariates)
         return single_interval(WaldInterval, self._state, spec)
 
@@ -89,6 +92,7 @@ class IntervalCalls:
         executor: Executor | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
         null: float | None = None,
+        alternative: Alternative = "two-sided",
     ) -> ProfileInterval:
         """The profile-likelihood confidence set.
 
@@ -103,6 +107,7 @@ class IntervalCalls:
             executor: Where to run them.
             checkpoint: A file that keeps finished replicates, to resume the calibration.
             null: The value that the p-value tests; no effect, by default.
+            alternative: As in `wald`.
 
         Returns:
             The set, with its pieces and a verdict for each end.
@@ -116,7 +121,7 @@ class IntervalCalls:
             >>> round(interval.lower, 2), interval.upper, interval.ends
             (2.32, inf, ('crossing', 'boundary'))
         """
-        state, base = self._state, self._base(level, null)
+        state, base = self._state, self._base(level, null, alternative)
         if checkpoint is not None and not (isinstance(cutoff, str) and cutoff == "bootstrap"):
             raise DataError('checkpoint needs cutoff="bootstrap": no other profile simulates.')
         with opened(checkpoint) as store:
@@ -130,12 +135,19 @@ class IntervalCalls:
                 spec = replace(spec, simulation=replace(spec.simulation, run=run))
             return single_interval(ProfileInterval, state, spec)
 
-    def score(self, level: float = 0.95, *, null: float | None = None) -> Interval:
+    def score(
+        self,
+        level: float = 0.95,
+        *,
+        null: float | None = None,
+        alternative: Alternative = "two-sided",
+    ) -> Interval:
         """The Miettinen–Nurminen score interval for a difference, ratio or odds ratio of two risks.
 
         Args:
             level: The confidence level.
             null: The value that the p-value tests; no effect, by default.
+            alternative: As in `wald`.
 
         Returns:
             The interval, with the p-value of the same score test.
@@ -149,7 +161,7 @@ class IntervalCalls:
             >>> round(interval.lower, 4), round(interval.upper, 4)
             (0.0528, 0.3382)
         """
-        spec = replace(self._base(level, null), method="score")
+        spec = replace(self._base(level, null, alternative), method="score")
         return single_interval(Interval, self._state, spec)
 
     def bootstrap(
@@ -165,6 +177,8 @@ class IntervalCalls:
         covariates: Covariates | None = None,
         parameters: bool = False,
         checkpoint: str | os.PathLike[str] | None = None,
+        null: float | None = None,
+        alternative: Alternative = "two-sided",
     ) -> BootstrapInterval:
         """The bootstrap: by default, outcomes and responses are simulated from the fit.
 
@@ -180,6 +194,8 @@ class IntervalCalls:
             covariates: `"fixed"` averages resampled means over the original rows.
             parameters: Whether to keep each replicate's parameters.
             checkpoint: A file that keeps finished replicates, to resume or extend the run.
+            null: A value to test. The p-value is one less the level at which a limit meets it.
+            alternative: As in `wald`. A one-sided interval tests no effect, by default.
 
         Returns:
             The interval, with its draws and Monte Carlo errors.
@@ -204,6 +220,8 @@ class IntervalCalls:
             covariates=covariates,
             parameters=parameters,
             checkpoint=checkpoint,
+            null=null,
+            alternative=alternative,
         )
         return interval
 

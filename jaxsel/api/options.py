@@ -14,7 +14,14 @@ from jaxsel.api.design import check_information, variance_of_call
 from jaxsel.api.state import FitState
 from jaxsel.errors import DataError, check_choice, suggestion
 from jaxsel.inference.reference import chi2_level
-from jaxsel.inference.spec import Cutoff, DegreesOfFreedom, IntervalSpec, Simulation, Variance
+from jaxsel.inference.spec import (
+    Alternative,
+    Cutoff,
+    DegreesOfFreedom,
+    IntervalSpec,
+    Simulation,
+    Variance,
+)
 from jaxsel.models.model import Model
 from jaxsel.runtime.execution import run
 
@@ -37,6 +44,7 @@ class IntervalOptions(TypedDict, total=False):
         cluster: As in `Contrast.wald`.
         covariates: As in `Contrast.wald`.
         cutoff: As in `Contrast.profile`.
+        alternative: As in `Contrast.wald`.
     """
 
     df: DegreesOfFreedom
@@ -44,10 +52,21 @@ class IntervalOptions(TypedDict, total=False):
     cluster: Any
     covariates: Covariates
     cutoff: Cutoff
+    alternative: Alternative
 
 
 def read_null(null: Any, is_ratio: bool) -> float | None:
     return None if null is None else number(null, "null", 0 if is_ratio else -np.inf)
+
+
+def base_spec(level: Any, null: float | None, alternative: Any = None) -> IntervalSpec:
+    """What every method shares."""
+    level, alternative = confidence(level), "two-sided" if alternative is None else alternative
+    check_choice("alternative", alternative, get_args(Alternative))
+    is_one_sided = alternative != "two-sided"
+    if is_one_sided and level <= 0.5:
+        raise DataError(f"A one-sided interval needs a level above 0.5, not {level:g}.")
+    return IntervalSpec("wald", level, null, alternative=alternative, tests_draws=is_one_sided)
 
 
 def _check_named_df(model: Model, df: str, is_robust: bool) -> None:
@@ -114,6 +133,7 @@ def profile_spec(
     elif cutoff is not None:
         cutoff = number(cutoff, "cutoff", 0)
         level = chi2_level(cutoff)
+        level = level if base.alternative == "two-sided" else (1 + level) / 2
     if cutoff == "bootstrap":
         least = math.ceil(_LEAST_IN_TAIL / (1 - level))
         if replicates is None:
@@ -133,6 +153,7 @@ def split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], Any]:
     for name in options.keys() - known:
         raise TypeError(f"There is no option {name!r}. {suggestion(name, sorted(known))}")
     given = {name: value for name, value in options.items() if value is not None}
+    given.pop("alternative", None)
     if given.get("covariates") == "fixed":
         del given["covariates"]
     return given, given.pop("cutoff", None)
@@ -154,7 +175,7 @@ def read_specs(
         raise DataError('cutoff is for profile limits, so it needs the method "profile".')
     if given and "wald" not in methods:
         raise DataError(f'{min(given)} is for Wald limits, so it needs the method "wald".')
-    base, specs = IntervalSpec("wald", confidence(level), null), []
+    base, specs = base_spec(level, null, options.get("alternative")), []
     for method in methods:
         if method == "wald":
             specs.append(wald_spec(state, base, **given))

@@ -10,7 +10,8 @@ import numpy as np
 from jaxsel.api.pickling import frozen, thawed
 from jaxsel.errors import DataError, warn
 from jaxsel.frames.sample import Sample
-from jaxsel.inference.estimand import Estimand, Standardisation
+from jaxsel.inference.covariates import OwnRows
+from jaxsel.inference.estimand import Estimand
 from jaxsel.inference.fits import Estimates, SingleFit
 from jaxsel.inference.intervals import compute_intervals
 from jaxsel.inference.mle.result import MLE, global_maximum
@@ -37,7 +38,7 @@ class LabelledEstimand:
     description: str
     column: str | None = None
     at: Mapping[Any, Any] = field(default_factory=dict)
-    own_rows: Callable[[], Standardisation] | None = None
+    own_rows: Callable[[], OwnRows] | None = None
 
 
 class FitState:

@@ -1,6 +1,6 @@
 """Design matrices: learnt once from the fitted rows, then rebuilt for any others."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Set
 from dataclasses import dataclass
 from functools import reduce
 from itertools import product
@@ -68,6 +68,14 @@ class Design:
     def has_steps(self, table: Table, column: Hashable) -> bool:
         """Whether the design may jump as the column changes, which `slope_matrix` leaves out."""
         return any(each.derivative(table, str(column)).has_steps for each in self._covariates)
+
+    def joins(self, column: str, others: Set[str]) -> bool:
+        """Whether some term holds both `column` and one of `others`."""
+        terms = (
+            {name for key in term.factors for name in self._covariates[key.position].variables}
+            for term in self._products
+        )
+        return any(column in names and not others.isdisjoint(names) for names in terms)
 
     def _product_rule(
         self, values: list[np.ndarray], slopes: list[np.ndarray | None], rows: int

@@ -284,6 +284,8 @@ def _check_mapping(values: object, argument: str) -> None:
 
 
 def _given_column(name: Hashable, value: Any, rows: int) -> Column:
+    if isinstance(value, Column):
+        return value
     if np.ndim(value) == 0:
         single = value.item() if isinstance(value, np.ndarray) else value
         column = read_column(np.fromiter([single], dtype=object)).take(np.zeros(rows, np.intp))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -26,6 +26,9 @@ from jaxsel.models.user.tracing import Snapshot
 from jaxsel.numerics.batching import derivatives_at
 from jaxsel.numerics.derivatives import Derivatives, derivatives_of
 from jaxsel.numerics.types import Array
+
+if TYPE_CHECKING:
+    from jaxsel.inference.transforms import Transform
 
 ContrastScale: TypeAlias = Literal["difference", "ratio", "odds_ratio"]
 
@@ -52,6 +55,14 @@ class Standardisation(NamedTuple):
     divisor: np.ndarray | float = 1.0
 
 
+class Origin(NamedTuple):
+    """The estimand that another is a transform of, and whether that has its null too."""
+
+    estimand: "Estimand"
+    transform: "Transform"
+    carries_null: bool
+
+
 @dataclass(frozen=True, eq=False)
 class Estimand:
     """One number. A vector of contrasts is a sequence of these, which share a fit and its refits.
@@ -64,6 +75,8 @@ class Estimand:
         is_ratio: Whether no effect is 1, and Wald limits are formed on the logarithm.
         of_parameters: The same number from the reported parameters, if it was defined so.
         is_arbitrary: Whether it may have kinks, or bend where its derivatives give no sign of it.
+        no_effect: Its null, if that is not the usual 0 or 1.
+        origin: Where its intervals are formed, if it is a transform.
     """
 
     function: ContrastFunction | None
@@ -73,6 +86,13 @@ class Estimand:
     is_ratio: bool = False
     of_parameters: Callable[[Array], Array] | None = None
     is_arbitrary: bool = False
+    no_effect: float | None = None
+    origin: Origin | None = None
+
+    @property
+    def members(self) -> tuple["Estimand", ...]:
+        """A stack of estimands has several."""
+        return (self,)
 
     @property
     def is_linear(self) -> bool:
@@ -84,10 +104,18 @@ class Estimand:
 
     @property
     def null(self) -> float:
-        return 1.0 if self.is_ratio else 0.0
+        return float(self.is_ratio) if self.no_effect is None else self.no_effect
 
-    def derivatives(self, space: SearchSpace, points: Array) -> Derivatives:
-        """On the working scale, at a batch of points."""
+    def values_at(self, coefficients: Array) -> np.ndarray:
+        """On the working scale, at a batch of coefficients."""
+        if self.function is None:
+            return np.asarray(self.constants.intercept + coefficients @ self.constants.slopes)
+        return np.asarray(self.function.derivatives_at(coefficients, self.constants).value)
+
+    def derivatives(
+        self, space: SearchSpace, points: Array, index: Array | None = None
+    ) -> Derivatives:
+        """On the working scale, at a batch of points. `index` picks among a stack's members."""
         coefficients = space.coefficients(points)
         if self.function is not None:
             with np.errstate(invalid="ignore"):  # A mean can be infinite.
@@ -121,7 +149,7 @@ class Estimand:
 @dataclass(frozen=True)
 class _OfParameters:
     transform: Callable[[Array, Any], Array]
-    function: Snapshot | None  # None picks the parameter whose index is among the constants
+    function: Snapshot | None  # Gives a vector; None, the parameters. A constant picks from it.
     is_root: bool = False
     is_squared: bool = False
 
@@ -130,7 +158,7 @@ class _OfParameters:
 
         def value(varied: Array) -> Array:
             values = self.transform(varied, of_transform)
-            picked = self.function(values) if self.function else values[index]
+            picked = (self.function(values) if self.function else values)[index]
             return picked**2 if self.is_squared else picked
 
         return derivatives_of(value, coefficients)
@@ -170,19 +198,40 @@ def linearised_parameters(model: Model, point: Array) -> list[Estimand]:
     ]
 
 
-def function_of_parameters(model: Model, g: Callable[[Any], Array]) -> Estimand:
+def _element(function: Snapshot, index: int, values: Array) -> Array:
+    return function(values)[index]
+
+
+def functions_of_parameters(model: Model, g: Callable[[Any], Array]) -> list[Estimand]:
+    """One for each number that `g` returns. They share their compiled code."""
     known, layout = model.parameters, model.parameters.layout
 
     def value(values: Array) -> Array:
-        result = g(unflatten(layout, values))
-        if np.size(result) != 1:
-            raise DataError(f"The contrast g must return one number, not shape {np.shape(result)}.")
-        return jnp.asarray(result, float).reshape(())
+        return jnp.asarray(g(unflatten(layout, values)), float).ravel()
 
     snapshot = Snapshot(value, np.zeros(len(known.names)), what="The contrast g")
     function = _OfParameters(known.transform, snapshot)
-    constants = (known.constants, np.int64(0))
-    return Estimand(function, constants, of_parameters=snapshot, is_arbitrary=True)
+    return [
+        Estimand(
+            function,
+            (known.constants, np.int64(index)),
+            of_parameters=partial(_element, snapshot, index),
+            is_arbitrary=True,
+        )
+        for index in range(snapshot.output.size)
+    ]
+
+
+def function_of_parameters(model: Model, g: Callable[[Any], Array]) -> Estimand:
+    def number(parameters: Any) -> Array:
+        if np.size(result := g(parameters)) != 1:
+            raise DataError(
+                f"The contrast g must return one number, not shape {np.shape(result)}. For "
+                "several, use .contrasts()."
+            )
+        return result
+
+    return functions_of_parameters(model, number)[0]
 
 
 def require_means(model: Model, measure: Measure = MEAN) -> Means:
@@ -203,20 +252,25 @@ def standardised(model: Model, over: Standardisation) -> Estimand:
     means, size = over.means, len(model.space.origin)
     shares = over.weight / over.weight.sum() / over.divisor
     sides: Any = tuple(means.average(rows, shares, size) for rows in over.sides)
+    return of_averages(means, sides, over.scale, is_slope=bool(np.ndim(over.divisor)))
+
+
+def of_averages(means: Means, sides: Any, scale: ContrastScale, is_slope: bool = False) -> Estimand:
+    """From one or two results of `Means.average`."""
     low, high = means.bounds
 
     def estimand(combination: Combination, bounds: Bounds, scale: Scale = IDENTITY) -> Estimand:
         function, is_ratio = means.comparison(combination), combination != "difference"
         return Estimand(function, sides, bounds, scale, is_ratio, is_arbitrary=means.is_arbitrary)
 
-    if over.scale != "difference" and low < 0:
+    if scale != "difference" and low < 0:
         # Means that can be negative give Fieller's sets, which the log scale cannot hold.
         return estimand("ratio", REAL)
-    if over.scale != "difference":
-        return estimand("log_ratio" if over.scale == "ratio" else "log_odds_ratio", POSITIVE, LOG)
+    if scale != "difference":
+        return estimand("log_ratio" if scale == "ratio" else "log_odds_ratio", POSITIVE, LOG)
     if means.row is None:
         form = LinearForm(*(b - a for a, b in zip(*sides, strict=True))) if sides[1:] else sides[0]
         return Estimand(None, form)
-    if np.ndim(over.divisor):
+    if is_slope:
         return estimand("difference", REAL)
     return estimand("difference", (low - high, high - low) if sides[1:] else (low, high))

@@ -11,8 +11,9 @@ from functools import cached_property
 
 import numpy as np
 
+from jaxsel.inference.covariates import CombinedRows, OwnRows
 from jaxsel.inference.diagnostics import Diagnostics, diagnose
-from jaxsel.inference.estimand import Estimand, Standardisation, without_kink
+from jaxsel.inference.estimand import Estimand, without_kink
 from jaxsel.inference.mle.mode import DeltaMethod, Mode
 from jaxsel.inference.mle.result import MLE
 from jaxsel.inference.objective import Objective
@@ -139,7 +140,7 @@ class Estimates:
 
     fits: Fits
     estimand: Estimand
-    own_rows: Callable[[], Standardisation] | None = None
+    own_rows: Callable[[], OwnRows] | None = None
     _profiles: dict[tuple[int, float], Profile] = field(default_factory=dict, init=False)
 
     @cached_property
@@ -168,8 +169,28 @@ class Estimates:
         return dispersion_references(self.fits, self.delta_method)
 
     @cached_property
-    def standardisation(self) -> Standardisation | None:
+    def standardisation(self) -> OwnRows | None:
         return None if self.own_rows is None else self.own_rows()
+
+    @cached_property
+    def untransformed(self) -> "Estimates":
+        """The contrast that this is a transform of."""
+        assert self.estimand.origin is not None
+
+        def rows() -> OwnRows:
+            own = self.standardisation
+            assert isinstance(own, CombinedRows) and own.rows[0] is not None
+            return own.rows[0]
+
+        return Estimates(self.fits, self.estimand.origin.estimand, rows if self.own_rows else None)
+
+    def alone(self, index: int) -> tuple["Estimates", int]:
+        """Where to do work that takes one estimand, which a stack of them does not have."""
+        return self, index
+
+    def asymmetry_bound(self, roots: np.ndarray) -> np.ndarray:
+        """About the most by which the profile can miss a parabola at `roots`, with no solve."""
+        return np.full(len(roots), np.inf)
 
     @cached_property
     def smooth(self) -> "Estimates":

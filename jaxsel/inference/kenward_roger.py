@@ -84,3 +84,38 @@ def gls_error(mle: MLE, gradient: Array, residual_df: float) -> GlsError:
         float(1 / spread) if spread > 0 else np.inf,
         bool(of_beta > _ROUNDING * variance),
     )
+
+
+def gls_covariance(mle: MLE, gradients: Array, is_inflated: bool) -> np.ndarray:
+    """Of contrasts with these rows of gradients; if `is_inflated`, Kenward and Roger's."""
+    parts = _parts(mle)
+    in_beta, in_theta = gradients @ parts.to_beta, gradients @ parts.to_theta
+    of_beta = in_beta @ in_beta.T + 2 * is_inflated * in_beta @ parts.inflation @ in_beta.T
+    return np.asarray(of_beta + in_theta @ parts.theta_covariance @ in_theta.T)
+
+
+@np.errstate(all="ignore")
+def kenward_roger_f(mle: MLE, gradients: Array) -> tuple[float, float] | None:
+    """The denominator degrees of freedom m and the scale λ of their F, in their symbols.
+
+    None if the restrictions are not all of β, or if no F has the statistic's moments.
+    """
+    parts, q = _parts(mle), len(gradients)
+    in_beta, in_theta = gradients @ parts.to_beta, gradients @ parts.to_theta
+    if np.sum(in_theta @ parts.theta_covariance * in_theta) > _ROUNDING * np.sum(in_beta**2):
+        return None
+    axes = np.linalg.qr(in_beta.T).Q
+    slopes = axes.T @ parts.slopes @ axes
+    traces, entries = np.trace(slopes, axis1=1, axis2=2), slopes.reshape(len(slopes), -1)
+    a1, a2 = (
+        traces @ parts.theta_covariance @ traces,
+        np.vdot(entries, parts.theta_covariance @ entries),
+    )
+    b = (a1 + 6 * a2) / (2 * q)
+    g = ((q + 1) * a1 - (q + 4) * a2) / ((q + 2) * a2)
+    c1, c2, c3 = np.array([g, q - g, q + 2 - g]) / (3 * q + 2 * (1 - g))
+    mean = 1 / (1 - a2 / q)
+    variance = 2 / q * (1 + c1 * b) / ((1 - c2 * b) ** 2 * (1 - c3 * b))
+    m = 4 + (q + 2) / (q * variance / (2 * mean**2) - 1)
+    scale = m / (mean * (m - 2))
+    return (float(m), float(scale)) if 0 < m < np.inf and 0 < scale < np.inf else None

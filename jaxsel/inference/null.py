@@ -36,6 +36,8 @@ def _changes_sign(estimates: Estimates) -> bool:
 def default_null(estimates: Estimates) -> float:
     """No effect: 1 for a ratio and otherwise 0. NaN if that is not inside the contrast's range."""
     estimand = estimates.estimand
+    if estimand.origin is not None and estimand.origin.carries_null:
+        return np.nan if np.isnan(default_null(estimates.untransformed)) else estimand.null
     low, high = estimand.bounds
     if not low < estimand.null < high:
         return np.nan

@@ -141,8 +141,11 @@ class Objective:
     def _iterate(
         self, estimand: Estimand | None, dataset_index: Array | None, points: Array, elements: Array
     ) -> Iterate:
-        loglik = self.loglik(points, None if dataset_index is None else dataset_index[elements])
-        contrast = None if estimand is None else estimand.derivatives(self.model.space, points)
+        index = None if dataset_index is None else dataset_index[elements]
+        loglik = self.loglik(points, index)
+        contrast = (
+            None if estimand is None else estimand.derivatives(self.model.space, points, index)
+        )
         return Iterate(points, loglik, contrast)
 
     def solve(

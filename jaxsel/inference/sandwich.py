@@ -216,6 +216,13 @@ class Sandwich:
         unseen = self._adjusted(whitened @ self._mean).unseen
         return bool(unseen > _MOST_UNSEEN * (whitened @ whitened))
 
+    def adjustments(self, gradients: Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The mean's part of some contrasts' correlation, and each group's a and L a for them."""
+        whitened = gradients @ self._whitener
+        of_mean = whitened @ self._mean / np.linalg.norm(whitened, axis=1, keepdims=True)
+        direction, projection, _ = zip(*map(self._adjusted, of_mean), strict=True)
+        return of_mean @ of_mean.T, np.stack(direction, 1), np.stack(projection, 1)
+
     def _bell_mccaffrey_df(self, own: np.ndarray, projection: np.ndarray) -> float:
         """Satterthwaite's, if the model's variances hold. `own` is a'L a."""
         groups, spread = self.groups, np.ones(len(own))

@@ -15,6 +15,7 @@ from jaxsel.runtime.execution import run
 from jaxsel.runtime.job import Job
 
 Method: TypeAlias = Literal["wald", "profile", "bootstrap"]
+Alternative: TypeAlias = Literal["two-sided", "less", "greater"]
 Variance: TypeAlias = Literal["information", "robust"]
 DegreesOfFreedom: TypeAlias = float | Literal["residual", "satterthwaite", "kenward_roger"] | None
 Cutoff: TypeAlias = float | Literal["chi2", "bootstrap"] | None
@@ -51,6 +52,8 @@ class IntervalSpec:
         resample: Whether the bootstrap resamples units or clusters, in place of simulating.
         fixed_covariates: Whether resampled means are still averaged over the original rows.
         keep_parameters: Whether the bootstrap keeps each replicate's parameters.
+        alternative: The side of the null that a one-sided test looks for.
+        tests_draws: Whether the bootstrap gives a p-value though no null is stated.
         check: Whether to look for trouble, which a search over many refits need not do.
     """
 
@@ -69,6 +72,8 @@ class IntervalSpec:
     fixed_covariates: bool = False
     keep_parameters: bool = False
     check: bool = True
+    alternative: Alternative = "two-sided"
+    tests_draws: bool = False
 
     @property
     def is_corrected(self) -> bool:

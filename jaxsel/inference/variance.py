@@ -1,5 +1,6 @@
 """Variances from the information and from the sandwich, and each subject's influence."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +30,7 @@ class WaldErrors(NamedTuple):
 
     se: np.ndarray
     references: list[Reference]
-    correction: Correction | None = None
+    corrections: Sequence[Correction | None] = ()
 
 
 def _declared_covariance(mle: MLE, declared: DeclaredVariance) -> np.ndarray:
@@ -126,18 +127,18 @@ def _stated_reference(model: Model, spec: IntervalSpec) -> Reference:
 
 
 def _gls_errors(estimates: Estimates, spec: IntervalSpec) -> WaldErrors:
-    """Such a model has no sensitivity grid, so there is one fit."""
-    mle, se = estimates.fits.mle(0), np.asarray(estimates.delta_method.se)
+    """Such a model has no sensitivity grid, so a batch is of contrasts at one fit."""
+    mle, se = estimates.fits.mle(0), np.array(estimates.delta_method.se)
     residual = residual_reference(mle.model)
-    if not mle.is_regular:
-        return WaldErrors(se, [residual])
-    error = gls_error(mle, estimates.contrast.gradient[0], residual.df)
-    if not error.has_mean:
-        return WaldErrors(se, [residual])
-    se = np.sqrt([error.variance])
-    if spec.df == "satterthwaite" or not mle.model.likelihood.is_restricted:
-        return WaldErrors(se, [Reference(error.df)], "Satterthwaite")
-    return WaldErrors(se, [Reference(error.df, 1 + 2 * error.inflation)], "Kenward–Roger")
+    references = [residual] * len(se)
+    corrections: list[Correction | None] = [None] * len(se)
+    is_inflated = spec.df != "satterthwaite" and mle.model.likelihood.is_restricted
+    for index, gradient in enumerate(estimates.contrast.gradient if mle.is_regular else ()):
+        if (error := gls_error(mle, gradient, residual.df)).has_mean:
+            se[index] = np.sqrt(error.variance)
+            references[index] = Reference(error.df, 1 + 2 * error.inflation * is_inflated)
+            corrections[index] = "Kenward–Roger" if is_inflated else "Satterthwaite"
+    return WaldErrors(se, references, corrections)
 
 
 def wald_errors(estimates: Estimates, spec: IntervalSpec) -> WaldErrors:

@@ -20,6 +20,8 @@ from jaxsel.optimize import EqualityConstrained
 # The signed root of the likelihood ratio at a Wald limit may be off by this share of its value.
 # It was chosen by simulation: see benchmarks/thresholds.py.
 NOT_QUADRATIC = 0.15
+# A table solves only for those of its contrasts whose bound on that share is not far below it.
+_CLEARLY_QUADRATIC = NOT_QUADRATIC / 2
 # That needs only a rough solve, and one that takes more steps is far from quadratic anyway.
 _TOLERANCE = 0.02
 _MAX_STEPS = 15
@@ -42,6 +44,8 @@ _DOMINANT_CLUSTERS = (
 
 def has_wald_interval(estimates: Estimates) -> bool:
     """A ratio that is not positive has no logarithm to form one on."""
+    if estimates.estimand.origin is not None:
+        return has_wald_interval(estimates.untransformed)
     return not estimates.estimand.is_ratio or estimates.estimand.is_log or estimates.values[0] > 0
 
 
@@ -91,8 +95,11 @@ def _asymmetry(estimates: Estimates, spec: IntervalSpec) -> tuple[np.ndarray, di
     bends = np.any(contrast.hessian * outer(modes.free), (-2, -1))
     varies = np.any(contrast.gradient * modes.free, -1) | bends
     worst = np.where(varies, np.inf, 0.0)
-    regular = np.flatnonzero((se > 0) & (se < np.inf) & np.isfinite(targets).all(-1))
-    if not len(regular):
+    is_regular = (se > 0) & (se < np.inf) & np.isfinite(targets).all(-1)
+    bound = estimates.asymmetry_bound(critical)
+    is_clear = is_regular & (bound < _CLEARLY_QUADRATIC)
+    worst[is_clear] = bound[is_clear]
+    if not len(regular := np.flatnonzero(is_regular & ~is_clear)):
         return worst, {}
     fit, targets = np.repeat(regular, 2), targets[regular].ravel()
     multipliers = (targets - contrast.value[fit]) / se[fit] ** 2
@@ -127,7 +134,7 @@ def _rests_on_one_psu(estimates: Estimates, spec: IntervalSpec) -> bool:
 
 def wald_intervals(estimates: Estimates, spec: IntervalSpec, null: float) -> list[IntervalResult]:
     fits, estimand = estimates.fits, estimates.estimand
-    se, references, correction = wald_errors(estimates, spec)
+    se, references, corrections = wald_errors(estimates, spec)
     lacks_clusters = np.isnan(se) & np.isfinite(estimates.delta_method.se)
     se = se * np.sqrt([reference.factor for reference in references])
     critical = _each(references, lambda each: each.critical_value(spec.level))
@@ -166,7 +173,7 @@ def wald_intervals(estimates: Estimates, spec: IntervalSpec, null: float) -> lis
                 if index in higher
                 else None,
                 asymmetry=share,
-                correction=correction,
+                correction=corrections[index] if corrections else None,
             )
         )
     return results

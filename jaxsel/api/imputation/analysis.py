@@ -9,21 +9,26 @@ from typing import Any, Literal, TypeAlias, get_args
 import numpy as np
 import pandas as pd
 
-from jaxsel.api.arguments import confidence, number
+from jaxsel.api.arguments import number
+from jaxsel.api.averages import pattern
 from jaxsel.api.formatting import t_words
 from jaxsel.api.imputation.state import ImputationState
 from jaxsel.api.interval import WaldInterval
+from jaxsel.api.many.averages import has_values
+from jaxsel.api.options import base_spec
 from jaxsel.errors import DataError, check_choice, warn
 from jaxsel.frames.ancova import read_ancova, read_visit
+from jaxsel.frames.arms import visit_table
 from jaxsel.inference.imputation.ancova import Ancova
 from jaxsel.inference.imputation.shifts import Limits, ShiftedEstimate
 from jaxsel.inference.imputation.variances import jackknife, rubin
-from jaxsel.inference.spec import NullTest
+from jaxsel.inference.one_sided import one_sided_p_value, two_sided_level
+from jaxsel.inference.spec import Alternative, NullTest
 from jaxsel.progress import progress
 
 ImputationVariance: TypeAlias = Literal["jackknife", "rubin"]
 
-_VARIANCE_WORDS = {"jackknife": "jackknife", "rubin": "Rubin's rules"}
+VARIANCE_WORDS = {"jackknife": "jackknife", "rubin": "Rubin's rules"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +62,12 @@ class Analysis:
     def by_rubin(self) -> ShiftedEstimate:
         return rubin(self.imputation.model, self.ancova)
 
+    def counts(self, arm: int) -> tuple[int, int]:
+        """The subjects of one arm that the contrast is over, and how many of them are observed."""
+        imputer = self.ancova.imputer
+        weight = imputer.weight * self.ancova.members * (imputer.arm == arm)
+        return round(weight.sum()), round(weight @ ~np.isnan(imputer.outcome[:, self.ancova.visit]))
+
     def jackknife_messages(self) -> dict[str, str]:
         failed = np.isnan(self.replicates).any(axis=1)
         if not failed.any():
@@ -69,32 +80,65 @@ class Analysis:
         }
 
 
-def read_analysis(state: ImputationState, arms: Sequence[Any], at: Any, adjust: Any) -> Analysis:
-    """The mean in one arm, or that in the second of two less that in the first."""
-    if at is not None and not isinstance(at, Mapping | pd.Series):
-        raise DataError(f"at must be a dict from column names to values, not {at!r:.60}.")
-    compared = tuple(state.arms.find(arm, "The contrast") for arm in arms)
+def _words(state: ImputationState, compared: tuple[int, ...], where: str) -> tuple[str, str]:
     column, names = state.arms.column, [state.arms.levels[arm] for arm in compared]
     if len(set(compared)) < len(compared):
         raise DataError(f"{column!r} is compared at the same value twice: {names[0]!r}.")
-    visit, settings = read_visit(state.sample, {} if at is None else dict(at))
-    weight = state.imputer.weight
-    basis, sides = read_ancova(state.sample, state.arms, weight, visit, adjust, compared, settings)
-    ancova = Ancova(state.imputer, visit, basis, sides[-1] - sum(sides[:-1]))
-
-    shown = {**settings, state.schedule.visit: state.schedule.levels[visit]}
-    where = ", ".join(f"{name} = {value}" for name, value in shown.items())
     noun = f"mean {state.sample.outcome_name}"
     if len(compared) == 1:
         label = f"{noun}, at {column} = {names[0]}, {where}"
-        what = f"The {label}"
-    else:
-        label = f"{column}: {names[1]} vs {names[0]}, at {where}"
-        setting = f"with {column} set to {names[1]} against {names[0]}"
-        what = f"Difference in {noun}, {setting}, at {where}"
+        return label, f"The {label}"
+    setting = f"with {column} set to {names[1]} against {names[0]}"
+    return (
+        f"{column}: {names[1]} vs {names[0]}, at {where}",
+        f"Difference in {noun}, {setting}, at {where}",
+    )
+
+
+def read_analysis(
+    state: ImputationState,
+    contrasts: Sequence[Sequence[Any]],
+    at: Any,
+    adjust: Any,
+    subgroup: Mapping[str, Any] | None = None,
+) -> list[Analysis]:
+    """From one regression, the mean in each one arm, or that in the second of two less the first's.
+
+    There are none for a subgroup without a subject.
+    """
+    if at is not None and not isinstance(at, Mapping | pd.Series):
+        raise DataError(f"at must be a dict from column names to values, not {at!r:.60}.")
+    each_compared = [
+        tuple(state.arms.find(arm, "The contrast") for arm in arms) for arms in contrasts
+    ]
+    visit, settings = read_visit(state.sample, {} if at is None else dict(at))
+    members = has_values(visit_table(state.sample, state.arms, visit), subgroup or {}).astype(float)
+    weight, used = state.imputer.weight, sorted({arm for arms in each_compared for arm in arms})
+    basis, sides = read_ancova(state.sample, state.arms, weight, visit, adjust, used, settings)
+    where = pattern({**settings, state.schedule.visit: state.schedule.levels[visit]})
     how = "unadjusted" if adjust is None else f"adjusted for {adjust.rpartition('~')[2].strip()}"
-    description = f"{what}, {how}, over all {round(ancova.subjects):,} subjects."
-    return Analysis(state, ancova, compared, label, description)
+    count, among = round(weight @ members), pattern(subgroup or {})
+    whom = f"the {count:,} subjects with {among}" if subgroup else f"all {count:,} subjects"
+
+    def analysis(compared: tuple[int, ...]) -> Analysis:
+        label, what = _words(state, compared, where)
+        *first, last = (sides[used.index(arm)] for arm in compared)
+        ancova = Ancova(
+            state.imputer, visit, basis, (last - sum(first)) * members[:, None], members
+        )
+        label += f", among {among}" if subgroup else ""
+        return Analysis(state, ancova, compared, label, f"{what}, {how}, over {whom}.")
+
+    return list(map(analysis, each_compared)) if count else []
+
+
+def read_df(df: Any, ancova: Ancova) -> float | None:
+    if isinstance(df, str):
+        check_choice("df", df, ["residual"])
+        return ancova.residual_df
+    if df is None:
+        return None
+    return math.inf if np.ndim(df) == 0 and df == math.inf else number(df, "df", 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,33 +151,44 @@ class Request:
     level: float
     null: float
     messages: dict[str, str]
+    alternative: Alternative
 
     @classmethod
-    def read(cls, analysis: Analysis, level: Any, cov: Any, df: Any, null: Any) -> "Request":
+    def read(
+        cls, analysis: Analysis, level: Any, cov: Any, df: Any, null: Any, alternative: Any = None
+    ) -> "Request":
         check_choice("cov", cov, get_args(ImputationVariance))
-        level, null = confidence(level), read_null(null)
-        if isinstance(df, str):
-            check_choice("df", df, ["residual"])
-            df = analysis.ancova.residual_df
-        elif df is not None:
-            df = math.inf if np.ndim(df) == 0 and df == math.inf else number(df, "df", 0)
+        null, df = read_null(null), read_df(df, analysis.ancova)
+        spec = base_spec(level, null, alternative)
         estimate = analysis.by_rubin if cov == "rubin" else analysis.by_jackknife
         own = {} if cov == "rubin" else analysis.jackknife_messages()
         for message in own.values():
             warn(message)
         estimate = estimate if df is None else estimate.with_df(df)
-        return cls(analysis, estimate, cov, level, null, analysis.imputation.messages | own)
+        messages = analysis.imputation.messages | own
+        return cls(analysis, estimate, cov, spec.level, null, messages, spec.alternative)
+
+    @property
+    def two_sided_level(self) -> float:
+        return two_sided_level(self.level, self.alternative)
 
     @property
     def variance_words(self) -> str:
-        return _VARIANCE_WORDS[self.cov]
+        return VARIANCE_WORDS[self.cov]
 
     def limits(self, shifts: np.ndarray) -> Limits:
-        return self.estimate.limits(shifts, self.level, self.null)
+        limits = self.estimate.limits(shifts, self.two_sided_level, self.null)
+        if self.alternative == "two-sided":
+            return limits
+        p_value = one_sided_p_value(limits.p_value, limits.estimate - self.null, self.alternative)
+        edge = np.full(len(shifts), np.inf)
+        opened = {"upper": edge} if self.alternative == "greater" else {"lower": -edge}
+        return limits._replace(p_value=p_value, **opened)
 
     def detail(self, df: float, shift_words: Sequence[str] = ()) -> str:
         words = [self.analysis.imputation.assumption, *shift_words, self.variance_words]
-        return ", ".join([*words, t_words(df)] if df < np.inf else words)
+        words += [t_words(df)] if df < np.inf else []
+        return ", ".join(words + ["one-sided"] * (self.alternative != "two-sided"))
 
     def interval(self) -> WaldInterval:
         state = self.analysis.imputation
@@ -142,6 +197,7 @@ class Request:
             level=self.level,
             method="wald",
             null=self.null,
+            alternative=self.alternative,
             label=self.analysis.label,
             detail=self.detail(row["df"], state.shift_words),
             messages=dict(self.messages),

@@ -9,19 +9,20 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from jaxsel.api.imputation.analysis import Analysis, ImputationVariance, Request
-from jaxsel.api.imputation.bootstrap import bootstrap as bootstrap_interval
+from jaxsel.api.imputation.derived import ImputedOperators
 from jaxsel.api.imputation.shifts import TippingShift, shift_grid, tipping_curve, tipping_point
+from jaxsel.api.imputation.together import Formula, bootstrap_intervals
 from jaxsel.api.interval import BootstrapInterval, Interval, WaldInterval, side_by_side
 from jaxsel.api.report import Report, digits
 from jaxsel.frames.events import subject_ids
-from jaxsel.inference.spec import BootstrapKind, DegreesOfFreedom
+from jaxsel.inference.spec import Alternative, BootstrapKind, DegreesOfFreedom
 
 
-class ImputedContrast:
+class ImputedContrast(ImputedOperators):
     """An analysis of covariance of completed outcomes. Get one from `Imputation.compare`."""
 
     def __init__(self, analysis: Analysis) -> None:
-        self._analysis = analysis
+        self._analysis, self._formula = analysis, Formula(analysis.label, analysis)
 
     @property
     def _heading(self) -> str:
@@ -53,6 +54,7 @@ class ImputedContrast:
         cov: ImputationVariance = "jackknife",
         df: DegreesOfFreedom = None,
         null: float | None = None,
+        alternative: Alternative = "two-sided",
     ) -> WaldInterval:
         """The interval from the jackknife's variance or from Rubin's. Its `detail` says which.
 
@@ -65,6 +67,7 @@ class ImputedContrast:
                 Barnard and Rubin's degrees of freedom. Or a number, or `"residual"` for those of
                 the regression, which suits the jackknife in a small trial.
             null: The value that the p-value tests; 0, by default.
+            alternative: As in `Contrast.wald`.
 
         Returns:
             The interval. If a refit of the jackknife fails, it has no limits and the flag `failed`.
@@ -80,7 +83,7 @@ class ImputedContrast:
             >>> round(effect.wald().se, 1), round(effect.wald(cov="rubin").se, 1)
             (22.1, 26.6)
         """
-        return Request.read(self._analysis, level, cov, df, null).interval()
+        return Request.read(self._analysis, level, cov, df, null, alternative).interval()
 
     def bootstrap(
         self,
@@ -91,6 +94,7 @@ class ImputedContrast:
         executor: Executor | None = None,
         kind: BootstrapKind = "expanded",
         null: float | None = None,
+        alternative: Alternative = "two-sided",
         checkpoint: str | os.PathLike[str] | None = None,
     ) -> BootstrapInterval:
         """The bootstrap: subjects are resampled within arms, refitted and imputed again.
@@ -104,6 +108,7 @@ class ImputedContrast:
                 `"percentile"`, `"basic"` or `"bias_corrected"`.
             null: The value that the p-value tests; 0, by default. The p-value is one less the
                 level at which a limit meets it, and at least 2 / (replicates + 1).
+            alternative: As in `Contrast.wald`.
             checkpoint: A file that keeps finished replicates, to resume or extend the run. It
                 serves any shifts.
 
@@ -121,9 +126,16 @@ class ImputedContrast:
             >>> round(interval.se), interval.failed
             (20, 0)
         """
-        return bootstrap_interval(
-            self._analysis, replicates, level, null, kind, seed, executor, checkpoint
-        )
+        options: dict[str, Any] = {"null": null, "alternative": alternative, "kind": kind}
+        return bootstrap_intervals(
+            [self._formula],
+            replicates,
+            level,
+            seed=seed,
+            executor=executor,
+            checkpoint=checkpoint,
+            **options,
+        )[0]
 
     def jackknife(self) -> pd.Series:
         """The estimate without each subject, or without one of those that it stands for.
@@ -150,6 +162,7 @@ class ImputedContrast:
         cov: ImputationVariance = "jackknife",
         df: DegreesOfFreedom = None,
         null: float | None = None,
+        alternative: Alternative = "two-sided",
     ) -> pd.DataFrame:
         """The interval at each of a grid of shifts, with no further refit.
 
@@ -161,6 +174,7 @@ class ImputedContrast:
             cov: As in `wald`.
             df: As in `wald`.
             null: As in `wald`.
+            alternative: As in `Contrast.wald`.
 
         Returns:
             A row for each combination, with its shifts, estimate, limits, p-value and `detail`.
@@ -178,7 +192,7 @@ class ImputedContrast:
             0    -100.0      50.1   -5.9  106.1
             1       0.0      60.1   16.7  103.5
         """
-        return shift_grid(Request.read(self._analysis, level, cov, df, null), shift)
+        return shift_grid(Request.read(self._analysis, level, cov, df, null, alternative), shift)
 
     def tipping_point(
         self,
@@ -188,6 +202,7 @@ class ImputedContrast:
         cov: ImputationVariance = "jackknife",
         df: DegreesOfFreedom = None,
         null: float | None = None,
+        alternative: Alternative = "two-sided",
     ) -> TippingShift:
         """The shift in one arm, nearest to zero, at which a limit equals `null`. It is solved for.
 
@@ -197,6 +212,7 @@ class ImputedContrast:
             cov: As in `wald`.
             df: As in `wald`.
             null: 0, by default.
+            alternative: As in `Contrast.wald`.
 
         Returns:
             Every arm's `shift` there, or the reason why there is no tipping point.
@@ -211,7 +227,7 @@ class ImputedContrast:
             >>> round(float(imputation.compare(1, 4).tipping_point(4).shift[4]), 1)
             -75.9
         """
-        return tipping_point(Request.read(self._analysis, level, cov, df, null), arm)
+        return tipping_point(Request.read(self._analysis, level, cov, df, null, alternative), arm)
 
     def tipping_curve(
         self,
@@ -222,6 +238,7 @@ class ImputedContrast:
         cov: ImputationVariance = "jackknife",
         df: DegreesOfFreedom = None,
         null: float | None = None,
+        alternative: Alternative = "two-sided",
     ) -> pd.DataFrame:
         """The tipping point of one compared arm at each of several shifts in the other.
 
@@ -234,6 +251,7 @@ class ImputedContrast:
             cov: As in `wald`.
             df: As in `wald`.
             null: 0, by default.
+            alternative: As in `Contrast.wald`.
 
         Returns:
             A row for each of `others`, with the columns of `sensitivity` and a `reason`.
@@ -251,17 +269,21 @@ class ImputedContrast:
             0     -10.0     -81.0
             1       0.0     -75.9
         """
-        return tipping_curve(Request.read(self._analysis, level, cov, df, null), arm, others)
+        return tipping_curve(
+            Request.read(self._analysis, level, cov, df, null, alternative), arm, others
+        )
 
     def _intervals(
-        self, level: float, replicates: int, seed: int | None, df: Any, null: Any
+        self, level: float, replicates: int, seed: int | None, df: Any, null: Any, alternative: Any
     ) -> list[Interval]:
         intervals: list[Interval] = [
-            self.wald(level, cov="jackknife", df=df, null=null),
-            self.wald(level, cov="rubin", df=df, null=null),
+            self.wald(level, cov="jackknife", df=df, null=null, alternative=alternative),
+            self.wald(level, cov="rubin", df=df, null=null, alternative=alternative),
         ]
         if replicates:
-            intervals.append(self.bootstrap(replicates, level, seed=seed, null=null))
+            intervals.append(
+                self.bootstrap(replicates, level, seed=seed, null=null, alternative=alternative)
+            )
         return intervals
 
     def to_frame(
@@ -272,6 +294,7 @@ class ImputedContrast:
         seed: int | None = None,
         df: DegreesOfFreedom = None,
         null: float | None = None,
+        alternative: Alternative = "two-sided",
     ) -> pd.DataFrame:
         """The intervals of `summary`, as a tidy frame.
 
@@ -281,6 +304,7 @@ class ImputedContrast:
             seed: For the bootstrap.
             df: As in `wald`.
             null: As in `wald`.
+            alternative: As in `Contrast.wald`.
 
         Returns:
             A row for each interval, with the columns of `Contrast.to_frame`.
@@ -295,7 +319,7 @@ class ImputedContrast:
             >>> imputation.compare(1, 4).to_frame()["detail"].tolist()
             ['copy reference, jackknife', "copy reference, Rubin's rules, t on 40.63 df"]
         """
-        intervals = self._intervals(level, bootstrap, seed, df, null)
+        intervals = self._intervals(level, bootstrap, seed, df, null, alternative)
         return pd.concat([each.to_frame() for each in intervals], ignore_index=True)
 
     def summary(
@@ -306,6 +330,7 @@ class ImputedContrast:
         seed: int | None = None,
         df: DegreesOfFreedom = None,
         null: float | None = None,
+        alternative: Alternative = "two-sided",
     ) -> Report:
         """The estimand in words, both variances' intervals, the counts imputed, and any warnings.
 
@@ -315,6 +340,7 @@ class ImputedContrast:
             seed: For the bootstrap.
             df: As in `wald`.
             null: As in `wald`.
+            alternative: As in `Contrast.wald`.
 
         Returns:
             Text, which a notebook shows as HTML.
@@ -344,7 +370,9 @@ class ImputedContrast:
             4          10        9       1
         """
         state, visit = self._analysis.imputation, self._analysis.ancova.visit
-        table, remarks, warnings = side_by_side(self._intervals(level, bootstrap, seed, df, null))
+        table, remarks, warnings = side_by_side(
+            self._intervals(level, bootstrap, seed, df, null, alternative)
+        )
         assert isinstance(table, pd.DataFrame)
         # The heading gives the strategy and the shifts once.
         shared = ", ".join([state.assumption, *state.shift_words, ""])

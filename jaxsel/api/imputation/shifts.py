@@ -14,7 +14,7 @@ from jaxsel.api.report import Report, digits, flag_text, percent
 from jaxsel.api.tipping import TippingPoint
 from jaxsel.errors import DataError
 from jaxsel.frames.arms import Arms
-from jaxsel.inference.sensitivity.analysis import Side
+from jaxsel.inference.sensitivity.analysis import ONE_SIDED_LIMIT, Side
 
 # Some seconds, and a frame of a hundred megabytes. A larger grid is most likely a slip.
 _MOST_ROWS = 1_000_000
@@ -155,7 +155,8 @@ def _moving(request: Request, arm: Any) -> np.ndarray:
 def _solve(
     request: Request, held: np.ndarray, moving: np.ndarray, side: Side | None = None
 ) -> float:
-    return request.estimate.tipping_point(held, moving, request.level, request.null, side)
+    side = ONE_SIDED_LIMIT.get(request.alternative, side)
+    return request.estimate.tipping_point(held, moving, request.two_sided_level, request.null, side)
 
 
 def _reason(request: Request, held: np.ndarray, moving: np.ndarray, side: Side | None) -> str:

@@ -40,16 +40,22 @@ class Ancova:
     Attributes:
         basis: The design as (subjects, columns), orthonormal under the subjects' weights.
         contrast_rows: As (subjects, columns). The contrast is their weighted mean.
+        members: 1 for the subjects that the mean is over; the others' rows are zero.
     """
 
     imputer: Imputer
     visit: int
     basis: np.ndarray
     contrast_rows: np.ndarray
+    members: np.ndarray
 
     @property
     def subjects(self) -> float:
         return float(self.imputer.weight.sum())
+
+    @property
+    def averaged(self) -> float:
+        return float(self.imputer.weight @ self.members)
 
     @property
     def residual_df(self) -> float:
@@ -57,7 +63,7 @@ class Ancova:
 
     @cached_property
     def contrast(self) -> np.ndarray:
-        return self.imputer.weight @ self.contrast_rows / self.subjects
+        return self.imputer.weight @ self.contrast_rows / self.averaged
 
     @cached_property
     def _weighted_basis(self) -> np.ndarray:
@@ -86,7 +92,8 @@ class Ancova:
     def _reweighted(self, moments: Moments, weights: np.ndarray) -> np.ndarray:
         weighted = self.basis.T * weights[:, None]
         sizes, directions = np.linalg.eigh(weighted @ self.basis)
-        shares = weights / weights.sum(axis=1, keepdims=True)
+        averaged = weights @ self.members
+        shares = weights / np.where(averaged > 0, averaged, np.nan)[:, None]
         contrasts = matvec(directions.mT, shares @ self.contrast_rows)
         is_lost = sizes < _LOST
         solved = matvec(directions, contrasts / np.where(is_lost, np.inf, sizes))
@@ -106,7 +113,9 @@ class Ancova:
         sums[..., 0] = totals
         sums -= self.basis[..., None] * responses[:, None]
 
-        contrasts = (self.subjects * self.contrast - self.contrast_rows) / (self.subjects - 1)
+        left = self.averaged - self.members
+        contrasts = self.averaged * self.contrast - self.contrast_rows
+        contrasts /= np.where(left > 0, left, np.nan)[:, None]
         along, rest = dot(contrasts, self.basis), 1 - dot(self.basis, self.basis)
         is_lost = rest < _LOST
         # Sherman and Morrison's inverse.

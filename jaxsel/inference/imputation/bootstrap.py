@@ -1,17 +1,16 @@
 """The bootstrap of an imputation: subjects are drawn within arms, refitted and imputed again."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
-import scipy
 
 from jaxsel.inference.imputation.ancova import Ancova
 from jaxsel.inference.reference import NORMAL, Reference
-from jaxsel.inference.simulation.quantiles import expanded, half_width, limit_band
-from jaxsel.inference.spec import BootstrapKind, IntervalResult, NullTest
+from jaxsel.inference.simulation.quantiles import expanded, half_width, inverted_test, limit_band
+from jaxsel.inference.spec import BootstrapKind, IntervalResult
 from jaxsel.models.repeated.gls import GlsFit
 from jaxsel.runtime.checkpoint import Description
 from jaxsel.runtime.resume import Match
@@ -20,22 +19,21 @@ from jaxsel.runtime.resume import Match
 _BATCH_CELLS = 2**22
 _MOST_IN_BATCH = 128
 _BYTES_PER_CELL = 32
-# A p-value is found to this, and one within it of 1 is 1.
-_P_TOLERANCE = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
 class Resamples:
-    """A job for `runtime`. A row has the contrast's terms, and so serves for any shifts."""
+    """A job for `runtime`. A row has each contrast's terms, and so serves for any shifts."""
 
     model: GlsFit
-    ancova: Ancova
+    ancovas: tuple[Ancova, ...]
     seed: int
     label = "Bootstrap"
 
     @property
     def columns(self) -> list[str]:
-        return ["unshifted", *(f"slope in arm {arm}" for arm in range(self.ancova.imputer.arms))]
+        terms = ["unshifted", *(f"slope in arm {k}" for k in range(self.ancovas[0].imputer.arms))]
+        return terms + [f"{term} of {k}" for k in range(1, len(self.ancovas)) for term in terms]
 
     @property
     def width(self) -> int:
@@ -43,7 +41,7 @@ class Resamples:
 
     @property
     def _cells(self) -> int:
-        return self.model.subjects.design.size + self.ancova.basis.size
+        return self.model.subjects.design.size + self.ancovas[0].basis.size
 
     @property
     def batch_size(self) -> int:
@@ -55,11 +53,11 @@ class Resamples:
 
     @property
     def bulky_parts(self) -> tuple[Any, ...]:
-        return self.model, self.ancova
+        return self.model, self.ancovas
 
     def weights(self, indices: np.ndarray) -> np.ndarray:
         """How often each subject is drawn. Every arm keeps its size."""
-        imputer = self.ancova.imputer
+        imputer = self.ancovas[0].imputer
         generators = [np.random.default_rng([self.seed, index]) for index in indices.tolist()]
         times = np.zeros((len(indices), len(imputer.weight)))
         for arm in range(imputer.arms):
@@ -70,7 +68,8 @@ class Resamples:
 
     def __call__(self, indices: np.ndarray) -> np.ndarray:
         weights = self.weights(indices)
-        return self.ancova.reweighted(self.model.reweighted(weights), weights)
+        refits = self.model.reweighted(weights)
+        return np.hstack([each.reweighted(refits, weights) for each in self.ancovas])
 
 
 @dataclass(frozen=True)
@@ -101,23 +100,6 @@ def _band(
     return expanded(band, draws, reference.widening(level))
 
 
-def _test(limits: Callable[[float], np.ndarray], null: float, replicates: int) -> NullTest:
-    """One less the level at which a limit meets the null; at least what the draws can resolve."""
-
-    def excess(p_value: float) -> float:
-        lower, upper = limits(1 - p_value)[1]
-        return max(lower - null, null - upper)
-
-    least, most = 2 / (replicates + 1), 1 - _P_TOLERANCE
-    if least >= most or np.isnan(excess(least)):
-        return NullTest(np.nan)
-    if excess(least) >= 0:
-        return NullTest(least)
-    if excess(most) <= 0:
-        return NullTest(1.0)
-    return NullTest(scipy.optimize.brentq(excess, least, most, xtol=_P_TOLERANCE))
-
-
 def bootstrap_result(
     ancova: Ancova,
     estimate: float,
@@ -144,7 +126,7 @@ def bootstrap_result(
         reference=reference,
         messages=messages,
         null=null,
-        test=partial(_test, limits, null, len(succeeded)),
+        test=partial(inverted_test, limits, null, len(succeeded)),
         monte_carlo_error=tuple(half_width(band).tolist()),
         draws=draws,
     )

@@ -1,13 +1,13 @@
 """Profile intervals from a specification."""
 
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxsel.inference.fits import Estimates
-from jaxsel.inference.profile.curve import Curve, profile_curve
+from jaxsel.inference.profile.curve import CONSTRAINED_TOLERANCE, Curve, profile_curve
 from jaxsel.inference.profile.ends import natural_value
 from jaxsel.inference.profile.limits import ConfidenceSet, Profile
 from jaxsel.inference.reference import NORMAL, Reference
@@ -158,7 +158,7 @@ def _batched(estimates: Estimates, spec: IntervalSpec, cutoffs: np.ndarray) -> _
     if spec.cutoff is None:
         is_plain, needs_root = sparsity(estimates)
         # A single fit will be tested too, which reuses the search for its limits.
-        needs_root &= count > 1
+        needs_root &= count > len(estimates.estimand.members)
     fits = np.flatnonzero(is_plain | needs_root)
     found = estimates.local.limits(fits, cutoffs[fits])
     limits[fits] = found.values
@@ -169,10 +169,20 @@ def _batched(estimates: Estimates, spec: IntervalSpec, cutoffs: np.ndarray) -> _
     return _Batched(estimates.estimand.scale.inverse(limits), at_ends, needs_root)
 
 
-def _local_test(
-    estimates: Estimates, index: int, cutoff: float, null: float, reference: Reference
-) -> NullTest:
-    return _test(estimates.profile(index, cutoff), null, reference)
+@np.errstate(all="ignore")
+def _local_statistics(estimates: Estimates, null: float) -> np.ndarray:
+    """Of the null, in one batch for a stack of contrasts. NaN where one needs more."""
+    local, count = estimates.local, len(estimates.fits)
+    statistics = np.full(count, np.nan)
+    if len(estimates.estimand.members) == 1 or np.isnan(null):
+        return statistics
+    targets = np.full(count, estimates.estimand.scale.forward(null))
+    roots = local.ellipsoids.roots_of(targets)
+    if len(near := np.flatnonzero(local.reaches(np.arange(count), roots))):
+        found, is_trusted = local.constrained(near, targets[near], CONSTRAINED_TOLERANCE)
+        drops = np.maximum(estimates.fits.modes.loglik[near] - found.optimum, 0.0)
+        statistics[near] = np.where(is_trusted, 2 * drops, np.nan)
+    return statistics
 
 
 def profile_intervals(
@@ -191,20 +201,28 @@ def profile_intervals(
     )
     natural = estimates.estimand.scale.inverse(estimates.values).tolist()
 
+    statistics = cache(partial(_local_statistics, estimates, null))
+
+    def test(index: int) -> NullTest:
+        if not np.isnan(statistic := statistics()[index]):
+            return NullTest(references[index].lr_p_value(statistic))
+        own, place = estimates.alone(index)
+        return _test(own.profile(place, cutoffs[index]), null, references[index])
+
     def result(index: int) -> IntervalResult:
         (lower, upper), reference, cutoff = limits[index], references[index], cutoffs[index]
-        alone = partial(_interval, estimates, index, spec, null, reference, cutoff)
+        alone = partial(_interval, *estimates.alone(index), spec, null, reference, cutoff)
         if not lower <= upper:
             return alone()
         own = tuple(at_ends[index])
-        details: dict = {"test": partial(_local_test, estimates, index, cutoff, null, reference)}
+        details: dict = {"test": partial(test, index)}
         if is_adjusted[index]:
             details = _adjustment(np.array([lower, upper]), own) | {"test": lambda: alone().test()}
         details |= {"reference": reference, "null": null, "cutoffs": own}
         return IntervalResult(natural[index], [(lower, upper)], **details)
 
     def flagged(index: int, found: IntervalResult) -> IntervalResult:
-        if spec.check and spec.cutoff is None and needs_calibration(estimates, index):
+        if spec.check and spec.cutoff is None and needs_calibration(*estimates.alone(index)):
             return replace(found, messages=found.messages | {"uncalibrated": _UNCALIBRATED})
         return found
 

@@ -18,6 +18,7 @@ from jaxsel.numerics.batching import take
 
 Side: TypeAlias = Literal["lower", "upper"]
 
+ONE_SIDED_LIMIT: dict[str, Side] = {"greater": "lower", "less": "upper"}
 _SIDES: tuple[Side, Side] = ("lower", "upper")
 
 
@@ -98,6 +99,7 @@ class SensitivityAnalysis:
     ) -> Tipping:
         """How far from zero the `moving` coordinates go before a limit, on any `side`, is null."""
         unchecked = replace(self.spec, check=False)
+        side = ONE_SIDED_LIMIT.get(self.spec.alternative, side)
 
         def margins(positions: np.ndarray) -> np.ndarray:
             fits = self.refits.at(np.where(moving, positions[:, None], held))

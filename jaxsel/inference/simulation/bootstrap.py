@@ -1,15 +1,17 @@
 """Bootstrap intervals for any number of contrasts, from one set of refits."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from jaxsel.inference.advice import instead_of_bootstrap
 from jaxsel.inference.covariates import Reweighting
 from jaxsel.inference.fits import Estimates
+from jaxsel.inference.null import default_null
 from jaxsel.inference.reference import NORMAL, Reference
 from jaxsel.inference.simulation.draws import Draws, log_determinant
-from jaxsel.inference.simulation.quantiles import expanded, half_width, limit_band
+from jaxsel.inference.simulation.quantiles import expanded, half_width, inverted_test, limit_band
 from jaxsel.inference.simulation.replicates import resampled
 from jaxsel.inference.spec import IntervalResult, IntervalSpec
 from jaxsel.inference.variance import TOO_FEW_CLUSTERS, robust_error
@@ -68,15 +70,20 @@ def _result(
     working: np.ndarray,
     errors: np.ndarray,
     parameters: np.ndarray | None,
+    null: float,
 ) -> IntervalResult:
     estimand, reference, messages = estimates.estimand, _reference(estimates, index, spec), {}
     estimate, se = float(estimates.values[index]), float(estimates.delta_method.se[index])
-    band = limit_band(spec.kind, spec.level, estimate, se, working, errors)
+
+    def limits(level: float) -> np.ndarray:
+        band = limit_band(spec.kind, level, estimate, se, working, errors)
+        if reference is None:
+            return band * np.nan
+        return estimand.scale.inverse(expanded(band, working, reference.widening(level)))
+
+    band = limits(spec.level)
     if reference is None:
-        band, messages["too_few_clusters"] = band * np.nan, TOO_FEW_CLUSTERS
-    band = estimand.scale.inverse(
-        expanded(band, working, (reference or NORMAL).widening(spec.level))
-    )
+        messages["too_few_clusters"] = TOO_FEW_CLUSTERS
     if spec.kind == "expanded":
         band = np.clip(band, *estimand.bounds)
     draws = estimand.scale.inverse(working)
@@ -92,6 +99,8 @@ def _result(
         se=_deviation(draws[~np.isnan(draws)]),
         reference=reference or NORMAL,
         messages=messages,
+        null=null,
+        test=partial(inverted_test, limits, null, len(draws) - failed),
         monte_carlo_error=tuple(half_width(band).tolist()),
         draws=draws,
         parameter_draws=parameters,
@@ -99,11 +108,15 @@ def _result(
 
 
 def bootstrap_intervals(
-    contrasts: Sequence[Estimates], spec: IntervalSpec
+    contrasts: Sequence[Estimates], spec: IntervalSpec, nulls: Sequence[float | None]
 ) -> list[list[IntervalResult]]:
     fits, simulation = contrasts[0].fits, spec.simulation
     assert simulation is not None
     results: list[list[IntervalResult]] = [[] for _ in contrasts]
+    tested = [
+        (default_null(each) if spec.tests_draws else np.nan) if null is None else null
+        for each, null in zip(contrasts, nulls, strict=True)
+    ]
     for index in range(len(fits)):
         job = _job(contrasts, index, spec)
         table = simulation.run(job, simulation.replicates)
@@ -111,6 +124,8 @@ def bootstrap_intervals(
         for column, estimates in enumerate(contrasts):
             errors = table[:, column + len(contrasts) if job.with_errors else column]
             results[column].append(
-                _result(estimates, index, spec, table[:, column], errors, parameters)
+                _result(
+                    estimates, index, spec, table[:, column], errors, parameters, tested[column]
+                )
             )
     return results

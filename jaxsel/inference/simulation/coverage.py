@@ -9,7 +9,7 @@ import numpy as np
 import scipy
 
 from jaxsel.errors import DataError
-from jaxsel.inference.estimand import Standardisation
+from jaxsel.inference.covariates import OwnRows
 from jaxsel.inference.fits import Estimates
 from jaxsel.inference.mle.result import MLE
 from jaxsel.inference.mle.scan import Guide, scan
@@ -68,7 +68,7 @@ def samples_covariates(spec: IntervalSpec) -> bool:
     return spec.random_covariates or (spec.resample and not spec.fixed_covariates)
 
 
-def _itself(value: Standardisation) -> Standardisation:
+def _itself(value: OwnRows) -> OwnRows:
     return value
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxsel.inference.covariates import Reweighting
+from jaxsel.inference.covariates import CombinedReweighting, Reweighting
 from jaxsel.inference.estimand import Estimand
 from jaxsel.inference.mle.mode import Mode, is_undetermined
 from jaxsel.inference.objective import Objective
@@ -42,7 +42,7 @@ class Draws(ReplicateJob):
     usual_log_determinant: float
     with_errors: bool = False
     with_parameters: bool = False
-    reweightings: tuple[Reweighting | None, ...] = ()
+    reweightings: tuple[Reweighting | CombinedReweighting | None, ...] = ()
     to_rows: Any = None
     label = "Bootstrap"
 

@@ -1,12 +1,17 @@
 """Bootstrap limits from draws, some of which may be infinite, with their Monte Carlo errors."""
 
+from collections.abc import Callable
+
 import numpy as np
+import scipy
 from scipy.special import ndtr, ndtri
 
-from jaxsel.inference.spec import BootstrapKind
+from jaxsel.inference.spec import BootstrapKind, NullTest
 
 # A draw within this share of their spread from the estimate ties with it, as is common with counts.
 _TIE = 1e-4
+# A p-value is found to this, and one within it of 1 is 1.
+_P_TOLERANCE = 1e-6
 
 
 def quantile(ordered: np.ndarray, shares: np.ndarray) -> np.ndarray:
@@ -84,3 +89,20 @@ def expanded(band: np.ndarray, draws: np.ndarray, widening: float) -> np.ndarray
     with np.errstate(invalid="ignore"):
         moved = median + widening * (band - median)
     return np.where(np.isfinite(band) & np.isfinite(median), moved, band)
+
+
+def inverted_test(limits: Callable[[float], np.ndarray], null: float, replicates: int) -> NullTest:
+    """One less the level at which a limit meets the null; at least what the draws can resolve."""
+
+    def excess(p_value: float) -> float:
+        lower, upper = limits(1 - p_value)[1]
+        return float(np.nan_to_num(np.maximum(lower - null, null - upper), nan=np.nan))
+
+    least, most = 2 / (replicates + 1), 1 - _P_TOLERANCE
+    if least >= most or np.isnan(excess(least)):
+        return NullTest(np.nan)
+    if excess(least) >= 0:
+        return NullTest(least)
+    if excess(most) <= 0:
+        return NullTest(1.0)
+    return NullTest(scipy.optimize.brentq(excess, least, most, xtol=_P_TOLERANCE))

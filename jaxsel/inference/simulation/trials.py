@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxsel.inference.estimand import Estimand, Standardisation
+from jaxsel.inference.covariates import OwnRows
+from jaxsel.inference.estimand import Estimand
 from jaxsel.inference.fits import Estimates, SingleFit
 from jaxsel.inference.intervals import compute_intervals
 from jaxsel.inference.mle.result import MLE
@@ -48,7 +49,7 @@ class Trials(ReplicateJob):
     replicates: Replicates
     guide: Guide
     estimand: Estimand
-    own_rows: Callable[[], Standardisation] | None
+    own_rows: Callable[[], OwnRows] | None
     specs: tuple[IntervalSpec, ...]
     truth: float
     blocks: int

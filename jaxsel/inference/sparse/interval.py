@@ -95,7 +95,8 @@ def sparsity(estimates: Estimates) -> Sparsity:
         is_sparse[part] = _are_few(own, events[part])
     # Whether the contrast is one of a table depends on the design alone.
     is_table = events < _EVENTS_FOR_TABLE
-    if is_table.any() and recognise(counts, estimates.estimand) is None:
+    members = estimates.estimand.members
+    if is_table.any() and all(recognise(counts, each) is None for each in members):
         is_table[:] = False
     is_known = fits.is_regular & (se > 0) & ~is_table
     return Sparsity(is_known & ~is_sparse, is_known & is_sparse)
