@@ -22,6 +22,7 @@ nav:
   - Choosing an interval: intervals.md
   - Models: models.md
   - Repeated measures: repeated.md
+  - Random effects: random-effects.md
   - Times to an event: survival.md
   - Your own likelihood: own-models.md
   - Gallery of custom models: gallery.md

@@ -35,7 +35,9 @@ def read_visits(
     visit: Hashable,
     outcome_formula: Formula,
     needed_columns: Iterable[str],
+    values: np.ndarray | None = None,
 ) -> Visits:
+    """`values` are the outcomes by row, if they have been read already."""
     subject = table.resolve(subject, "subject")
     visit = table.resolve(visit, "visit")
     if subject == visit:
@@ -69,7 +71,8 @@ def read_visits(
         )
     source_rows = np.full(len(labels), -1)
     source_rows[cells] = np.arange(len(table))
-    outcome = np.append(read_outcome(outcome_formula, table), np.nan)[source_rows].reshape(shape)
+    values = read_outcome(outcome_formula, table) if values is None else values
+    outcome = np.append(values, np.nan)[source_rows].reshape(shape)
     unseen = np.isnan(outcome)
     if len(empty := np.flatnonzero(unseen.all(axis=0))):
         raise DataError(

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from jaxsel.api.calls.outcomes import choose_family
 from jaxsel.api.calls.random_terms import read_random_terms
 from jaxsel.api.calls.reading import Weighted, check_response, read_design, read_slopes
 from jaxsel.api.calls.repeated_input import (
@@ -120,18 +121,15 @@ def _check_dependence(
 
 def _with_random_effects(
     long: LongData,
-    family: Family,
     mean: MeanDesign,
     sample: Sample,
     staying: OrthonormalDesign | None,
     slopes: Slopes,
     has_instrument: bool,
 ) -> Fit:
-    y, observed, (subjects, count) = (
-        long.visits.outcome.ravel(),
-        long.observed.ravel(),
-        long.observed.shape,
-    )
+    family, (subjects, count) = long.family, long.observed.shape
+    assert family is not None
+    y, observed = long.visits.outcome.ravel(), long.observed.ravel()
     family.check(y[observed], long.name)
     terms = read_random_terms(
         {"outcome": long.formula}, long.rows, observed, observed, family.has_scale, mean.known
@@ -204,10 +202,8 @@ def diggle_kenward(
         212.3
     """
     staying = read_formula(response, "response", two_sided=False)
-    kind, options = (
-        get_family(family, link),
-        CovarianceOptions(covariance, heterogeneous, covariance_by, "covariance_by"),
-    )
+    kind = choose_family(family, link)
+    options = CovarianceOptions(covariance, heterogeneous, covariance_by, "covariance_by")
     _check_dependence(
         read_formula(outcome, "outcome", two_sided=True, takes_random=True), kind, options, subject
     )
@@ -240,7 +236,7 @@ def diggle_kenward(
         title = title.replace(" visits", f" visits, {kind.name} with {kind.link.name} link", 1)
         labels = Labels(long.schedule.visit, long.visits.levels)
         sample = long.sample(title, mean, labels, tuple(notes), modelled, by)
-        return _with_random_effects(long, kind, mean, sample, *leaving)
+        return _with_random_effects(long, mean, sample, *leaving)
     gls = long.gls(mean, options, restricted=False)
     built = dropout.diggle_kenward(gls, long.name, mean.orthonormal, *leaving)
     if covariance != "unstructured" or covariance_by is not None:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self, get_args
 
 import numpy as np
 
+from jaxsel.api.calls.outcomes import read_outcomes
 from jaxsel.api.calls.reading import Weighted, has_two_values, read_design
 from jaxsel.errors import DataError, check_choice, warn
 from jaxsel.frames import Design, Formula, Table, read_formula, read_table, read_visits
@@ -71,6 +72,8 @@ class LongData:
     visits: Visits
     schedule: Schedule
     rows: Weighted
+    name: str
+    family: Family | None
 
     @classmethod
     def of(
@@ -92,7 +95,12 @@ class LongData:
                 count = len(table.take(is_zero).factor(subject, "subject")[1])
                 notes.append(f"{count:,} subjects have zero weight.")
             table = table.assign({weights: frequencies}).take(~is_zero)
-        visits = read_visits(table, subject, visit, read, ())
+        name, values = str(read.left), None
+        if family is not None:
+            given = Weighted(table, table.weights(weights))
+            family, read, given, values, name = read_outcomes(family, read, given)
+            notes += given.notes
+        visits = read_visits(table, subject, visit, read, (), values)
         if (family is None or family.is_continuous) and has_two_values(visits.outcome):
             warn(
                 f"The outcome {read.left!r} takes only two values, but this model is of continuous "
@@ -106,11 +114,8 @@ class LongData:
             notes.append(f"{empty:,} subjects have no outcome, and count only in means.")
         named = () if weights is None else (str(weights),)
         schedule = Schedule(str(subject), str(visit), visits.levels)
-        return cls(read, visits, schedule, Weighted(grid, weight, False, named, tuple(notes)))
-
-    @property
-    def name(self) -> str:
-        return str(self.formula.left)
+        rows = Weighted(grid, weight, False, named, tuple(notes))
+        return cls(read, visits, schedule, rows, name, family)
 
     @cached_property
     def observed(self) -> np.ndarray:

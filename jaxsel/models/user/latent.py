@@ -26,6 +26,9 @@ _JITTER = 0.01
 # A direction is in a span if this share of it is left over.
 _IN_SPAN = 1e-6
 _PRODUCTS = ("mul", "div", "dot_general")
+# No later product can undo a rescaling that has passed through one of these. Leaving them out
+# spares most models a test that is compiled at each fit.
+_CURVES = ("exp", "logistic", "erf", "erfc", "custom_jvp_call")
 
 
 class Program(NamedTuple):
@@ -60,11 +63,12 @@ def _multiplied(program: Program, names: list[str]) -> list[str]:
 
     body = jax.make_jaxpr(distributions)(program.init).jaxpr
     inputs = dict(zip(sorted(program.init), body.invars, strict=True))
-    products = [e for e in body.eqns if e.primitive.name in _PRODUCTS or any(subprograms(e))]
+    steps = [each for each in body.eqns if each.primitive.name not in _CURVES]
+    products = [e for e in steps if e.primitive.name in _PRODUCTS or any(subprograms(e))]
 
     def is_multiplied(name: str) -> bool:
         smaller = [each for each in inputs.values() if each.aval.size < inputs[name].aval.size]
-        own, others = downstream(body.eqns, [inputs[name]]), downstream(body.eqns, smaller)
+        own, others = downstream(steps, [inputs[name]]), downstream(body.eqns, smaller)
         return any(
             own & (operands := set(variables(each.invars))) and (others - own) & operands
             for each in products
