@@ -101,7 +101,7 @@ def test_measures_of_a_selection_model_are_of_the_population():
     assert fit.mean(at, of="observed_mean").estimate == approx(seen[1] / seen.sum(), rel=1e-6)
     grid = fit.compare("arm", "control", "drug").sensitivity(delta=[0.0, 1.0])
     assert grid["estimate"][1] == approx(fit.compare("arm", "control", "drug").estimate, abs=1e-6)
-    assert grid["shift"][0] == approx(0, abs=1e-7) and grid["shift"][1] < -0.1
+    assert grid["shift[drug]"][0] == approx(0, abs=1e-7) and grid["shift[drug]"][1] < -0.1
 
 
 def test_a_normal_tail_has_both_variances():
@@ -120,7 +120,9 @@ def test_binary_dropout_is_simulated_from_its_likelihood():
     long = {"subject": "patient", "visit": "week", "family": "binomial"}
     fit = js.diggle_kenward("any ~ arm * week + (1 | patient)", "~ week", data, delta=-1.0, **long)
     check_scores(fit._state.mle, fit._state.fit.simulator())
-    shifts = fit.compare("arm", "control", "drug").sensitivity(delta=[-1.0, 0.0, 1.0])["shift"]
+    shifts = fit.compare("arm", "control", "drug").sensitivity(delta=[-1.0, 0.0, 1.0])[
+        "shift[drug]"
+    ]
     assert np.sign(shifts.round(6)).tolist() == [1, 0, -1]
 
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from jaxsel.models.parameters import CORRELATION, POSITIVE, Parameters, ParameterValues
+from jaxsel.models.parameters import CORRELATION, POSITIVE, Parameters, ParameterValues, Role
 from jaxsel.numerics.types import Array
 
 # Added to a variance, it keeps the derivatives of its root finite at zero.
@@ -110,10 +110,11 @@ class ParametersWithEffects(Parameters):
         structure, names = effects.structure, effects.names
         own = [f"sd[{name}]" for name in names]
         own += [f"corr[{names[j]},{names[i]}]" for j, i in structure.pairs]
+        role: Role = "dispersion"
         return cls(
             layout=(*inner.layout, *((name, ()) for name in own)),
             bounds=(*inner.bounds, *[POSITIVE] * len(names), *[CORRELATION] * len(structure.pairs)),
-            roles=inner.roles + ("dispersion",) * len(own),
+            roles=(*inner.roles, *[role] * len(own)),
             fixed=np.pad(inner.fixed, (0, len(own))),
             transform=_Transform(inner.transform, structure),
             constants=(inner.constants, effects.to_natural),

@@ -86,7 +86,7 @@ def _cholesky(matrix: Any, least: float) -> list[list[Array]]:
 
 def _by_curvature(point: Array, hessian: Array) -> Placement:
     lower, size = _cholesky(-hessian, _LEAST_CURVATURE), len(point)
-    inverse = [[jnp.zeros_like(point[0])] * size for _ in lower]
+    inverse: Any = [[jnp.zeros_like(point[0])] * size for _ in lower]
     for i, row in enumerate(lower):
         for j in range(i + 1):
             inverse[i][j] = ((i == j) - sum(row[k] * inverse[k][j] for k in range(j, i))) / row[i]
@@ -111,7 +111,7 @@ def find_modes(derivatives: Callable[[Array], Derivatives], start: Array) -> Pla
         value, gradient, hessian = derivatives(point)
         placement = _by_curvature(point, hessian)
         whitened = _times(placement.factor.swapaxes(0, 1), gradient)
-        gain = sum(each * each for each in whitened) / 2
+        gain: Any = sum(each * each for each in whitened) / 2
         longer = jnp.minimum(last.share * _BACKTRACK, 1.0)
         moved = _Climb(placement, value, _times(placement.factor, whitened), gain, longer)
         rises = (value >= last.value) & jnp.isfinite(gain)
@@ -125,7 +125,8 @@ def find_modes(derivatives: Callable[[Array], Derivatives], start: Array) -> Pla
     zeros = jnp.zeros_like(start[0])
     unit = Placement(start, np.eye(len(start))[..., None] + zeros, zeros)
     first = _Climb(unit, zeros - jnp.inf, jnp.zeros_like(start), zeros, zeros + 1)
-    _, last = jax.lax.while_loop(is_climbing, advance, (jnp.array(0), first))
+    count: Array = jnp.array(0)
+    _, last = jax.lax.while_loop(is_climbing, advance, (count, first))
     return last.placement._replace(centre=last.placement.centre + last.share * last.step)
 
 
@@ -220,7 +221,7 @@ def log_integrals(
     def advance(state: _Refinement) -> _Refinement:
         rule = state.last._replace(placement=state.next_placement, level=state.last.level + 1)
         value, change, moved = _apply(log_integrand, rules, rule)
-        distance = jnp.maximum(abs(value - state.last.value), _MOMENT_SHARE * change)
+        distance = jnp.maximum(jnp.abs(value - state.last.value), _MOMENT_SHARE * change)
         # The second rule has no earlier distance to go by.
         ratio = jnp.where(
             (rule.level > 1) & (distance < state.distance), distance / state.distance, 1

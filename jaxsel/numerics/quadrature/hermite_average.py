@@ -41,7 +41,7 @@ def normal_average(function: Callable[[Array], Array], dimension: int, count: in
         values, weights = jax.vmap(function)(nodes), jnp.exp(log_weights)
         # Symmetry can make the mean exact while its slope is not, so first moments count too.
         factors = jnp.concatenate([weights[None], weights * nodes.T])
-        return total + jnp.concatenate([factors @ values, (weights @ abs(values))[None]])
+        return total + jnp.concatenate([factors @ values, (weights @ jnp.abs(values))[None]])
 
     def advance(last: _Refinement) -> _Refinement:
         moments = rules.fold(last.level + 1, add, zero)
