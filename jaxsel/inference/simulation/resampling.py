@@ -64,7 +64,7 @@ class Resampling(NamedTuple):
             drawn = jax.random.randint(key, counts.shape, 0, counts.sum())
             return jnp.zeros_like(drawn).at[drawn].add(counts.astype(int))
         total = counts.sum()
-        return jax.random.multinomial(key, total, counts / total)
+        return jax.random.multinomial(jnp.asarray(key), total, counts / total)
 
 
 class _Members(NamedTuple):
