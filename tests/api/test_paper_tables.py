@@ -121,6 +121,17 @@ def test_a_grid_is_labelled_by_its_departures():
     assert "90% CI" in str(table)
 
 
+def test_a_column_of_many_contrasts(births):
+    fit = js.glm("low ~ level + smoke", births.rename(columns={"race": "level"}), "binomial")
+    pairs = fit.compare_all("level", "white")
+    together = pairs.wald(0.9, simultaneous=True)
+    table = js.table({"Each": pairs, "Together": together}, cov="robust")
+    expected = [*pairs.wald(cov="robust")["lower"], *together["lower"]]
+    assert_allclose(table.to_frame()["lower"], expected)
+    assert table.to_frame()["term"].tolist() == pairs.labels * 2
+    assert all(phrase in words(table) for phrase in ["95% CI", "90% CI", "simultaneous"])
+
+
 def test_flags_and_infinite_limits_are_shown():
     with pytest.warns(js.FitWarning):
         table = js.table(js.two_binomial((0, 7), (20, 20), "ratio"), method="profile")

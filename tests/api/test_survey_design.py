@@ -162,6 +162,21 @@ def test_contrasts_use_the_design_and_say_so(weighted, survey):
     pd.testing.assert_series_equal(pickle.loads(pickle.dumps(survey)).se, survey.se)
 
 
+def test_tables_of_contrasts_and_joint_tests_use_the_design(people):
+    fit = js.glm("event ~ x + region", people, "binomial", **SAMPLED).with_variance(**DESIGN)
+    names = ["region[T.b]", "region[T.c]"]
+    test = fit.contrasts(names).test()
+    assert test.df == (2, DF)
+    assert test.p_value == approx(answers("joint")["estimate"].item(), rel=1e-4)
+    assert_allclose(fit.contrasts(names).cov, fit.cov.loc[names, names])
+    pairs = fit.compare_all("region", "a")
+    assert pairs.wald()["lower"][1] == approx(fit.compare("region", "a", "c").wald().lower)
+    assert pairs.wald(simultaneous=True)["df"].tolist() == [DF, DF]
+    assert pairs.bootstrap(50, seed=1)["detail"].str.contains("within strata").all()
+    with pytest.raises(js.DataError, match="with_variance"):
+        pairs.profile()
+
+
 def test_a_call_may_name_other_options(weighted, survey, litters):
     x, se = survey.contrast("x"), survey.se["x"]
     for df, expected in [(np.inf, np.inf), (5, 5), ("residual", DF - 2)]:

@@ -12,7 +12,11 @@ from jaxsel.api.contrast import Contrast
 from jaxsel.api.contrast_table import interval_of
 from jaxsel.api.fit import Fit
 from jaxsel.api.imputation.contrast import ImputedContrast
+from jaxsel.api.imputation.derived import DerivedContrast
 from jaxsel.api.interval import Interval
+from jaxsel.api.many.contrasts import Contrasts
+from jaxsel.api.many.table import ContrastTable
+from jaxsel.api.options import read_specs
 from jaxsel.api.parameter_table import assumption, parameter_table
 from jaxsel.api.report import flag_text
 from jaxsel.errors import DataError
@@ -25,7 +29,8 @@ FIELDS: dict[str, Any] = {
     **dict.fromkeys(["method", "detail", "flags"], ""),
 }
 
-_SINGLE = Contrast | ImputedContrast | Interval
+_IMPUTED = ImputedContrast | DerivedContrast
+_SINGLE = Contrast | _IMPUTED | Interval
 
 
 class Request(NamedTuple):
@@ -74,6 +79,9 @@ def _of_frame(frame: pd.DataFrame) -> Column:
         raise DataError(f"A frame of results needs a column {lacking[0]!r}.")
     leading = frame.iloc[:, : frame.columns.get_loc("estimate")]
     naming = leading.drop(columns=list(FIELDS), errors="ignore")
+    if "level" in frame.attrs:
+        # These are the user's own columns, which may have the name of a field.
+        frame = frame.drop(columns=leading.columns).assign(level=frame.attrs["level"])
     labels = [", ".join(map(str, np.atleast_1d(key))) for key in frame.index]
     if "contrast" in naming or "parameter" in naming:
         labels = naming["contrast" if "contrast" in naming else "parameter"].tolist()
@@ -84,21 +92,35 @@ def _of_frame(frame: pd.DataFrame) -> Column:
             ", ".join(f"{name} = {_plain(value)}" for name, value in row.items())
             for row in naming.to_dict("records")
         ]
-    stated = {"level": frame.attrs.get("level", np.nan)} if "level" not in frame else {}
-    return Column(_rows(frame.assign(**stated), labels))
+    return Column(_rows(frame, labels))
 
 
 def _plain(value: Any) -> str:
     return f"{value:z.6g}" if isinstance(value, float) else str(value)
 
 
+def _imputed(result: Any, request: Request) -> Any:
+    if request.method != "wald" or request.options.keys() - {"cov", "df", "alternative"}:
+        raise DataError("An imputation has only Wald limits, with cov, df and alternative.")
+    return result.wald(request.level, **request.options)
+
+
+def _of_contrasts(contrasts: ContrastTable[Any], request: Request) -> Column:
+    level, method, options = request
+    if isinstance(contrasts, Contrasts):
+        # This refuses an option that does not suit the method.
+        read_specs(contrasts._fit, [method], level, None, options)
+        frame = (contrasts.wald if method == "wald" else contrasts.profile)(level, **options)
+    else:
+        frame = _imputed(contrasts, request)
+    return Column(_of_frame(frame).rows.assign(method=method))
+
+
 def _interval(result: Any, request: Request) -> Interval:
     if isinstance(result, Contrast):
         return interval_of(result._state, request.method, request.options, request.level)
-    if isinstance(result, ImputedContrast):
-        if request.method != "wald" or request.options.keys() - {"cov", "df", "alternative"}:
-            raise DataError("An imputation has only Wald limits, with cov and df.")
-        return result.wald(request.level, **request.options)
+    if isinstance(result, _IMPUTED):
+        return _imputed(result, request)
     if not isinstance(result, Interval):
         raise DataError(
             "A column must be a fit, a frame of results, or contrasts or intervals in a list or "
@@ -146,6 +168,8 @@ def is_computed(result: Any) -> bool:
 def read_column(result: Any, request: Request, exponentiate: Any) -> Column:
     if isinstance(result, Fit):
         return _of_fit(result, request, exponentiate)
+    if isinstance(result, ContrastTable):
+        return _of_contrasts(result, request)
     if isinstance(result, pd.DataFrame):
         return _of_frame(result)
     return _of_intervals(result, request)
