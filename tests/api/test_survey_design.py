@@ -177,6 +177,14 @@ def test_tables_of_contrasts_and_joint_tests_use_the_design(people):
         pairs.profile()
 
 
+def test_a_table_of_a_large_survey_equals_its_single_contrasts(people):
+    # With so many rows, each level's design is built apart from the others'.
+    rows = pd.concat([people] * 25)
+    fit = js.glm(MODEL, rows, "binomial", **SAMPLED).with_variance(**DESIGN)
+    found, alone = fit.compare_all("treated", 0).wald(), fit.compare("treated", 0, 1).wald()
+    assert found.loc[0, ["estimate", "se"]].tolist() == approx([alone.estimate, alone.se])
+
+
 def test_a_call_may_name_other_options(weighted, survey, litters):
     x, se = survey.contrast("x"), survey.se["x"]
     for df, expected in [(np.inf, np.inf), (5, 5), ("residual", DF - 2)]:

@@ -67,12 +67,14 @@ def has_values(table: Table, values: Mapping[str, Any]) -> np.ndarray:
     return mask
 
 
-def _covariates(sample: Sample, base: Table, settings: Sequence[Setting]) -> list[Covariates]:
-    """Of the rows of `base` under each setting, from one design."""
+def _covariates(
+    sample: Sample, base: Table, of_base: Setting, settings: Sequence[Setting]
+) -> list[Covariates]:
+    """Of the rows of `base` under each setting, from one design. `of_base` is set already."""
     count, which = len(base), np.repeat(np.arange(len(settings)), len(base))
     columns = {
         name: read_column(np.fromiter((each[name] for each in settings), object)).take(which)
-        for name, first in settings[0].items()
+        for name, first in of_base.items()
         if any(each[name] != first for each in settings)
     }
     table = base.take(np.tile(np.arange(count), len(settings))).assign(columns, "at", sample.frame)
@@ -96,7 +98,7 @@ def _means(
         step = max(_ROWS_AT_ONCE // len(base.weight), 1)
         for first in range(0, len(settings), step):
             some = settings[first : first + step]
-            built = _covariates(sample, base.table, list(map(dict, some)))
+            built = _covariates(sample, base.table, dict(settings[0]), list(map(dict, some)))
             for at, rows in zip(some, built, strict=True):
                 for subgroup, (table, weight) in subgroups.items():
                     average = quantity.means.average(rows, weight / weight.sum(), size)

@@ -208,9 +208,9 @@ def table(
     """A table for a paper, of several fits or sets of contrasts side by side.
 
     Args:
-        results: A dict of columns by heading, a list of them, or one. A column is a fit; `Contrasts`;
-            a list or dict of contrasts or intervals; or a frame with `estimate`, `lower` and
-            `upper`.
+        results: A dict of columns by heading, a list of them, or one. A column is a fit;
+            `Contrasts`; a list or dict of contrasts or intervals; or a frame with `estimate`,
+            `lower` and `upper`.
         level: The confidence level.
         terms: The rows to show, in order. A dict also renames them.
         exponentiate: As in `Fit.to_frame`, for every fit; or a dict of such by heading.
