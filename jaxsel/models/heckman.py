@@ -68,6 +68,7 @@ def _measures(outcome: Outcome, response: OrthonormalDesign, joint: Joint) -> Me
         bounds=outcome.family.mean_bounds,
         row=_ObservedMean(joint),
         designs=("outcome", "response"),
+        is_costly=not joint.is_normal,
     )
     rate = Means(
         widths=(size,),
@@ -132,9 +133,7 @@ def heckman(
         columns["design"][: len(outcome.design.names)] = outcome.design.columns[:, donors]
         columns["unknown"] = ~known
     joint = Joint(margin_of(outcome.family), copula)
-    # Only the Gaussian copula of a normal latent outcome is known to have a single mode.
-    is_concave = copula == GAUSSIAN and outcome.family.name != "gamma"
-    traits = outcome.traits("heckman", concave=is_concave, separable=True)
+    traits = outcome.traits("heckman", concave=joint.is_normal, separable=True)
     if traits.kind and dependence != 0:
         traits = replace(traits, kind=replace(traits.kind, copula=copula.name))
     return Model(

@@ -30,6 +30,12 @@ class Joint:
     margin: Margin
     copula: Copula
 
+    @property
+    def is_normal(self) -> bool:
+        """Whether the outcome, its log or its latent variable is jointly normal with selection."""
+        has_normal_margin = isinstance(self.margin, NormalMargin | LognormalMargin | Discrete)
+        return self.copula == GAUSSIAN and has_normal_margin
+
     def loglik(
         self, y: Array, has_outcome: Array, predictors: Predictors, sign: ArrayLike
     ) -> Array:
@@ -56,8 +62,7 @@ class Joint:
             jnp.where(places == jnp.clip(k, 0, last), cuts, 0.0).sum(0) for k in (y - 1, y)
         )
         # It is a difference of two tails, on the side where they are the smaller.
-        step = -jnp.sign(dependence) * index
-        centre = jnp.abs(jnp.tanh(dependence)) * jnp.where(index < 0, step, 0.0)
+        centre = jnp.tanh(dependence) * jnp.maximum(-index, 0.0)
         above = (y > last) | (y > 0) & (low + high > 2 * centre)
         limits = jnp.stack([jnp.where(above, low, high), jnp.where(above, high, low)])
         tail, beyond = self.copula.log_quadrant(limits, above, index, dependence)
@@ -84,7 +89,7 @@ class Joint:
         margin, side = self.margin, 1.0 if selected else -1.0
         if isinstance(margin, Discrete):
             return self.tail_given(margin.cuts(*own), not complement, predictors, selected).sum(0)
-        if self.copula != GAUSSIAN or not isinstance(margin, NormalMargin | LognormalMargin):
+        if not self.is_normal:
             return self._integrated_mean(predictors, selected)
         shift, log_chance = side * jnp.tanh(dependence) * jnp.exp(own[1]), log_ndtr(side * index)
         if isinstance(margin, NormalMargin):
