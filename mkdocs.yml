@@ -21,6 +21,8 @@ nav:
   - Getting started: index.md
   - Choosing an interval: intervals.md
   - Models: models.md
+  - Copulas and costs: copulas.md
+  - Treatments that people choose: treatment.md
   - Repeated measures: repeated.md
   - Random effects: random-effects.md
   - Times to an event: survival.md

@@ -174,7 +174,7 @@ def comparison(quantity: Quantity, scale: ContrastScale) -> str:
             f"The outcome {formula.left} is a logarithm, and a ratio of mean logs changes with the "
             'units. Use scale="difference", whose antilog is the ratio of geometric means, limits '
             'included. For a ratio of means, fit the outcome itself with family="lognormal" in '
-            "js.glm or js.selection."
+            "place of its logarithm."
         )
     if scale == "odds_ratio" and not quantity.is_risk and quantity.measure.function is None:
         raise DataError(

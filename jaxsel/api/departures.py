@@ -29,8 +29,8 @@ class SensitivityCalls:
         """Refit at fixed departures from missing at random, in one batch.
 
         Args:
-            delta: A list of slopes (for `heckman`, of ρ; for your own model, of its
-                `departure`), or a dict of lists by level for their full grid. By default, a
+            delta: A list of slopes (for a model with a correlation, of ρ or τ; for your own, of
+                its `departure`), or a dict of lists by level for their full grid. By default, a
                 range out to strong selection.
             shift: The same in outcome units: how much the mean of the missing differs from what
                 missing at random implies.

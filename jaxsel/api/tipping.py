@@ -22,8 +22,8 @@ class TippingPoint(Reported):
     """The departure from missing at random, nearest to none, at which a limit meets the null.
 
     Attributes:
-        delta: The slope there, or NaN if there is none. For `heckman` it is ρ, and for your own
-            model its `departure`.
+        delta: The slope there, or NaN if there is none. In a model with a correlation it is ρ
+            or τ, and in your own model its `departure`.
         shift: By arm, how far the mean of the missing is from what missing at random implies.
         reason: Why there is no tipping point; empty if there is one.
         estimate: The contrast there.

@@ -50,7 +50,7 @@ def likelihood(fit: Fit, ax: "Axes | None" = None, *, values: Any = None) -> "Ax
     """The likelihood along δ or ρ, with the fit and its rival maxima. With `by`, a curve a slope.
 
     Args:
-        fit: From `selection`, `heckman` or `diggle_kenward`.
+        fit: Of a model with a δ, ρ or τ, such as `selection` or `heckman`.
         ax: Where to draw.
         values: As in `Fit.departure_curve`.
 
