@@ -1,14 +1,16 @@
 """From a gamma variable with mean one to its normal score, and back."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from jaxsel.numerics.derivatives import Derivatives, elementwise_derivatives, with_known_derivatives
+from jaxsel.numerics.derivatives import Derivatives, scalar_derivatives, with_known_derivatives
 from jaxsel.numerics.incomplete import gamma_tail
 from jaxsel.numerics.normal_quantile import ndtri_exp
-from jaxsel.numerics.special import as_floats
+from jaxsel.numerics.special import as_floats, stirling_error
 from jaxsel.numerics.types import Array
 
 # A normal density is below 1e-21 past this score.
@@ -37,7 +39,21 @@ def _score(log_ratio: Array, log_shape: Array) -> Array:
 
 @jax.jit
 def _score_derivatives(log_ratio: Array, log_shape: Array) -> Derivatives:
-    return elementwise_derivatives(_score, (log_ratio, log_shape))
+    """Only those in the shape go through the continued fraction. The density gives the rest."""
+    z, by_shape, by_shapes = scalar_derivatives(partial(_score, log_ratio), log_shape)
+
+    def log_density(varied: Array) -> Array:
+        """Of the log of the variable, without the constant that the normal density has too."""
+        shape = jnp.exp(varied)
+        return varied / 2 - stirling_error(shape) + shape * (log_ratio - jnp.expm1(log_ratio))
+
+    height, height_by_shape = jax.jvp(log_density, (log_shape,), (jnp.ones_like(log_shape),))
+    by_x = jnp.exp(height + z * z / 2)
+    by_xx = by_x * (z * by_x - jnp.exp(log_shape) * jnp.expm1(log_ratio))
+    mixed = by_x * (z * by_shape + height_by_shape)
+    return Derivatives(
+        z, jnp.stack([by_x, by_shape]), jnp.array([[by_xx, mixed], [mixed, by_shapes]])
+    )
 
 
 def gamma_score(log_ratio: Array, log_shape: Array) -> Array:

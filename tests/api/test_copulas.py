@@ -132,7 +132,7 @@ def test_sensitivity_runs_over_tau(simulated):
     if_missing = (held.predict() - rate * held.predict(of="observed_mean")) / (1 - rate)
     at_random = js.glm(SCORE[0], simulated).predict()
     assert table.at[0.4, "shift"] == approx((if_missing - at_random)[missing].mean(), rel=1e-5)
-    tipping = effect.tipping_point(null=table.at[0.4, "upper"])
+    tipping = effect.tipping_point(null=table.at[0.4, "lower"])
     assert (tipping.delta, "tau" in str(tipping)) == (approx(0.4, abs=1e-4), True)
 
 
