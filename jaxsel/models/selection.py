@@ -55,10 +55,18 @@ class Selection(RowWise):
         y, observed = block["y"], block["observed"]
         if_observed = self.family.log_density(y, terms.eta, *terms.auxiliary)
         if_observed += self.response_link.log_probability(terms.intercept + terms.slope * y, True)
+        # Padding repeats the last row, which is a missing one.
+        wanted = ~observed & (block["weight"] > 0)
         if_missing = jax.lax.cond(
             observed.all(),
             lambda *_: jnp.zeros_like(y),
-            partial(log_unobserved, self.family, self.response_link, refine=block["refine"]),
+            partial(
+                log_unobserved,
+                self.family,
+                self.response_link,
+                refine=block["refine"],
+                wanted=wanted,
+            ),
             *terms,
         )
         return jnp.where(observed, if_observed, if_missing)

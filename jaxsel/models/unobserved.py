@@ -1,15 +1,26 @@
 """What a row with a missing outcome adds to the likelihood of a selection model."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 
+from jaxsel.models.direct_rules import NARROWEST, log_unobserved_directly
 from jaxsel.models.families import Binomial, Family, Gaussian, Positive
 from jaxsel.models.links import Link
 from jaxsel.models.ordinal import Ordinal
-from jaxsel.numerics.quadrature.adaptive import Counts, Domain, RealLine, log_integrals
+from jaxsel.numerics.derivatives import Derivatives, pairwise_derivatives
+from jaxsel.numerics.quadrature.adaptive import (
+    Counts,
+    Domain,
+    LogIntegrands,
+    RealLine,
+    adaptive_derivatives,
+    log_integrals,
+)
 from jaxsel.numerics.quadrature.logistic_normal import log_logistic_normal
+from jaxsel.numerics.quadrature.pending import where_wanted
 from jaxsel.numerics.special import expit, log_expit, log_ndtr
 from jaxsel.numerics.types import Array, ArrayLike
 
@@ -25,8 +36,12 @@ def log_unobserved(
     intercept: Array,
     slope: Array,
     refine: ArrayLike = 0,
+    wanted: ArrayLike = True,
 ) -> Array:
-    """log P(not observed), where P(observed | y) is the inverse link of intercept + slope * y."""
+    """log P(not observed), where P(observed | y) is the inverse link of intercept + slope * y.
+
+    A row that is not `wanted` may be skipped, and is then zero.
+    """
     if isinstance(family, Gaussian):
         centre, spread = intercept + slope * family.mean(eta), slope * jnp.exp(auxiliary[0])
         if response_link.name == "probit":
@@ -40,8 +55,23 @@ def log_unobserved(
     if isinstance(family, Ordinal):
         terms = _ordinal_terms(family, response_link, eta, auxiliary, intercept, slope)
         return jax.nn.logsumexp(terms, axis=0)
-    arguments = (intercept, slope, eta, *auxiliary)
-    return _log_moments(family, response_link, arguments, refine, lambda *_: [])[0]
+    arguments = [jnp.asarray(each, float) for each in (intercept, slope, eta, *auxiliary)]
+    rows = jnp.broadcast_shapes(*(each.shape for each in arguments))
+    arguments = [jnp.broadcast_to(each, rows) if each.ndim else each for each in arguments]
+    # The rules count their rows by the intercept's.
+    arguments[0], wanted = jnp.broadcast_to(arguments[0], rows), jnp.broadcast_to(wanted, rows)
+    direct = log_unobserved_directly(family, response_link, arguments, wanted, refine)
+    failed = wanted & jnp.isnan(direct)
+    searched = where_wanted(partial(_adaptively, family, response_link), failed, arguments, refine)
+    return jnp.where(failed, searched, jnp.where(wanted, direct, 0.0))
+
+
+def _adaptively(family: Family, response_link: Link, *inputs: Array) -> Derivatives:
+    *arguments, refine = inputs
+    integrands = _log_integrands(family, response_link, lambda *_: [])
+    domain = _domain(family, *arguments)
+    found = adaptive_derivatives(pairwise_derivatives, integrands, *arguments, domain, (), refine)
+    return Derivatives(*(part[..., 0, :] for part in found))
 
 
 def unobserved_mean(
@@ -77,9 +107,9 @@ def unobserved_mean(
         angle = jnp.arcsinh((x - centre) / scale)
         return [angle, -angle]
 
-    logs = _log_moments(
-        family, response_link, (intercept, slope, eta, *auxiliary), refine, log_factors
-    )
+    arguments = [jnp.asarray(each, float) for each in (intercept, slope, eta, *auxiliary)]
+    integrands = _log_integrands(family, response_link, log_factors)
+    logs = log_integrals(integrands, arguments, _domain(family, *arguments), refine=refine)
     means = jnp.exp(logs[1:] - logs[0])
     return eta + unit * (means[0] - means[1]) / 2 if family.support == "real" else means[0]
 
@@ -106,14 +136,12 @@ def _ordinal_terms(
     return family.log_density(y, eta, *auxiliary) + missing
 
 
-def _log_moments(
+def _log_integrands(
     family: Family,
     response_link: Link,
-    arguments: Sequence[Array],
-    refine: ArrayLike,
     log_factors: Callable[[Array, Sequence[Array]], list[Array]],
-) -> Array:
-    """log P(not observed), and then the same integral with each factor in it."""
+) -> LogIntegrands:
+    """That of P(not observed), and then the same with each factor in it."""
 
     def log_integrands(x: Array, varied: Sequence[Array], _: object) -> Array:
         intercept, slope, *parameters = varied
@@ -125,8 +153,7 @@ def _log_moments(
         joint = log_density + response_link.log_probability(intercept + slope * y, False)
         return jnp.stack([joint, *(joint + factor for factor in log_factors(x, parameters))])
 
-    arguments = [jnp.asarray(argument, float) for argument in arguments]
-    return log_integrals(log_integrands, arguments, _domain(family, *arguments), refine=refine)
+    return log_integrands
 
 
 def _domain(family: Family, intercept: Array, slope: Array, *parameters: Array) -> Domain:
@@ -135,6 +162,5 @@ def _domain(family: Family, intercept: Array, slope: Array, *parameters: Array) 
     if family.support == "count":
         return Counts(centre, scale)
     if isinstance(family, Positive):
-        # A narrower density is lost in the rounding of y.
-        return RealLine(centre, jnp.where(scale > 1e-12, scale, jnp.nan), jnp.log(turn))
+        return RealLine(centre, jnp.where(scale > NARROWEST, scale, jnp.nan), jnp.log(turn))
     return RealLine(centre, scale, turn)

@@ -19,7 +19,6 @@ from jaxsel.models.user.programs.description import INTEGRAL
 from jaxsel.models.user.programs.evaluation import evaluate
 from jaxsel.models.user.programs.hoisting import hoist
 from jaxsel.models.user.support import log_density, read_support, rough_domain
-from jaxsel.numerics import devices
 from jaxsel.numerics.derivatives import (
     Derivatives,
     distinct_derivatives,
@@ -29,33 +28,13 @@ from jaxsel.numerics.derivatives import (
 )
 from jaxsel.numerics.quadrature.adaptive import Counts, RealLine, adaptive_derivatives
 from jaxsel.numerics.quadrature.even_grid import grid_sums
+from jaxsel.numerics.quadrature.pending import blank_results, packed, where_pending
 from jaxsel.numerics.types import Array, ArrayLike
 
 # A density whose log integral is further than this from zero is wrong, or has not been resolved.
 _MASS_TOLERANCE = 1e-6
 # Rows that a CPU takes together: enough to fill its vectors, and few enough to leave little idle.
 _ROWS_AT_ONCE = 32
-
-
-def _packed(known: Derivatives) -> Array:
-    """Rows by their value, gradient and Hessian."""
-    return jnp.concatenate([part.reshape(-1, part.shape[-1]) for part in known]).T
-
-
-def _where_pending(
-    rule: Callable[[Array], tuple[Array, Array]], pending: Array, results: Array
-) -> tuple[Array, Array]:
-    """Fill in the pending rows. `rule(rows)` gives their results, and whether each still pends."""
-    size = len(pending) if devices.on_accelerator() else min(len(pending), _ROWS_AT_ONCE)
-    count = pending.sum()
-    [order] = jnp.nonzero(pending, size=len(pending))
-
-    def visit(turn: Array, state: tuple[Any, Any]) -> tuple[Any, Any]:
-        rows = order[jnp.minimum(turn * size + np.arange(size), count - 1)]
-        found, failed = rule(rows)
-        return state[0].at[rows].set(found), state[1].at[rows].set(failed)
-
-    return jax.lax.fori_loop(0, (count + size - 1) // size, visit, (results, pending))
 
 
 def _integrate(
@@ -84,7 +63,7 @@ def _integrate(
 
         sums, is_trusted = grid_sums(integrand, scalars, centre, scale)
         known = Derivatives(sums[0], sums[1 : count + 1], sums[places_of_pairs(count)])
-        return _packed(log_of(known)), ~is_trusted
+        return packed(log_of(known)), ~is_trusted
 
     def log_integrands(x: Array, varied: Sequence[Array], constants: Any) -> Array:
         density, log_weight, _ = at_nodes(x, *varied, *constants)
@@ -98,13 +77,12 @@ def _integrate(
         )
         found = jnp.where(jnp.abs(value[0]) <= _MASS_TOLERANCE, value[1], jnp.nan)
         known = Derivatives(found, *(part[..., 1, :] for part in rest))
-        return _packed(known), jnp.isnan(found)
+        return packed(known), jnp.isnan(found)
 
-    # Zeros keep a row that the caller masks out of everyone else's derivatives.
-    results: Array = jnp.zeros((len(wanted), 1 + count + count**2)).at[:, 0].set(jnp.nan)
+    results = blank_results(len(wanted), count)
     if not discrete:
-        results, wanted = _where_pending(on_grid, wanted, results)
-    return _where_pending(adaptively, wanted, results)[0]
+        results, wanted = where_pending(on_grid, wanted, results, _ROWS_AT_ONCE)
+    return where_pending(adaptively, wanted, results, _ROWS_AT_ONCE)[0]
 
 
 def _batched(inputs: Any, axes: Any, *, by_row: Any, **params: Any) -> tuple[Array, int]:
