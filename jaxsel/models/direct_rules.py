@@ -4,25 +4,29 @@ from collections.abc import Sequence
 from functools import partial
 
 import jax.numpy as jnp
+import numpy as np
+from scipy.special import gammaln
 
 from jaxsel.models.families import Family, Gamma, Lognormal, Positive, capped
 from jaxsel.models.links import Link
 from jaxsel.numerics.derivatives import Derivatives
 from jaxsel.numerics.quadrature.pending import where_wanted
 from jaxsel.numerics.quadrature.response import (
+    MOST_COUNTS,
     TAIL_DEPTH,
     Bulk,
     has_few_counts,
-    log_mean_of_counts,
     log_mean_on_line,
+    log_sum_of_counts,
 )
-from jaxsel.numerics.special import log_rising
+from jaxsel.numerics.special import log1p, log_rising
 from jaxsel.numerics.types import Array, ArrayLike
 
 # A density narrower than this share of y is lost in its rounding.
 NARROWEST = 1e-12
 # The gamma's upper tail, exp(-exp(log y)), is no smoother than this however small its shape.
 _WIDEST_GAMMA = 1.5
+_LOG_FACTORIALS = gammaln(np.arange(MOST_COUNTS) + 1.0)
 
 
 def log_unobserved_directly(
@@ -36,8 +40,15 @@ def log_unobserved_directly(
     intercept, slope, eta, *auxiliary = arguments
     centre, scale = family.bulk(eta, *auxiliary)
     if family.support == "count":
-        rule = partial(_of_counts, response_link)
-        return where_wanted(rule, wanted & has_few_counts(centre, scale), arguments, refine)
+        # log P(y) is a term in y and alpha, plus y times a tilt, less the log of their total.
+        log_alpha = -capped(-auxiliary[0]) if auxiliary else jnp.zeros(())
+        log_spread = log1p(jnp.exp(eta + log_alpha)) if auxiliary else 0.0
+        log_total = log_spread * jnp.exp(-log_alpha) if auxiliary else jnp.exp(eta)
+        tilted = intercept, slope, log_alpha, jnp.broadcast_to(eta - log_spread, wanted.shape)
+        rule = partial(_of_counts, bool(auxiliary), response_link)
+        return (
+            where_wanted(rule, wanted & has_few_counts(centre, scale), tilted, refine) - log_total
+        )
     # The location, and a Student's scale, move into the response. One parameter is left.
     if isinstance(family, Positive):
         line, wanted = (intercept, slope * jnp.exp(eta)), wanted & (scale > NARROWEST)
@@ -75,19 +86,19 @@ def _bulk(family: Family, size: Array) -> Bulk:
     return Bulk(-reach, reach, jnp.minimum(jnp.sqrt(size), 2.0))
 
 
-def _of_counts(response_link: Link, *inputs: Array) -> Derivatives:
-    def log_mass(y: Array, eta: Array, *auxiliary: Array) -> Array:
-        """Its logarithms are of y or of a row, never of both. It cancels for large counts."""
-        log_factorial = log_rising(jnp.ones(()), y)
-        if not auxiliary:
-            return y * eta - jnp.exp(eta) - log_factorial
-        size = jnp.exp(capped(-auxiliary[0]))
-        log_spread = jnp.log1p(jnp.exp(eta) / size)
-        return (log_rising(size, y) - log_factorial) + y * eta - (y + size) * log_spread
-
-    def largest_ratio(y: Array, eta: Array, *auxiliary: Array) -> Array:
-        mean, alpha = jnp.exp(eta), jnp.exp(auxiliary[0]) if auxiliary else 0.0
-        return mean / (1 + alpha * mean) * jnp.maximum((1 + alpha * y) / (1 + y), alpha)
-
+def _of_counts(is_dispersed: bool, response_link: Link, *inputs: Array) -> Derivatives:
     # The sum is exact but for its tail, so there is no finer rule.
-    return log_mean_of_counts(log_mass, largest_ratio, response_link.complement, inputs[:-1])
+    *arguments, _ = inputs
+    alpha, rate = jnp.exp(arguments[2]) * is_dispersed, jnp.exp(arguments[3])
+
+    def log_base(y: Array, log_alpha: Array) -> Array:
+        log_factorial = jnp.asarray(_LOG_FACTORIALS)[y.astype(int)]
+        return (log_rising(jnp.exp(-log_alpha), y) if is_dispersed else 0.0) - log_factorial
+
+    def largest_ratio(y: Array) -> Array:
+        return rate * jnp.maximum((1 + alpha * y) / (1 + y), alpha)
+
+    log_total = -jnp.log1p(-alpha * rate) / alpha if is_dispersed else rate
+    return log_sum_of_counts(
+        log_base, largest_ratio, log_total, response_link.complement, arguments
+    )

@@ -15,7 +15,13 @@ from jaxsel.errors import DataError, check_choice
 from jaxsel.models.links import LINKS, Link
 from jaxsel.models.parameters import POSITIVE, Parameter
 from jaxsel.numerics import random
-from jaxsel.numerics.special import LOG_ROOT_TWO_PI, log_rising, stirling_error
+from jaxsel.numerics.derivatives import (
+    Derivatives,
+    difference_of,
+    scalar_derivatives,
+    with_known_derivatives,
+)
+from jaxsel.numerics.special import LOG_ROOT_TWO_PI, log1p, log_rising, stirling_error
 from jaxsel.numerics.types import Array
 
 FamilyName: TypeAlias = Literal[
@@ -205,9 +211,7 @@ class StudentT(Family):
         log_sigma, log_df = auxiliary[0], capped(auxiliary[1])
         df = jnp.exp(log_df)
         constant = log_rising(df / 2, 0.5) - log_sigma - LOG_ROOT_TWO_PI
-        return constant - (df + 1) / 2 * jnp.log1p(
-            (y - eta) ** 2 * jnp.exp(-2 * log_sigma - log_df)
-        )
+        return constant - (df + 1) / 2 * log1p((y - eta) ** 2 * jnp.exp(-2 * log_sigma - log_df))
 
     def sample(self, key: Array, eta: Array, *auxiliary: Array) -> Array:
         # Bailey's (1994) polar method, which needs no rejection in this form.
@@ -340,6 +344,28 @@ class Poisson(Family):
         return random.poisson(key, jnp.exp(eta))
 
 
+@jax.jit
+def _negative_binomial_derivatives(eta: Array, log_size: Array, y: Array) -> Derivatives:
+    """The log probability, with its derivatives in the first two. Autodiff's cost far more."""
+    size, mean = jnp.exp(log_size), jnp.exp(eta)
+    # log((size + y) / (size + mean)), through whichever ratio is above one.
+    sign = jnp.where(y > mean, 1.0, -1.0)
+    log_ratio = sign * log1p(sign * (y - mean) / (size + jnp.where(y > mean, mean, y)))
+    residual = (y - mean) / (size + mean)
+    upper, lower = (scalar_derivatives(stirling_error, each) for each in (size + y, size))
+    stirling = difference_of(upper, lower)
+    mixing = size * (log_ratio - residual)
+    value = _log_poisson(y, eta + log_ratio) + mixing + (stirling.value - 0.5 * log1p(y / size))
+
+    of_y, of_mean, rest = y / (size + y), mean / (size + mean), size / (size + y)
+    by_size = mixing + size * stirling.gradient + 0.5 * of_y
+    cross = size * residual * of_mean
+    twice_by_size = size * residual**2 * rest + size**2 * stirling.hessian - 0.5 * of_y * (1 + rest)
+    twice_by_eta = -of_mean * (size + y) * (size / (size + mean))
+    hessian = [[twice_by_eta, cross], [cross, by_size + twice_by_size]]
+    return Derivatives(value, jnp.stack([size * residual, by_size]), jnp.array(hessian))
+
+
 class NegativeBinomial(Family):
     name = "negative_binomial"
     links = ("log",)
@@ -348,13 +374,8 @@ class NegativeBinomial(Family):
     separable = True
 
     def log_density(self, y: Array, eta: Array, *auxiliary: Array) -> Array:
-        size, mean = jnp.exp(capped(-auxiliary[0])), jnp.exp(eta)
-        # log((size + y) / (size + mean)), through whichever ratio is above one.
-        sign = jnp.where(y > mean, 1.0, -1.0)
-        log_ratio = sign * jnp.log1p(sign * (y - mean) / (size + jnp.where(y > mean, mean, y)))
-        stirling = stirling_error(size + y) - stirling_error(size) - 0.5 * jnp.log1p(y / size)
-        mixing = size * (log_ratio - (y - mean) / (size + mean))
-        return _log_poisson(y, eta + log_ratio) + mixing + stirling
+        arguments = eta, capped(-auxiliary[0])
+        return with_known_derivatives(_negative_binomial_derivatives, arguments, y)
 
     def bulk(self, eta: Array, *auxiliary: Array) -> tuple[Array, Array]:
         mean = jnp.exp(eta)

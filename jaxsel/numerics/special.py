@@ -31,6 +31,7 @@ _PAIRED = np.array([[-36.0, 49, -14, 1], [-36, 147, -70, 7], [294, -280, 42, 0]]
 _STIRLING_FROM = 8
 # log(1 + x) = 2 atanh(r) for r = x / (2 + x). Over r and in powers of r², to rounding for x ≤ 1.
 _TWICE_ATANH = 2 / np.arange(1, 33, 2)
+_MANTISSA_BITS, _EXPONENT_BIAS = 52, 1023
 
 
 def as_floats(*arguments: ArrayLike) -> list[jax.Array]:
@@ -123,6 +124,25 @@ def log_expit(x: Array) -> Array:
 def expit(x: Array) -> Array:
     """1 / (1 + exp(-x)), with derivatives that do not round to zero for large x."""
     return _log_expit_parts(x)[2]
+
+
+@jax.custom_jvp
+def log1p(x: Array) -> Array:
+    """log(1 + x) for x ≥ 0, in operations that XLA vectorises, as it does not a logarithm."""
+    x = jnp.asarray(x, float)
+    bits = jax.lax.bitcast_convert_type(1 + x, np.int64)
+    # 1 + x is a power of two times a number in [1, 2), whose logarithm the series gives.
+    power = (bits >> _MANTISSA_BITS) - _EXPONENT_BIAS
+    rest = jax.lax.bitcast_convert_type(bits - (power << _MANTISSA_BITS), float)
+    excess = jnp.where(power > 0, rest - 1, x)
+    ratio = excess / (2 + excess)
+    value = power.astype(float) * math.log(2) + ratio * polynomial(_TWICE_ATANH, ratio * ratio)
+    return jnp.where(x < jnp.inf, value, x)
+
+
+@log1p.defjvp
+def _log1p_jvp(primals: tuple[Array], tangents: tuple[Array]) -> Any:
+    return log1p(*primals), tangents[0] / (1 + primals[0])
 
 
 # Under `jit`, a shape is traced once, however many derivatives are taken of its callers.

@@ -5,7 +5,7 @@ NaN for one that it cannot vouch for, which the caller hands to the adaptive rul
 """
 
 from collections.abc import Callable, Sequence
-from itertools import combinations_with_replacement
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,10 +15,7 @@ import numpy as np
 from jaxsel.numerics.derivatives import (
     Derivatives,
     log_of,
-    pairwise_derivatives,
-    places_of_pairs,
     scalar_derivatives,
-    stored,
 )
 from jaxsel.numerics.types import Array, ArrayLike
 
@@ -37,11 +34,16 @@ _FRACTIONS = (np.arange(_NODES) + _OFFSETS[:, None]) / _NODES
 
 _COUNTS_AT_ONCE = 32
 # Past this many terms the adaptive rule, which skips most counts, is the quicker.
-_MOST_COUNTS = 1024
+MOST_COUNTS = 1024
 # What is left of a sum, as a share of it. Second derivatives weight that by the count squared.
 _TAIL_SHARE = 1e-12
 # Below this, terms that matter could have underflowed.
 _SMALLEST_SUM = 1e-200
+
+_TABLE = (4, 6)
+# How far down and across a table of `_node_sums` a derivative moves, for a, b, the density's
+# parameter and a count's tilt.
+_ARGUMENTS = np.array([[1, 0], [1, 1], [0, 3], [0, 1]])
 
 
 class Bulk(NamedTuple):
@@ -53,28 +55,19 @@ class Bulk(NamedTuple):
 
 
 def _node_sums(
-    log_mass: Callable[..., Array],
-    parameters: Sequence[Array],
-    factor: ArrayLike,
-    weight: Callable[[Array], Array],
-    line: Sequence[Array],
-    y: Array,
+    log_mass: Derivatives, factor: ArrayLike, weight: Callable[[Array], Array], line: Any, y: Array
 ) -> Array:
-    """Over the last axis: the terms, their distinct derivatives, and last the mass alone.
+    """For each row, a table of sums over the nodes, which lie along the last axis.
 
-    The derivatives are in the line's intercept and slope, and then in the parameters.
+    Down it run the mass times g, g', g'' and 1. Across it these are times 1, y, y², s, s y and c,
+    where s and c are the mass's two derivatives in its parameter, over the mass.
     """
-    logs, scores, curvatures = pairwise_derivatives(log_mass, parameters)
-    mass, scores, y = stored((jnp.exp(logs) * factor, scores, y))
-    level, first, second = stored(scalar_derivatives(weight, line[0] + line[1] * y))
-    level, first, second = mass * level, mass * first, mass * second
-    by_intercept = [second, second * y, *(first * score for score in scores)]
-    by_slope = [each * y for each in by_intercept[1:]]
-    pairs = combinations_with_replacement(scores, 2)
-    by_parameters = [level * (each + a * b) for each, (a, b) in zip(curvatures, pairs, strict=True)]
-    gradient = [first, first * y, *(level * score for score in scores)]
-    terms = [level, *gradient, *by_intercept, *by_slope, *by_parameters, mass]
-    return jnp.stack(jnp.broadcast_arrays(*terms)) @ np.ones(y.shape[-1])
+    logs, score, curvature = log_mass
+    mass = jnp.exp(logs) * factor
+    weights = scalar_derivatives(weight, line[0] + line[1] * y)
+    down = jnp.stack([*(mass * each for each in weights), mass], axis=1)
+    across = jnp.broadcast_arrays(1.0, y, y * y, score, score * y, curvature + score * score)
+    return down @ jnp.stack(across, axis=-2).mT
 
 
 def _columns(arrays: Sequence[Array]) -> list[Array]:
@@ -82,9 +75,14 @@ def _columns(arrays: Sequence[Array]) -> list[Array]:
     return [each[:, None] if each.ndim else each for each in arrays]
 
 
-def _checked_log(sums: Array, count: int, is_trusted: Array) -> Derivatives:
-    is_trusted &= jnp.isfinite(sums).all(0)
-    logs = log_of(Derivatives(sums[0], sums[1 : count + 1], sums[places_of_pairs(count)]))
+def _checked_log(table: Array, count: int, is_trusted: Array) -> Derivatives:
+    """From a table of `_node_sums`, the log and its derivatives in the first `count` arguments."""
+    down, across = _ARGUMENTS[:count].T
+    # Two derivatives in the parameter have a column of their own.
+    pairs = down[:, None] + down, np.minimum(across[:, None] + across, _TABLE[1] - 1)
+    is_trusted &= jnp.isfinite(table).all((1, 2))
+    sums = jnp.moveaxis(table, 0, -1)
+    logs = log_of(Derivatives(sums[0, 0], sums[down, across], sums[pairs]))
     blanks = jnp.nan, 0.0, 0.0
     return Derivatives(*(jnp.where(is_trusted, *pair) for pair in zip(logs, blanks, strict=True)))
 
@@ -127,76 +125,74 @@ def log_mean_on_line(
     *line, parameter, centre, width, low, length = _columns(
         [*arguments, centre, width / 2, low, high - low]
     )
-    slack = np.array([1, _DERIVATIVE_SLACK, _DERIVATIVE_SLACK])[:, None]
 
     def is_settled(sums: Array, before: Array, passes: Array) -> Array:
-        # The slope's derivative is left out, as it has the units of y and may be infinite at zero.
-        change = jnp.abs(sums - 2 * before)
-        agree = jnp.stack([change[0], change[1], change[3]]) <= slack * tolerance * sums[0]
-        return agree.all(0) & (jnp.abs(sums[-1] / passes - 1) < _MASS_ROUNDING + tolerance / 1e3)
+        change, allowed = jnp.abs(sums - 2 * before), tolerance * sums[:, 0, 0]
+        # The derivative in b is left out, as it has the units of y and may be infinite at zero.
+        return (
+            (change[:, 0, 0] <= allowed)
+            & (change[:, 1, 0] + change[:, 0, 3] <= _DERIVATIVE_SLACK * allowed)
+            & (jnp.abs(sums[:, -1, 0] / passes - 1) < _MASS_ROUNDING + tolerance / 1e3)
+        )
 
     def add_pass(state: Any) -> Any:
         turn, sums, before, settled, _ = state
         growth = jnp.exp(low + length * jnp.asarray(_FRACTIONS)[turn])
-        x, step = stored((centre + width * (growth - 1 / growth), width * (growth + 1 / growth)))
-        sums += _node_sums(
-            lambda varied: log_density(x, varied),
-            [parameter],
-            step * (length / _NODES),
-            weight,
-            line,
-            jnp.exp(x) if in_logs else x,
-        )
+        x, step = centre + width * (growth - 1 / growth), width * (growth + 1 / growth)
+        logs = scalar_derivatives(partial(log_density, x), parameter)
+        y = jnp.exp(x) if in_logs else x
+        sums += _node_sums(logs, step * (length / _NODES), weight, line, y)
         is_even = turn & (turn + 1) == 0
         settled = is_settled(sums, before, turn + 1)
-        is_done = is_even & (settled | jnp.isnan(sums[0])).all()
+        is_done = is_even & (settled | jnp.isnan(sums[:, 0, 0])).all()
         return turn + 1, sums, jnp.where(is_even, sums, before), settled, is_done
 
-    rows = len(centre)
-    blank = jnp.zeros((places_of_pairs(len(arguments)).max() + 2, rows))
+    blank = jnp.zeros((len(centre), *_TABLE))
     passes, sums, _, settled, _ = jax.lax.while_loop(
         lambda state: (state[0] < _MOST_PASSES) & ~state[-1],
         add_pass,
-        (0, blank, blank, np.zeros(rows, bool), False),
+        (0, blank, blank, np.zeros(len(centre), bool), False),
     )
     sums /= passes
     # All the mass that the grid misses could have had weight one.
-    lost = jnp.abs(sums[-1] - 1) + np.finfo(float).eps
-    return _checked_log(sums, len(arguments), settled & (lost < tolerance * sums[0]))
+    lost = jnp.abs(sums[:, -1, 0] - 1) + np.finfo(float).eps
+    return _checked_log(sums, len(arguments), settled & (lost < tolerance * sums[:, 0, 0]))
 
 
 def has_few_counts(mean: Array, deviation: Array) -> Array:
-    """Whether `log_mean_of_counts` is likely to reach the end of a count's tail."""
-    return mean + 8 * deviation + TAIL_DEPTH * deviation**2 / mean < _MOST_COUNTS
+    """Whether `log_sum_of_counts` is likely to reach the end of a count's tail."""
+    return mean + 8 * deviation + TAIL_DEPTH * deviation**2 / mean < MOST_COUNTS
 
 
-def log_mean_of_counts(
-    log_mass: Callable[..., Array],
-    largest_ratio: Callable[..., Array],
+def log_sum_of_counts(
+    log_base: Callable[[Array, Array], Array],
+    largest_ratio: Callable[[Array], Array],
+    log_total: Array,
     weight: Callable[[Array], Array],
     arguments: Sequence[Array],
 ) -> Derivatives:
-    """Term by term from zero, until a geometric series bounds the rest.
+    """log Σ g(a + b y) exp(log_base(y, parameter) + tilt y), from zero up.
 
-    `arguments` are a, b and the parameters. `largest_ratio(y, *parameters)` bounds each
-    probability after that of y, over the one before.
+    It ends when a geometric series bounds the rest.
+    `arguments` are a, b, the parameter and the tilt. `log_total` is roughly the sum without g.
+    `largest_ratio(y)` bounds each of that sum's terms after the one for y, over the one before.
     """
-    a, b, *parameters = _columns(arguments)
+    a, b, parameter, tilt, shift = _columns([*arguments, log_total])
 
     def add_terms(state: Any) -> Any:
         start, sums, _ = state
         y = start + np.arange(float(_COUNTS_AT_ONCE))
-        sums += _node_sums(lambda *varied: log_mass(y, *varied), parameters, 1.0, weight, (a, b), y)
-        ratio = largest_ratio(y[-1], *arguments[2:])
-        last = jnp.exp(log_mass(y, *parameters))[..., -1]
-        is_ended = (ratio < 1) & (last * ratio <= (1 - ratio) * _TAIL_SHARE * sums[0])
-        return start + _COUNTS_AT_ONCE, sums, is_ended | jnp.isnan(sums[0])
+        logs = scalar_derivatives(partial(log_base, y), parameter)
+        logs = logs._replace(value=logs.value + (tilt * y - shift))
+        sums += _node_sums(logs, 1.0, weight, (a, b), y)
+        total, last, ratio = sums[:, 0, 0], jnp.exp(logs.value[:, -1]), largest_ratio(y[-1])
+        is_ended = (ratio < 1) & (last * ratio <= (1 - ratio) * _TAIL_SHARE * total)
+        return start + _COUNTS_AT_ONCE, sums, is_ended | jnp.isnan(total)
 
-    [rows] = jnp.broadcast_shapes(*(each.shape for each in arguments))
-    blank = jnp.zeros((places_of_pairs(len(arguments)).max() + 2, rows))
     _, sums, is_ended = jax.lax.while_loop(
-        lambda state: (state[0] < _MOST_COUNTS) & ~state[2].all(),
+        lambda state: (state[0] < MOST_COUNTS) & ~state[2].all(),
         add_terms,
-        (0, blank, np.zeros(rows, bool)),
+        (0, jnp.zeros((len(tilt), *_TABLE)), np.zeros(len(tilt), bool)),
     )
-    return _checked_log(sums, len(arguments), is_ended & (sums[0] > _SMALLEST_SUM))
+    found = _checked_log(sums, len(arguments), is_ended & (sums[:, 0, 0] > _SMALLEST_SUM))
+    return found._replace(value=found.value + log_total)
