@@ -15,6 +15,7 @@ import numpy as np
 from jaxsel.numerics.derivatives import (
     Derivatives,
     log_of,
+    places_of_pairs,
     scalar_derivatives,
 )
 from jaxsel.numerics.types import Array, ArrayLike
@@ -27,10 +28,11 @@ _TOLERANCE, _FINE_TOLERANCE = 1e-8, 1e-11
 _DERIVATIVE_SLACK = 100.0
 # What rounding leaves of the error in a density's total.
 _MASS_ROUNDING = 1e-13
-_NODES, _MOST_PASSES = 48, 16
+# Nodes in a pass, so that two passes serve most rows. A tail like a power takes more.
+_NODES_IN_LOGS, _NODES = 48, 64
+_MOST_PASSES = 16
 # Van der Corput's sequence: after 1, 2, 4, ... passes, the nodes are evenly spaced.
 _OFFSETS = np.array([int(f"{turn:04b}"[::-1], 2) / _MOST_PASSES for turn in range(_MOST_PASSES)])
-_FRACTIONS = (np.arange(_NODES) + _OFFSETS[:, None]) / _NODES
 
 _COUNTS_AT_ONCE = 32
 # Past this many terms the adaptive rule, which skips most counts, is the quicker.
@@ -39,11 +41,6 @@ MOST_COUNTS = 1024
 _TAIL_SHARE = 1e-12
 # Below this, terms that matter could have underflowed.
 _SMALLEST_SUM = 1e-200
-
-_TABLE = (4, 6)
-# How far down and across a table of `_node_sums` a derivative moves, for a, b, the density's
-# parameter and a count's tilt.
-_ARGUMENTS = np.array([[1, 0], [1, 1], [0, 3], [0, 1]])
 
 
 class Bulk(NamedTuple):
@@ -54,20 +51,25 @@ class Bulk(NamedTuple):
     width: Array
 
 
-def _node_sums(
-    log_mass: Derivatives, factor: ArrayLike, weight: Callable[[Array], Array], line: Any, y: Array
-) -> Array:
-    """For each row, a table of sums over the nodes, which lie along the last axis.
+def _line_sums(mass: Array, of_log: Derivatives, weights: Derivatives, y: Array) -> Array:
+    """Over the nodes: the terms, their distinct derivatives, and last the mass alone."""
+    _, score, curvature = of_log
+    level, first, second = (mass * each for each in weights)
+    gradient = [first, first * y, level * score]
+    by_a, by_b = [second, second * y, first * score], [second * y * y, first * score * y]
+    terms = [level, *gradient, *by_a, *by_b, level * (curvature + score * score), mass]
+    return jnp.stack(terms) @ np.ones(y.shape[-1])
 
-    Down it run the mass times g, g', g'' and 1. Across it these are times 1, y, y², s, s y and c,
-    where s and c are the mass's two derivatives in its parameter, over the mass.
-    """
-    logs, score, curvature = log_mass
-    mass = jnp.exp(logs) * factor
-    weights = scalar_derivatives(weight, line[0] + line[1] * y)
-    down = jnp.stack([*(mass * each for each in weights), mass], axis=1)
-    across = jnp.broadcast_arrays(1.0, y, y * y, score, score * y, curvature + score * score)
-    return down @ jnp.stack(across, axis=-2).mT
+
+def _count_sums(mass: Array, of_log: Derivatives, weights: Derivatives, y: Array) -> Array:
+    """The same, with a derivative in the tilt. Rows that share a parameter share a matrix."""
+    _, score, curvature = of_log
+    factors = jnp.broadcast_arrays(1.0, y, y * y, score, score * y, curvature + score * score)
+    shared = jnp.stack(factors, axis=-1)
+    level, first, second = (jnp.einsum("...n,...nf->f...", mass * each, shared) for each in weights)
+    gradient = [first[0], first[1], level[3], level[1]]
+    by_a, by_b = [second[0], second[1], first[3], first[1]], [second[2], first[4], first[2]]
+    return jnp.stack([level[0], *gradient, *by_a, *by_b, level[5], level[4], level[2]])
 
 
 def _columns(arrays: Sequence[Array]) -> list[Array]:
@@ -75,14 +77,13 @@ def _columns(arrays: Sequence[Array]) -> list[Array]:
     return [each[:, None] if each.ndim else each for each in arrays]
 
 
-def _checked_log(table: Array, count: int, is_trusted: Array) -> Derivatives:
-    """From a table of `_node_sums`, the log and its derivatives in the first `count` arguments."""
-    down, across = _ARGUMENTS[:count].T
-    # Two derivatives in the parameter have a column of their own.
-    pairs = down[:, None] + down, np.minimum(across[:, None] + across, _TABLE[1] - 1)
-    is_trusted &= jnp.isfinite(table).all((1, 2))
-    sums = jnp.moveaxis(table, 0, -1)
-    logs = log_of(Derivatives(sums[0, 0], sums[down, across], sums[pairs]))
+def _blank_sums(count: int, rows: int, extra: int = 0) -> Array:
+    return jnp.zeros((places_of_pairs(count).max() + 1 + extra, rows))
+
+
+def _checked_log(sums: Array, count: int, is_trusted: Array) -> Derivatives:
+    is_trusted &= jnp.isfinite(sums).all(0)
+    logs = log_of(Derivatives(sums[0], sums[1 : count + 1], sums[places_of_pairs(count)]))
     blanks = jnp.nan, 0.0, 0.0
     return Derivatives(*(jnp.where(is_trusted, *pair) for pair in zip(logs, blanks, strict=True)))
 
@@ -120,34 +121,37 @@ def log_mean_on_line(
     `arguments` are a, b and the one parameter of `log_density`, that of log Y if `in_logs`.
     """
     tolerance = jnp.where(refine > 0, _FINE_TOLERANCE, _TOLERANCE)
+    nodes = _NODES_IN_LOGS if in_logs else _NODES
+    fractions = (np.arange(nodes) + _OFFSETS[:, None]) / nodes
     centre, width = _sinh_map(arguments[0], arguments[1], bulk, in_logs)
     low, high = _arcsinh(jnp.stack([bulk.low - centre, bulk.high - centre]) / width)
-    *line, parameter, centre, width, low, length = _columns(
+    a, b, parameter, centre, width, low, length = _columns(
         [*arguments, centre, width / 2, low, high - low]
     )
 
     def is_settled(sums: Array, before: Array, passes: Array) -> Array:
-        change, allowed = jnp.abs(sums - 2 * before), tolerance * sums[:, 0, 0]
+        change, allowed = jnp.abs(sums - 2 * before), tolerance * sums[0]
         # The derivative in b is left out, as it has the units of y and may be infinite at zero.
         return (
-            (change[:, 0, 0] <= allowed)
-            & (change[:, 1, 0] + change[:, 0, 3] <= _DERIVATIVE_SLACK * allowed)
-            & (jnp.abs(sums[:, -1, 0] / passes - 1) < _MASS_ROUNDING + tolerance / 1e3)
+            (change[0] <= allowed)
+            & (change[1] + change[3] <= _DERIVATIVE_SLACK * allowed)
+            & (jnp.abs(sums[-1] / passes - 1) < _MASS_ROUNDING + tolerance / 1e3)
         )
 
     def add_pass(state: Any) -> Any:
         turn, sums, before, settled, _ = state
-        growth = jnp.exp(low + length * jnp.asarray(_FRACTIONS)[turn])
+        growth = jnp.exp(low + length * jnp.asarray(fractions)[turn])
         x, step = centre + width * (growth - 1 / growth), width * (growth + 1 / growth)
         logs = scalar_derivatives(partial(log_density, x), parameter)
         y = jnp.exp(x) if in_logs else x
-        sums += _node_sums(logs, step * (length / _NODES), weight, line, y)
+        mass = jnp.exp(logs.value) * step * (length / nodes)
+        sums += _line_sums(mass, logs, scalar_derivatives(weight, a + b * y), y)
         is_even = turn & (turn + 1) == 0
         settled = is_settled(sums, before, turn + 1)
-        is_done = is_even & (settled | jnp.isnan(sums[:, 0, 0])).all()
+        is_done = is_even & (settled | jnp.isnan(sums[0])).all()
         return turn + 1, sums, jnp.where(is_even, sums, before), settled, is_done
 
-    blank = jnp.zeros((len(centre), *_TABLE))
+    blank = _blank_sums(len(arguments), len(centre), extra=1)
     passes, sums, _, settled, _ = jax.lax.while_loop(
         lambda state: (state[0] < _MOST_PASSES) & ~state[-1],
         add_pass,
@@ -155,8 +159,8 @@ def log_mean_on_line(
     )
     sums /= passes
     # All the mass that the grid misses could have had weight one.
-    lost = jnp.abs(sums[:, -1, 0] - 1) + np.finfo(float).eps
-    return _checked_log(sums, len(arguments), settled & (lost < tolerance * sums[:, 0, 0]))
+    lost = jnp.abs(sums[-1] - 1) + np.finfo(float).eps
+    return _checked_log(sums, len(arguments), settled & (lost < tolerance * sums[0]))
 
 
 def has_few_counts(mean: Array, deviation: Array) -> Array:
@@ -183,16 +187,16 @@ def log_sum_of_counts(
         start, sums, _ = state
         y = start + np.arange(float(_COUNTS_AT_ONCE))
         logs = scalar_derivatives(partial(log_base, y), parameter)
-        logs = logs._replace(value=logs.value + (tilt * y - shift))
-        sums += _node_sums(logs, 1.0, weight, (a, b), y)
-        total, last, ratio = sums[:, 0, 0], jnp.exp(logs.value[:, -1]), largest_ratio(y[-1])
+        mass = jnp.exp(logs.value + (tilt * y - shift))
+        sums += _count_sums(mass, logs, scalar_derivatives(weight, a + b * y), y)
+        total, last, ratio = sums[0], mass[:, -1], largest_ratio(y[-1])
         is_ended = (ratio < 1) & (last * ratio <= (1 - ratio) * _TAIL_SHARE * total)
         return start + _COUNTS_AT_ONCE, sums, is_ended | jnp.isnan(total)
 
     _, sums, is_ended = jax.lax.while_loop(
         lambda state: (state[0] < MOST_COUNTS) & ~state[2].all(),
         add_terms,
-        (0, jnp.zeros((len(tilt), *_TABLE)), np.zeros(len(tilt), bool)),
+        (0, _blank_sums(len(arguments), len(tilt)), np.zeros(len(tilt), bool)),
     )
-    found = _checked_log(sums, len(arguments), is_ended & (sums[:, 0, 0] > _SMALLEST_SUM))
+    found = _checked_log(sums, len(arguments), is_ended & (sums[0] > _SMALLEST_SUM))
     return found._replace(value=found.value + log_total)
