@@ -135,9 +135,9 @@ def log1p(x: Array) -> Array:
     power = (bits >> _MANTISSA_BITS) - _EXPONENT_BIAS
     rest = jax.lax.bitcast_convert_type(bits - (power << _MANTISSA_BITS), float)
     excess = jnp.where(power > 0, rest - 1, x)
-    ratio = excess / (2 + excess)
-    value = power.astype(float) * math.log(2) + ratio * polynomial(_TWICE_ATANH, ratio * ratio)
-    return jnp.where(x < jnp.inf, value, x)
+    series = excess * polynomial(_TWICE_ATANH, (excess / (2 + excess)) ** 2)
+    # XLA computes a quotient once, and would repeat a sum for each use of it.
+    return jnp.where(x < jnp.inf, power * math.log(2) * (2 + excess) + series, x) / (2 + excess)
 
 
 @log1p.defjvp

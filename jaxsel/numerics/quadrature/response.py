@@ -28,11 +28,11 @@ _TOLERANCE, _FINE_TOLERANCE = 1e-8, 1e-11
 _DERIVATIVE_SLACK = 100.0
 # What rounding leaves of the error in a density's total.
 _MASS_ROUNDING = 1e-13
-# Nodes in a pass, so that two passes serve most rows. A tail like a power takes more.
-_NODES_IN_LOGS, _NODES = 48, 64
-_MOST_PASSES = 16
+# Two passes serve most rows. XLA would share a longer one among threads, which costs more.
+_NODES, _MOST_PASSES = 48, 16
 # Van der Corput's sequence: after 1, 2, 4, ... passes, the nodes are evenly spaced.
 _OFFSETS = np.array([int(f"{turn:04b}"[::-1], 2) / _MOST_PASSES for turn in range(_MOST_PASSES)])
+_FRACTIONS = (np.arange(_NODES) + _OFFSETS[:, None]) / _NODES
 
 _COUNTS_AT_ONCE = 32
 # Past this many terms the adaptive rule, which skips most counts, is the quicker.
@@ -121,8 +121,6 @@ def log_mean_on_line(
     `arguments` are a, b and the one parameter of `log_density`, that of log Y if `in_logs`.
     """
     tolerance = jnp.where(refine > 0, _FINE_TOLERANCE, _TOLERANCE)
-    nodes = _NODES_IN_LOGS if in_logs else _NODES
-    fractions = (np.arange(nodes) + _OFFSETS[:, None]) / nodes
     centre, width = _sinh_map(arguments[0], arguments[1], bulk, in_logs)
     low, high = _arcsinh(jnp.stack([bulk.low - centre, bulk.high - centre]) / width)
     a, b, parameter, centre, width, low, length = _columns(
@@ -140,11 +138,13 @@ def log_mean_on_line(
 
     def add_pass(state: Any) -> Any:
         turn, sums, before, settled, _ = state
-        growth = jnp.exp(low + length * jnp.asarray(fractions)[turn])
-        x, step = centre + width * (growth - 1 / growth), width * (growth + 1 / growth)
+        growth = jnp.exp(low + length * jnp.asarray(_FRACTIONS)[turn])
+        # XLA computes a quotient once, and would repeat a sum for each use of it.
+        x = (centre * growth + width * (growth * growth - 1)) / growth
+        step = width * (growth + 1 / growth)
         logs = scalar_derivatives(partial(log_density, x), parameter)
         y = jnp.exp(x) if in_logs else x
-        mass = jnp.exp(logs.value) * step * (length / nodes)
+        mass = jnp.exp(logs.value) * step * (length / _NODES)
         sums += _line_sums(mass, logs, scalar_derivatives(weight, a + b * y), y)
         is_even = turn & (turn + 1) == 0
         settled = is_settled(sums, before, turn + 1)
