@@ -75,6 +75,8 @@ for family in FAMILIES:
     JOBS |= at_sizes(f"wide/glm/{family}", "wide.glm", [1_000, 100_000], family)
 for family in FAMILIES:
     JOBS |= at_sizes(f"wide/selection/{family}", "wide.selection", [1_000, 20_000], family)
+for family in FAMILIES:
+    JOBS |= at_sizes(f"wide/weak-selection/{family}", "wide.weak_selection", [60], family)
 for family in ("exponential", "weibull", "lognormal", "loglogistic"):
     JOBS |= at_sizes(f"survival/{family}", "peer_survival.parametric", [686, 100_000], family)
 JOBS |= at_sizes("survival/spline", "peer_survival.spline", [686, 100_000])

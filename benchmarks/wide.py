@@ -32,6 +32,8 @@ from benchmarks.workload import (
 )
 
 CALLS = 2
+# The length of a weakly identified search varies tenfold between data sets.
+WEAK_CALLS = 6
 DELTA = -0.2
 
 Analysis = Callable[[pd.DataFrame], Answer]
@@ -76,6 +78,21 @@ def selection(family: str, rows: int) -> list[Row]:
 
     work = f"selection, {family}, δ fixed, {rows:,} rows"
     return timed(work, analyse, family_frames(family, rows, DELTA))
+
+
+def weak_selection(family: str, rows: int) -> list[Row]:
+    """With no instrument the profile is far from Wald's, so it is only checked for its estimate."""
+
+    def analyse(frame: pd.DataFrame) -> Answer:
+        effect = js.selection("y ~ arm", "~ arm", frame, family=family).compare("arm", 0, 1)
+        interval = effect.profile(cutoff="chi2")
+        if not interval.lower <= interval.estimate <= interval.upper:
+            raise Disagreement(f"the profile limits are {interval.lower}, {interval.upper}")
+        return {"lower": interval.lower, "upper": interval.upper}
+
+    ours = measure(analyse, fresh(partial(family_trial, family, delta=DELTA), rows, WEAK_CALLS))
+    work = f"selection, {family}, δ estimated, no instrument, {rows:,} rows"
+    return [Row(work, ours.first, ours.median)]
 
 
 def diggle_kenward(subjects: int) -> list[Row]:

@@ -1,6 +1,6 @@
 """Selection on the outcome itself: P(observed) = inverse link of z'γ + δ·y."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -25,8 +25,10 @@ from jaxsel.models.regression import Outcome
 from jaxsel.models.rowwise import OrthonormalDesign, RowWise
 from jaxsel.models.sensitivity import Instruments, response_slopes
 from jaxsel.models.space import SearchSpace
-from jaxsel.models.unobserved import log_unobserved, unobserved_mean
+from jaxsel.models.unobserved import can_need_search, log_unobserved, unobserved_mean
+from jaxsel.numerics.batching import put
 from jaxsel.numerics.blocks import Block, Data, pack, put_last
+from jaxsel.numerics.derivatives import Derivatives
 from jaxsel.numerics.predictors import Predictors
 from jaxsel.numerics.types import Array
 
@@ -45,10 +47,16 @@ def _terms(predictors: Predictors, block: Block) -> _Terms:
 
 @dataclass(frozen=True)
 class Selection(RowWise):
-    """Only blocks with a missing outcome pay for the integral, so those rows are kept last."""
+    """Only blocks with a missing outcome pay for the integral, so those rows are kept last.
+
+    The adaptive rule is most of a program's time to compile. If it `seldom_searches`, a fit
+    compiles it only on meeting a point that needs it.
+    """
 
     family: Family
     response_link: Link
+    seldom_searches: bool = False
+    may_search: bool = True
 
     def row_loglik(self, predictors: Predictors, block: Block) -> Array:
         terms = _terms(predictors, block)
@@ -57,19 +65,23 @@ class Selection(RowWise):
         if_observed += self.response_link.log_probability(terms.intercept + terms.slope * y, True)
         # Padding repeats the last row, which is a missing one.
         wanted = ~observed & (block["weight"] > 0)
+        options = {"refine": block["refine"], "wanted": wanted, "may_search": self.may_search}
         if_missing = jax.lax.cond(
             observed.all(),
             lambda *_: jnp.zeros_like(y),
-            partial(
-                log_unobserved,
-                self.family,
-                self.response_link,
-                refine=block["refine"],
-                wanted=wanted,
-            ),
+            partial(log_unobserved, self.family, self.response_link, **options),
             *terms,
         )
         return jnp.where(observed, if_observed, if_missing)
+
+    def derivatives_at(self, coefficients: Array, data: Data) -> Derivatives:
+        if not self.seldom_searches:
+            return super().derivatives_at(coefficients, data)
+        whole = replace(self, seldom_searches=False)
+        found = replace(whole, may_search=False).derivatives_at(coefficients, data)
+        if not (failed := np.isnan(found.value)).any():
+            return found
+        return put(found, failed, whole.derivatives_at(coefficients[failed], data))
 
     def row_sample(self, key: Array, predictors: Predictors, block: Block) -> dict[str, Array]:
         terms = _terms(predictors, block)
@@ -129,8 +141,10 @@ def selection(
     order = np.argsort(~observed, kind="stable")
     matrix = block_diag(to_natural, response.to_natural)
     of_response = selection_measures(outcome, design, link, count, response.uncentred(design))
+    # A scan over the slopes goes to extremes.
+    seldom_searches = can_need_search(family) and slopes.values is not None
     return Model(
-        likelihood=Selection(widths, family, link),
+        likelihood=Selection(widths, family, link, seldom_searches),
         data=pack(
             {name: values.take(order, axis=-1) for name, values in columns.items()},
             weight[order],

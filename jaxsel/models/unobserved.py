@@ -37,10 +37,12 @@ def log_unobserved(
     slope: Array,
     refine: ArrayLike = 0,
     wanted: ArrayLike = True,
+    may_search: bool = True,
 ) -> Array:
     """log P(not observed), where P(observed | y) is the inverse link of intercept + slope * y.
 
-    A row that is not `wanted` may be skipped, and is then zero.
+    A row that is not `wanted` may be skipped, and is then zero. Unless it `may_search`, a row that
+    needs the adaptive rule is NaN.
     """
     if isinstance(family, Gaussian):
         centre, spread = intercept + slope * family.mean(eta), slope * jnp.exp(auxiliary[0])
@@ -60,10 +62,15 @@ def log_unobserved(
     arguments = [jnp.broadcast_to(each, rows) if each.ndim else each for each in arguments]
     # The rules count their rows by the intercept's.
     arguments[0], wanted = jnp.broadcast_to(arguments[0], rows), jnp.broadcast_to(wanted, rows)
-    direct = log_unobserved_directly(family, response_link, arguments, wanted, refine)
-    failed = wanted & jnp.isnan(direct)
-    searched = where_wanted(partial(_adaptively, family, response_link), failed, arguments, refine)
-    return jnp.where(failed, searched, jnp.where(wanted, direct, 0.0))
+    found = log_unobserved_directly(family, response_link, arguments, wanted, refine)
+    if may_search:
+        rule, failed = partial(_adaptively, family, response_link), wanted & jnp.isnan(found)
+        found = jnp.where(failed, where_wanted(rule, failed, arguments, refine), found)
+    return jnp.where(wanted, found, 0.0)
+
+
+def can_need_search(family: Family) -> bool:
+    return not isinstance(family, Gaussian | Binomial | Ordinal)
 
 
 def _adaptively(family: Family, response_link: Link, *inputs: Array) -> Derivatives:

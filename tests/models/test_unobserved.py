@@ -160,6 +160,27 @@ def test_hard_and_random_cases_agree_with_a_dense_rule(name, link):
         assert np.isfinite(found.hessian).all()
 
 
+@pytest.mark.parametrize(
+    ("name", "shared"),
+    [("negative_binomial", [0.5]), ("gamma", [0.7]), ("student_t", [1.5, 4.0])],
+)
+def test_wanted_rows_of_a_trial_need_no_search_however_steep(name, shared):
+    random, wanted = np.random.default_rng(2), np.arange(40) % 2 == 0
+    slope = np.repeat([0.0, -0.3, 2.0, -50.0, 3000.0], 8)
+    intercept, eta = -slope * random.uniform(1, 3, 40) - 0.5, random.uniform(0, 1, 40)
+
+    @jax.jit
+    def directly(eta, auxiliary):
+        model = get_family(name), LINKS["logit"]
+        return log_unobserved(*model, eta, auxiliary, intercept, slope, 0, wanted, may_search=False)
+
+    found = np.asarray(directly(eta, list(np.log(shared))))
+    cases = np.column_stack([intercept, slope, eta])[wanted]
+    expected = [reference(name, "logit", *case, *shared)[0] for case in cases]
+    np.testing.assert_allclose(found[wanted], expected, rtol=0, atol=1e-10)
+    assert (found[~wanted] == 0).all()
+
+
 @pytest.mark.parametrize("name", HARD)
 def test_derivatives_match_differences(name):
     step = 1e-5
