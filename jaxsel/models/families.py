@@ -97,6 +97,10 @@ class Family(ABC):
     def log_density(self, y: Array, eta: Array, *auxiliary: Array) -> Array:
         """The log density or probability of y, with all its constants."""
 
+    def quick_log_density(self, y: Array, eta: Array, *auxiliary: Array) -> Array:
+        """The same, for callers that take two derivatives at most, and none in y."""
+        return self.log_density(y, eta, *auxiliary)
+
     def pooled_log_density(self, y: Array, eta: Array) -> Array:
         """The mean log probability of 0/1 outcomes whose average is y."""
         event, none = (self.link.log_probability(eta, side) for side in (True, False))
@@ -344,26 +348,34 @@ class Poisson(Family):
         return random.poisson(key, jnp.exp(eta))
 
 
-@jax.jit
-def _negative_binomial_derivatives(eta: Array, log_size: Array, y: Array) -> Derivatives:
-    """The log probability, with its derivatives in the first two. Autodiff's cost far more."""
-    size, mean = jnp.exp(log_size), jnp.exp(eta)
-    # log((size + y) / (size + mean)), through whichever ratio is above one.
+def _mixing_terms(y: Array, mean: Array, size: Array) -> tuple[Array, Array]:
+    """A negative binomial's log((size + y) / (size + mean)), and that ratio less one."""
+    # Through whichever ratio is above one.
     sign = jnp.where(y > mean, 1.0, -1.0)
     log_ratio = sign * log1p(sign * (y - mean) / (size + jnp.where(y > mean, mean, y)))
-    residual = (y - mean) / (size + mean)
-    upper, lower = (scalar_derivatives(stirling_error, each) for each in (size + y, size))
-    stirling = difference_of(upper, lower)
-    mixing = size * (log_ratio - residual)
-    value = _log_poisson(y, eta + log_ratio) + mixing + (stirling.value - 0.5 * log1p(y / size))
+    return log_ratio, (y - mean) / (size + mean)
 
+
+def _log_negative_binomial(eta: Array, log_size: Array, y: Array) -> Array:
+    size = jnp.exp(log_size)
+    log_ratio, residual = _mixing_terms(y, jnp.exp(eta), size)
+    stirling = stirling_error(size + y) - stirling_error(size) - 0.5 * log1p(y / size)
+    return _log_poisson(y, eta + log_ratio) + size * (log_ratio - residual) + stirling
+
+
+@jax.jit
+def _negative_binomial_derivatives(eta: Array, log_size: Array, y: Array) -> Derivatives:
+    size, mean = jnp.exp(log_size), jnp.exp(eta)
+    log_ratio, residual = _mixing_terms(y, mean, size)
+    stirling = difference_of(*(scalar_derivatives(stirling_error, x) for x in (size + y, size)))
     of_y, of_mean, rest = y / (size + y), mean / (size + mean), size / (size + y)
-    by_size = mixing + size * stirling.gradient + 0.5 * of_y
+    by_size = size * (log_ratio - residual + stirling.gradient) + 0.5 * of_y
     cross = size * residual * of_mean
     twice_by_size = size * residual**2 * rest + size**2 * stirling.hessian - 0.5 * of_y * (1 + rest)
     twice_by_eta = -of_mean * (size + y) * (size / (size + mean))
-    hessian = [[twice_by_eta, cross], [cross, by_size + twice_by_size]]
-    return Derivatives(value, jnp.stack([size * residual, by_size]), jnp.array(hessian))
+    hessian = jnp.array([[twice_by_eta, cross], [cross, by_size + twice_by_size]])
+    value = _log_negative_binomial(eta, log_size, y)
+    return Derivatives(value, jnp.stack([size * residual, by_size]), hessian)
 
 
 class NegativeBinomial(Family):
@@ -374,6 +386,9 @@ class NegativeBinomial(Family):
     separable = True
 
     def log_density(self, y: Array, eta: Array, *auxiliary: Array) -> Array:
+        return _log_negative_binomial(eta, capped(-auxiliary[0]), y)
+
+    def quick_log_density(self, y: Array, eta: Array, *auxiliary: Array) -> Array:
         arguments = eta, capped(-auxiliary[0])
         return with_known_derivatives(_negative_binomial_derivatives, arguments, y)
 

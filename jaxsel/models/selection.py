@@ -61,7 +61,7 @@ class Selection(RowWise):
     def row_loglik(self, predictors: Predictors, block: Block) -> Array:
         terms = _terms(predictors, block)
         y, observed = block["y"], block["observed"]
-        if_observed = self.family.log_density(y, terms.eta, *terms.auxiliary)
+        if_observed = self.family.quick_log_density(y, terms.eta, *terms.auxiliary)
         if_observed += self.response_link.log_probability(terms.intercept + terms.slope * y, True)
         # Padding repeats the last row, which is a missing one.
         wanted = ~observed & (block["weight"] > 0)

@@ -156,7 +156,7 @@ def _log_integrands(
             y: Array = jnp.exp(jnp.minimum(x, _LARGEST_LOG))
             log_density = family.log_density_of_log(x, *parameters)
         else:
-            y, log_density = x, family.log_density(x, *parameters)
+            y, log_density = x, family.quick_log_density(x, *parameters)
         joint = log_density + response_link.log_probability(intercept + slope * y, False)
         return jnp.stack([joint, *(joint + factor for factor in log_factors(x, parameters))])
 

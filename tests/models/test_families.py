@@ -1,4 +1,5 @@
 import pickle
+from functools import partial
 
 import jax
 import mpmath as mp
@@ -10,6 +11,7 @@ from scipy import stats
 
 from jaxsel.errors import DataError
 from jaxsel.models.families import get_family
+from jaxsel.numerics.derivatives import elementwise_derivatives
 
 
 def gaussian(y, eta, log_sigma):
@@ -140,3 +142,15 @@ def test_unknown_names_are_refused():
         get_family("poison")
     with pytest.raises(DataError, match="link='logit'"):
         get_family("gamma", "logit")
+
+
+def test_the_negative_binomials_closed_form_derivatives_are_those_of_its_density():
+    family, random = get_family("negative_binomial"), np.random.default_rng(0)
+    point = random.uniform(-6, 9, 200), random.uniform(-25, 5, 200)
+    y = np.floor(np.exp(random.uniform(-2, 9, 200)))
+    quick, plain = (
+        jax.jit(partial(elementwise_derivatives, partial(density, y)))(point)
+        for density in (family.quick_log_density, family.log_density)
+    )
+    for found, expected in zip(quick, plain, strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-8)

@@ -1,4 +1,4 @@
-from functools import cache
+from functools import cache, partial
 
 import jax
 import numpy as np
@@ -170,11 +170,12 @@ def test_wanted_rows_of_a_trial_need_no_search_however_steep(name, shared):
     intercept, eta = -slope * random.uniform(1, 3, 40) - 0.5, random.uniform(0, 1, 40)
 
     @jax.jit
+    @partial(jax.vmap, in_axes=(0, None))
     def directly(eta, auxiliary):
         model = get_family(name), LINKS["logit"]
         return log_unobserved(*model, eta, auxiliary, intercept, slope, 0, wanted, may_search=False)
 
-    found = np.asarray(directly(eta, list(np.log(shared))))
+    found = np.asarray(directly(np.stack([eta + 1, eta]), list(np.log(shared))))[1]
     cases = np.column_stack([intercept, slope, eta])[wanted]
     expected = [reference(name, "logit", *case, *shared)[0] for case in cases]
     np.testing.assert_allclose(found[wanted], expected, rtol=0, atol=1e-10)
