@@ -31,7 +31,7 @@ def _divides_groups(rows: Rows, codes: np.ndarray) -> bool:
 
 
 def _check_clusters(rows: Rows, codes: np.ndarray, cluster: Any) -> None:
-    if len(np.unique(codes[rows.of_unit])) < 2:
+    if len(np.unique(codes[rows.counted])) < 2:
         raise DataError("cluster must have at least two levels.")
     if _divides_groups(rows, codes):
         raise DataError(
