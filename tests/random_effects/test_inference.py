@@ -90,6 +90,7 @@ def test_bootstraps_draw_new_effects_or_whole_groups():
     assert mean.influence().to_numpy() == approx((means - means.mean()).to_numpy() / 18, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_measures_of_a_selection_model_are_of_the_population():
     fit = js.selection(
         "cured ~ arm + (1 | site)", "~ arm", case("random_sites"), "binomial", delta=1.0

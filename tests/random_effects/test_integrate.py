@@ -69,6 +69,17 @@ def test_an_integral_that_is_out_of_reach_is_nan(f):
     assert np.isnan(jax.jit(lambda start: js.integrate(f, start))(1.0))
 
 
+def test_a_fit_that_is_stopped_by_its_integral_is_flagged():
+    # At the maximum the shape is 1e-4, and the integrand's tail is far too long for any rule.
+    def loglik(p, _):
+        shape = jnp.exp(p["log_shape"])
+        error = js.integrate(lambda b: shape * b - jnp.exp(b), 0.0) - gammaln(shape)
+        return error - (p["log_shape"] - np.log(1e-4)) ** 2
+
+    with pytest.warns(js.FitWarning):
+        assert "not_converged" in js.fit(loglik, {"log_shape": 1.0}).diagnostics.flags
+
+
 def test_refusals():
     with pytest.raises(js.DataError, match="one to 3 numbers, not 4"):
         js.integrate(jnp.sum, np.zeros(4))

@@ -109,7 +109,10 @@ def _no_slope(primals: Any, tangents: Any) -> tuple[Array, Array]:
 def _gradient_jvp(
     integrand: _Integrand, places: tuple[int, ...], primals: Any, tangents: Any
 ) -> Any:
-    moved = {k: jnp.zeros_like(primals[0][k]) for k in places} | _moved(tangents[0])
+    moved = _moved(tangents[0])
+    # To be transposed, even the zeros must be linear in the tangents.
+    zero = sum(0 * each.sum() for each in moved.values())
+    moved = {k: jnp.full_like(primals[0][k], zero) for k in places} | moved
     varied = {k: primals[0][k] for k in moved}
 
     def hessian_times(_: Any, vector: dict[int, Array]) -> dict[int, Array]:
