@@ -61,6 +61,17 @@ def rate(stream=1):
     return fit.contrast("rate")
 
 
+def own_counts():
+    def row(p):
+        from numpyro.distributions import NegativeBinomial2
+
+        return NegativeBinomial2(jnp.exp(p["log_mean"]), 3.0)
+
+    return js.custom(row, "events", patients(), predictors={"log_mean": "~ age"}).contrast(
+        "log_mean:age"
+    )
+
+
 # By the name of the file.
 RUNS = {
     "1_resampled": (linear, {"resample": "subjects"}),

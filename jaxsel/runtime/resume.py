@@ -1,6 +1,6 @@
 """Run a job through a checkpoint: take what it holds of the same analysis, and add the rest."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from typing import NamedTuple, Protocol
 
@@ -30,12 +30,14 @@ class Match(NamedTuple):
         to_recompute: The columns to check by computing some replicates again, if any.
         negligible: A change in those columns that means nothing, whatever their spread.
         format_1_columns: The names of the columns, in a file that does not hold them.
+        as_stored: Gives the job as the file's run drew it, if a new run would draw otherwise.
     """
 
     difference: str | None
     to_recompute: Sequence[str] = ()
     negligible: float = 0.0
     format_1_columns: Sequence[str] = ()
+    as_stored: Callable[[Job], Job] | None = None
 
 
 class Identity(Protocol):
@@ -124,6 +126,7 @@ def resume(
     if checkpoint.description is None:
         checkpoint.begin(identity.describe())
     match = _matched(checkpoint, identity)
+    job = match.as_stored(job) if match.as_stored else job
     batches = checkpoint.stored(name, match.format_1_columns)
     must_recompute = batches and match.to_recompute
     if must_recompute and not _is_reproduced(job, columns, batches, match, executor):

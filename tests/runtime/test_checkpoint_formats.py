@@ -16,7 +16,7 @@ import support
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from stored_runs import REPLICATES, RUNS, linear, patients, rate
+from stored_runs import REPLICATES, RUNS, linear, own_counts, patients, rate
 
 import jaxsel as js
 from jaxsel.api.digests import data_digests
@@ -115,6 +115,19 @@ def test_another_release_tells_runs_apart_by_their_replicates(format, path, monk
         linear(patients()[::-1]).bootstrap(
             10, checkpoint=copy(f"{format}_parameters", path), **RUNS["1_parameters"][1]
         )
+
+
+def test_a_stored_run_goes_on_with_the_samplers_that_began_it(path):
+    contrast, old = own_counts(), table(copy("1_own_counts", path))[:, 0]
+    # The second call reads format 2.
+    for count in (41, 43):
+        draws = contrast.bootstrap(count, checkpoint=path).draws
+    assert_array_equal(draws[:REPLICATES], old)
+    # The next three draws of the release that wrote it.
+    assert_allclose(draws[REPLICATES:], [-0.31809, -0.49156, -0.07078], atol=1e-3)
+    path.unlink()
+    fresh = contrast.bootstrap(5, seed=7).draws
+    assert_array_equal(contrast.bootstrap(5, seed=7, checkpoint=path).draws, fresh)
 
 
 def test_replicates_that_are_now_undetermined_do_not_refuse_a_run(path, monkeypatch):

@@ -2,7 +2,8 @@
 
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -45,6 +46,10 @@ def held_covariates(checkpoint: Checkpoint | None) -> bool:
     if checkpoint is None or checkpoint.description is None:
         return False
     return checkpoint.format == 1 or checkpoint.description.get("first format") == 1
+
+
+def _with_jax_samplers(job: Any) -> Draws:
+    return replace(job, replicates=replace(job.replicates, has_jax_samplers=True))
 
 
 def _clusters(spec: IntervalSpec) -> str | None:
@@ -96,15 +101,19 @@ class BootstrapIdentity(AnalysisIdentity):
         return ["clusters", zlib.crc32(groups.astype("<i8").tobytes())]
 
     def describe(self, replacing: Description | None = None) -> Description:
-        return super().describe() | ({} if replacing is None else {"first format": 1})
+        return super().describe() | ({"first format": 1} if replacing else {"samplers": "jaxsel"})
 
     def match(self, stored: Description, format: int) -> Match:
         if format > 1:
-            return super().match(stored, format)
-        stored = _from_format_1(stored)
-        names = stored["fit"]["names"] if stored["choice of parameters"] else ()
-        columns = _columns(len(self.contrasts), stored["kind"], names)
-        return super().match(stored, FORMAT)._replace(format_1_columns=columns)
+            match = super().match(stored, format)
+        else:
+            stored = _from_format_1(stored)
+            names = stored["fit"]["names"] if stored["choice of parameters"] else ()
+            columns = _columns(len(self.contrasts), stored["kind"], names)
+            match = super().match(stored, FORMAT)._replace(format_1_columns=columns)
+        if "samplers" in stored or self._mle.model.traits.kind:
+            return match
+        return match._replace(as_stored=_with_jax_samplers)
 
 
 @dataclass(frozen=True, eq=False)

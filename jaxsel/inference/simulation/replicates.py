@@ -20,6 +20,7 @@ from jaxsel.inference.spec import IntervalSpec
 from jaxsel.models.likelihood import Likelihood
 from jaxsel.models.model import Model
 from jaxsel.models.space import SearchSpace
+from jaxsel.models.user.programs.evaluation import jax_samplers
 from jaxsel.numerics import devices
 from jaxsel.numerics.batching import Packed, map_batch, map_packed, padded_size, put
 from jaxsel.numerics.blocks import Data
@@ -72,11 +73,18 @@ def _draw(likelihood: Likelihood, seed: Array, index: Array, source: Any, data: 
     return data._replace(weight=times[source.group] * source.weight).with_shared(times_drawn=times)
 
 
-@compiled(1, wide_vectors=True)
+@compiled(2, wide_vectors=True)
 def _draw_batch(
-    likelihood: Likelihood, seed: Array, indices: Array, count: Array, source: Any, data: Data
+    likelihood: Likelihood,
+    has_jax_samplers: bool,
+    seed: Array,
+    indices: Array,
+    count: Array,
+    source: Any,
+    data: Data,
 ) -> Data:
-    return map_batch(lambda index: _draw(likelihood, seed, index, source, data), indices, count)
+    with jax_samplers(has_jax_samplers):
+        return map_batch(lambda index: _draw(likelihood, seed, index, source, data), indices, count)
 
 
 @compiled(1, wide_vectors=True)
@@ -112,6 +120,7 @@ class Replicates:
         start: Where refits start.
         is_local: Whether one solve from there finds the mode that the full search would.
         third: The fit's third derivatives, which a replicate's resemble. They only guide steps.
+        has_jax_samplers: Whether a user's simulator keeps JAX's own gamma and Poisson draws.
     """
 
     model: Model
@@ -120,6 +129,7 @@ class Replicates:
     seed: np.ndarray
     is_local: bool
     third: np.ndarray
+    has_jax_samplers: bool = False
 
     def seeded(self, seed: int, *stream: int) -> "Replicates":
         return replace(self, seed=seed_words(seed, *stream))
@@ -141,8 +151,8 @@ class Replicates:
         """At most one batch of data sets, numbered from zero."""
         model, count = self.model, np.int64(len(indices))
         padded = np.resize(indices, padded_size(len(indices), self.batch_size)).astype(np.uint32)
-        drawn = _draw_batch(model.likelihood, self.seed, padded, count, self.source, model.data)
-        return Objective(model, drawn)
+        arrays = self.seed, padded, count, self.source, model.data
+        return Objective(model, _draw_batch(model.likelihood, self.has_jax_samplers, *arrays))
 
     def refit(self, objective: Objective, count: int) -> Solution:
         """The maximum of each of the first `count` data sets of a batch."""

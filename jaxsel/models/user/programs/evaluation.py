@@ -4,7 +4,9 @@ On a CPU, JAX's log-gamma with its derivatives, and its gamma and Poisson draws,
 refit. Each substitute is the same function to rounding, or draws from the same distribution.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -36,6 +38,17 @@ def _poisson(key: Array, mean: Array) -> Array:
 
 
 _SAMPLERS = {"random_gamma": _gamma, "_poisson": _poisson}
+_keeps_jax_samplers = ContextVar("keeps_jax_samplers", default=False)
+
+
+@contextmanager
+def jax_samplers(are_kept: bool) -> Iterator[None]:
+    """For the code being traced. A stored run goes on with the samplers that began it."""
+    token = _keeps_jax_samplers.set(are_kept)
+    try:
+        yield
+    finally:
+        _keeps_jax_samplers.reset(token)
 
 
 def _draw(sampler: Callable[..., Array], dtype: Any, key: Array, parameter: Array) -> Array:
@@ -79,7 +92,7 @@ def evaluate(program: Any, *arguments: Any, is_simulator: bool = False) -> list[
 
     Only a simulator's draws are substituted. Those of a simulated likelihood are part of its value.
     """
-    body = program.jaxpr
+    body, is_simulator = program.jaxpr, is_simulator and not _keeps_jax_samplers.get()
     values = dict(zip([*body.constvars, *body.invars], [*program.consts, *arguments], strict=True))
 
     def read(atom: Any) -> Any:
