@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsel.models.parameters import CORRELATION, REAL, Elementwise, Parameters
+from jaxsel.models.parameters import CORRELATION, REAL, Elementwise, Parameters, Role
 from jaxsel.numerics.types import Array
 
 
@@ -60,11 +60,12 @@ def with_derived(parameters: Parameters, derived: Sequence[Derived], held: Any) 
     rhos = [place(each.rho) for each in derived]
     sigmas = tuple(None if each.sigma is None else place(each.sigma) for each in derived)
     is_tau = np.array([sigma is None for sigma in sigmas])
+    role: Role = "derived"
     return replace(
         parameters,
         layout=(*parameters.layout, *((each.name, ()) for each in derived)),
         bounds=(*parameters.bounds, *(CORRELATION if each else REAL for each in is_tau)),
-        roles=(*parameters.roles, *("derived" for _ in derived)),
+        roles=(*parameters.roles, *[role] * len(derived)),
         fixed=np.append(parameters.fixed, parameters.fixed[rhos] & (is_tau | (held == 0))),
         transform=_WithDerived(
             (*own.bounds, *(CORRELATION for _ in derived)), sigmas, ordered=own.ordered

@@ -34,7 +34,7 @@ class _TailInArm:
     def __call__(self, predictors: Predictors, block: Block, complement: bool) -> Array:
         margin, own = self.joint.margin, predictors[:-2]
         if isinstance(margin, Discrete):
-            z = jnp.take(margin.cuts(*own), block["cut"].astype(int), axis=0)
+            z: Array = jnp.take(margin.cuts(*own), block["cut"].astype(int), axis=0)
         else:
             assert isinstance(margin, Continuous)
             z = margin.score(block["cut"], *own)

@@ -1,6 +1,7 @@
 """From a gamma variable with mean one to its normal score, and back."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -84,7 +85,7 @@ def _quantile_derivatives(log_shape: Array, z: Array) -> Derivatives:
     x = jnp.arcsinh(z / 2) / _STRETCH
     terms = _series(log_shape).reshape(-1, 3, *[1] * z.ndim)
 
-    def clenshaw(state: tuple[Array, Array], term: Array) -> tuple[tuple[Array, Array], None]:
+    def clenshaw(state: Any, term: Array) -> tuple[Any, None]:
         return (term + 2 * x * state[0] - state[1], state[0]), None
 
     zero = jnp.zeros((3, *z.shape))
