@@ -19,6 +19,7 @@ from jaxsel.api.fit import Fit
 from jaxsel.api.interval import Interval
 from jaxsel.api.many.contrasts import Contrasts
 from jaxsel.api.measures import at_least, at_most, restricted_mean
+from jaxsel.api.planning.plan import plan
 from jaxsel.api.tables.table import Table, table
 from jaxsel.errors import DataError, FitWarning
 from jaxsel.models.user.integral import integrate
@@ -49,6 +50,7 @@ __all__ = [
     "heckman",
     "integrate",
     "mmrm",
+    "plan",
     "plot",
     "pure",
     "restricted_mean",

@@ -22,7 +22,7 @@ from jaxsel.inference.spec import BootstrapKind, IntervalSpec, Method, Simulatio
 _SHARED_OPTIONS = ("cluster", "covariates")
 
 
-def _specs(
+def study_specs(
     fit: FitState,
     methods: Sequence[str] | str,
     base: IntervalSpec,
@@ -122,7 +122,9 @@ class CoverageCalls:
             truths = {position: number(value, "params") for position, value in given.items()}
         with opened(checkpoint) as store:
             seed, of_bootstrap = seed_to_resume(store, seed), {"kind": kind, "resample": resample}
-            specs = _specs(fit, methods, base, Simulation(replicates, seed), of_bootstrap, options)
+            specs = study_specs(
+                fit, methods, base, Simulation(replicates, seed), of_bootstrap, options
+            )
             identity = partial(CoverageIdentity, [estimates], seed=seed, specs=specs, truths=truths)
             run = runner(store, fit, identity, executor)
             truth, found = coverage_study(estimates, specs, truths, trials, seed, run)

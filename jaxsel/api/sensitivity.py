@@ -47,7 +47,7 @@ def departure_levels(state: FitState) -> list[Any]:
     return list(range(count)) if count > 1 else []
 
 
-def _check_bounds(parameter: SensitivityParameter, values: np.ndarray) -> None:
+def check_bounds(parameter: SensitivityParameter, values: np.ndarray) -> None:
     low, high = parameter.bounds
     if ((values <= low) | (values >= high)).any():
         raise DataError(
@@ -60,7 +60,7 @@ def departure_curve(state: FitState, values: Any) -> pd.DataFrame:
     parameter = require_sensitivity(state.model)
     state.model.require_likelihood("A likelihood curve")
     values = numbers(spanning_values(state.mle) if values is None else values, "values").ravel()
-    _check_bounds(parameter, values)
+    check_bounds(parameter, values)
     logliks = state.settled(lambda: logliks_along(state.fit, values))
     curves = [
         pd.DataFrame({"parameter": name, "value": values, "loglik": loglik})
@@ -172,7 +172,7 @@ class Sensitivity:
         is_by_level = isinstance(delta if shift is None else shift, Mapping)
         if shift is None:
             values = stated = self._product(delta, "delta")
-            _check_bounds(parameter, values)
+            check_bounds(parameter, values)
         else:
             stated = self._product(shift, "shift")
             values = parameter.scale.inverse(self._shifts(pooled=not is_by_level).solve(stated))

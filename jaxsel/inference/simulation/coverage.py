@@ -6,24 +6,18 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 
-from jaxsel.errors import DataError
 from jaxsel.inference.covariates import OwnRows
 from jaxsel.inference.fits import Estimates
-from jaxsel.inference.mle.result import MLE
 from jaxsel.inference.mle.scan import Guide, scan
 from jaxsel.inference.null import default_null
-from jaxsel.inference.simulation.replicates import has_one_start
+from jaxsel.inference.simulation.replicates import Replicates, has_one_start
 from jaxsel.inference.simulation.trial_fits import with_rows_marked
 from jaxsel.inference.simulation.trials import STREAM, Outcomes, Trials
+from jaxsel.inference.simulation.truths import analysis_start, contrast_at, point_with
 from jaxsel.inference.spec import IntervalSpec
-from jaxsel.numerics.types import TINY, Array
+from jaxsel.numerics.types import Array
 from jaxsel.runtime.job import Job
-
-# A stated parameter is met if it is missed by less than this many unit steps.
-_MET = 1e-6
-_MACHINE_PRECISION = 1e-15
 
 
 class Measure(NamedTuple):
@@ -36,34 +30,6 @@ class Performance(NamedTuple):
     measures: dict[str, Measure]
 
 
-def _point_with(mle: MLE, values: dict[int, float]) -> np.ndarray:
-    """The point whose parameters are the fit's, but for `values`, given by position."""
-    parameters, space, start = mle.model.parameters, mle.model.space, mle.mode.warm_start
-    wanted, jacobian = parameters.at(space.coefficients(start))
-    wanted[list(values)] = list(values.values())
-    own = ~parameters.with_role("derived")
-    scales = np.linalg.norm(jacobian @ space.basis, axis=1) + TINY
-
-    def residuals(point: Array) -> np.ndarray:
-        return (parameters.at(space.coefficients(point)).values - wanted) / scales
-
-    def slopes(point: Array) -> np.ndarray:
-        return parameters.at(space.coefficients(point)).jacobian @ space.basis / scales[:, None]
-
-    point = scipy.optimize.least_squares(
-        lambda point: residuals(point)[own],
-        start,
-        lambda point: slopes(point)[own],
-        xtol=_MACHINE_PRECISION,
-        gtol=_MACHINE_PRECISION,
-    ).x
-    if missed := [parameters.names[k] for k in values if not abs(residuals(point)[k]) < _MET]:
-        raise DataError(
-            f"params cannot set {', '.join(missed)}: the value is out of range, fixed or derived."
-        )
-    return point
-
-
 def samples_covariates(spec: IntervalSpec) -> bool:
     return spec.random_covariates or (spec.resample and not spec.fixed_covariates)
 
@@ -72,14 +38,35 @@ def _itself(value: OwnRows) -> OwnRows:
     return value
 
 
-def _measure(values: np.ndarray) -> Measure:
+def needs_subjects(specs: Sequence[IntervalSpec]) -> bool:
+    """Whether each trial must keep a unit for each subject."""
+    return any(spec.variance == "robust" or spec.resample for spec in specs)
+
+
+def rows_to_sample(
+    estimates: Estimates, specs: Sequence[IntervalSpec]
+) -> Callable[[], OwnRows] | None:
+    if any(map(samples_covariates, specs)) and estimates.standardisation is not None:
+        return partial(_itself, estimates.standardisation)
+    return None
+
+
+def guide_at(replicates: Replicates, truth: Array) -> Guide:
+    """For trials that are simulated from other parameters than a fit's."""
+    model, scanned = replicates.model, None
+    if model.estimates_sensitivity:
+        scanned = scan(replicates.seeded(0, 0).draw(np.arange(1)), 1)
+    return Guide(analysis_start(model, truth), scanned)
+
+
+def measure(values: np.ndarray) -> Measure:
     if len(values) < 2:
         return Measure(values[0] if len(values) else np.nan, np.nan)
     with np.errstate(invalid="ignore"):
         return Measure(values.mean(), values.std(ddof=1) / len(values) ** 0.5)
 
 
-def _performance(errors: np.ndarray, outcomes: Outcomes, null: float | None) -> Performance:
+def performance(errors: np.ndarray, outcomes: Outcomes, null: float | None) -> Performance:
     failed = np.isnan(outcomes.covers)
     measures = {
         # An interval that could not be computed does not cover.
@@ -89,7 +76,7 @@ def _performance(errors: np.ndarray, outcomes: Outcomes, null: float | None) -> 
         "power": np.where(np.isnan(np.float64(null)), np.nan, outcomes.holds_null == 0),
         "failures": failed.astype(float),
     }
-    return Performance(len(failed), {name: _measure(each) for name, each in measures.items()})
+    return Performance(len(failed), {name: measure(each) for name, each in measures.items()})
 
 
 def coverage_study(
@@ -104,18 +91,15 @@ def coverage_study(
     mle, estimand, truth = estimates.fits.mle(0), estimates.estimand, estimates.natural()
     replicates, space = estimates.fits.simulator(0).seeded(seed, STREAM), mle.model.space
     guide = Guide(mle.mode.warm_start, mle.scan)
-    if any(spec.variance == "robust" or spec.resample for spec in specs):
+    if needs_subjects(specs):
         replicates = replace(replicates, model=with_rows_marked(mle.model))
     if parameters is not None:
-        point = _point_with(mle, parameters)
+        point = point_with(mle.model, mle.mode.warm_start, parameters)
         # What the fit showed about secondary modes need not hold at other parameters.
         is_local = has_one_start(mle.model)
         replicates = replace(replicates, source=space.coefficients(point), is_local=is_local)
-        guide = Guide(point, mle.scan and scan(replicates.seeded(0, 0).draw(np.arange(1)), 1))
-        truth = float(estimand.scale.inverse(estimand.derivatives(space, point[None]).value[0]))
-    own_rows = None
-    if any(map(samples_covariates, specs)) and estimates.standardisation is not None:
-        own_rows = partial(_itself, estimates.standardisation)
+        guide, truth = guide_at(replicates, point), contrast_at(mle.model, estimand, point)
+    own_rows = rows_to_sample(estimates, specs)
     # Only Wald intervals are reported by whether they carry a flag.
     null = default_null(estimates)
     specs = tuple(
@@ -127,9 +111,9 @@ def coverage_study(
 
     errors, found = table[:, 0] - truth, []
     for spec, columns in zip(specs, np.split(table[:, 1:], len(specs), axis=1), strict=True):
-        found.append((str(spec.method), _performance(errors, Outcomes(*columns.T), spec.null)))
+        found.append((str(spec.method), performance(errors, Outcomes(*columns.T), spec.null)))
         if spec.check:
             quiet = Outcomes(*columns.T).flagged == 0
-            unflagged = _performance(errors[quiet], Outcomes(*columns[quiet].T), spec.null)
+            unflagged = performance(errors[quiet], Outcomes(*columns[quiet].T), spec.null)
             found.append((f"{spec.method}, unflagged", unflagged))
     return truth, found

@@ -134,6 +134,26 @@ class CalibrationIdentity(AnalysisIdentity):
         return f"{job.target:z.10g}"
 
 
+def trial_columns(specs: Sequence[IntervalSpec]) -> list[str]:
+    return ["estimate", *(f"{spec.method} {name}" for spec in specs for name in Outcomes._fields)]
+
+
+def interval_options(specs: Sequence[IntervalSpec]) -> Description:
+    return {
+        "choice of methods": [spec.method for spec in specs],
+        "level": specs[0].level,
+        "null": specs[0].null,
+        "choice of the intervals' options": {
+            spec.method: [
+                *(spec.variance, spec.df, spec.cutoff, spec.kind, spec.resample),
+                *(_clusters(spec), samples_covariates(spec)),
+                spec.simulation and spec.simulation.replicates,
+            ]
+            for spec in specs
+        },
+    }
+
+
 @dataclass(frozen=True, eq=False)
 class CoverageIdentity(AnalysisIdentity):
     """`truths` replace the fit's parameters, by position."""
@@ -143,8 +163,7 @@ class CoverageIdentity(AnalysisIdentity):
     analysis = "coverage"
 
     def columns(self, job: Trials | None) -> list[str]:
-        outcomes = (f"{spec.method} {name}" for spec in self.specs for name in Outcomes._fields)
-        return ["estimate", *outcomes]
+        return trial_columns(self.specs)
 
     @property
     def telling_columns(self) -> list[str]:
@@ -152,20 +171,10 @@ class CoverageIdentity(AnalysisIdentity):
 
     @property
     def options(self) -> Description:
-        names, specs = self._mle.model.parameters.names, self.specs
+        names = self._mle.model.parameters.names
         return super().options | {
             "choice of params": {names[k]: value for k, value in (self.truths or {}).items()},
-            "choice of methods": [spec.method for spec in specs],
-            "level": specs[0].level,
-            "null": specs[0].null,
-            "choice of the intervals' options": {
-                spec.method: [
-                    *(spec.variance, spec.df, spec.cutoff, spec.kind, spec.resample),
-                    *(_clusters(spec), samples_covariates(spec)),
-                    spec.simulation and spec.simulation.replicates,
-                ]
-                for spec in specs
-            },
+            **interval_options(self.specs),
         }
 
     @property

@@ -66,3 +66,9 @@ def draw_follow_up(key: Array, block: Block) -> Array:
     level = jax.random.uniform(key, before.shape, minval=before)
     drawn = jnp.take(block["follow_up"], (level * _QUANTILES).astype(int), mode="clip")
     return jnp.where(own > -jnp.inf, own, drawn)
+
+
+def with_stated_follow_up(data: Data, time: np.ndarray) -> Data:
+    """`data` from `with_follow_up`, in which each unit is followed for its `time`."""
+    own = np.resize(np.log(time), data.weight.shape)
+    return jax.device_put(data.with_columns({"own_follow_up": own}))

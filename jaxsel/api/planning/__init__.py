@@ -1,0 +1,1 @@
+"""Planning a study from its covariates, a model and stated parameters."""
