@@ -111,6 +111,11 @@ class Sensitivity:
         visit = visits.position(self.state.labelled.at) if visits else None
         return Shifts(self.analysis.refits, np.ones_like(members[:1]) if pooled else members, visit)
 
+    def pooled_shifts(self, values: np.ndarray) -> np.ndarray:
+        """Of all the missing together, at each natural departure that every slope shares."""
+        grid = np.outer(self.parameter.scale.forward(values), np.ones(len(self.parameter.names)))
+        return self._shifts(pooled=True).of(self.analysis.refits.at(grid).modes)[:, 0]
+
     def _product(self, values: Any, argument: str) -> np.ndarray:
         """Every combination of the values by level; or one list, for all slopes together."""
         if not isinstance(values, Mapping):

@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from jaxsel.errors import DataError
 
 if TYPE_CHECKING:
@@ -9,6 +11,8 @@ if TYPE_CHECKING:
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Line styles differ too.
 BLUE, VERMILION, GREEN, PURPLE, GREY = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#555555"
+YELLOW = "#F0E442"
+MARKERS = "os^Dv"
 SERIES = [(BLUE, "-"), (VERMILION, "--"), (GREEN, "-."), (PURPLE, ":")]
 REFERENCE: dict[str, Any] = {"color": GREY, "linewidth": 1.2, "linestyle": ":"}
 
@@ -59,6 +63,18 @@ def log_axis(ax: "Axes", name: str) -> None:
     getattr(ax, f"set_{name}scale")("log")
     axis = getattr(ax, f"{name}axis")
     plain_ticks(axis, *axis.get_view_interval())
+
+
+def band(ax: "Axes", x: Any, lower: Any, upper: Any, log: bool, label: str) -> None:
+    """It sets the vertical range. An infinite limit, as of a one-sided interval, is at the edge."""
+    limits = np.array([lower, upper], float)
+    shown = limits[np.isfinite(limits) & ((limits > 0) | (not log))]
+    ax.update_datalim(np.c_[np.zeros_like(shown), shown], updatex=False)
+    if log:
+        log_axis(ax, "y")
+    ax.autoscale_view()
+    lower, upper = np.clip(limits, *ax.set_ylim(ax.get_ylim()))
+    ax.fill_between(x, lower, upper, color=BLUE, alpha=0.18, linewidth=0, label=label)
 
 
 def require(value: Any, kind: Any, wanted: str) -> None:

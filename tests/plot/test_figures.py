@@ -82,7 +82,7 @@ def test_the_band_follows_the_arm_that_varies(contrast, ax):
 
 
 def test_the_drawn_tipping_curve_is_the_solved_one(contrast, ax):
-    js.plot.tipping(contrast, ax)
+    js.plot.tipping(contrast.sensitivity(), ax)
     (curve,) = (c for c in ax.collections if isinstance(c, ContourSet) and not c.filled)
     points = curve.get_paths()[0].vertices
     control, drug = points[len(points) // 2]

@@ -68,6 +68,10 @@ def test_a_tipping_map_of_three_arms_varies_the_two_that_are_compared(plt):
     ax = js.plot.tipping(effect)
     assert "high" in ax.get_xlabel() and "placebo" in ax.get_ylabel()
     assert "With δ[low] = 0.5" in [text.get_text() for text in ax.get_legend().texts]
-    assert ax.collections[0].get_array()[10, 10] == approx(effect.estimate, abs=1e-6)
+    mesh = ax.collections[0]
+    at_random = np.abs(mesh.get_coordinates()).sum(-1).argmin()
+    assert mesh.get_array().ravel()[at_random] == approx(effect.estimate, abs=1e-6)
+    by_shift = js.plot.tipping(effect, shift={"placebo": [0, 0.5], "high": [0, 0.5]})
+    assert by_shift.collections[0].get_array()[0, 0] == approx(effect.estimate, abs=1e-4)
     with pytest.raises(js.DataError, match="3 levels"):
         js.plot.tipping(fit.mean())
