@@ -239,6 +239,7 @@ def test_a_seed_repeats_a_table_on_any_executor_and_through_a_checkpoint(means, 
         means.power(20, level=0.9, checkpoint=path)
 
 
+@pytest.mark.slow
 def test_every_method_and_a_sandwich(means):
     methods = ["wald", "profile", "bootstrap"]
     table = means.power(40, methods=methods, cov="robust", trials=24, replicates=99, seed=1)
@@ -286,7 +287,7 @@ def test_refusals(means):
         (lambda: js.plan(js.fit, params={}), "model must be one of"),
         (lambda: means.power(2), "too small"),
         (lambda: means.power(20.5), "whole number"),
-        (lambda: means.power(20, [0.1]), "missing at random|delta|δ"),
+        (lambda: means.power(20, [0.1]), "needs a fit from js.selection"),
         (lambda: means.power(20, null_params={"arm": 1}), "contrast is 1, not 0"),
         (lambda: means.power(20, cutoff="chi2"), "profile"),
         (lambda: means.sample_size(80), "below 1"),
