@@ -85,7 +85,8 @@ class Objective:
             return np.full(count, self.model.n_outcomes)
         # As one data set, with the blocks of each in turn.
         columns, weight = jax.tree.map(
-            lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), (datasets.columns, datasets.weight)
+            lambda leaf: leaf.reshape(len(leaf) * leaf.shape[1], *leaf.shape[2:]),
+            (datasets.columns, datasets.weight),
         )
         joined = self.model.data._replace(columns=columns, weight=weight)
         counted = weight * (np.asarray(self.model.likelihood.has_outcome(joined)) > 0)
