@@ -6,11 +6,13 @@ from jaxsel.plot.intervals import bootstrap, profile
 from jaxsel.plot.likelihoods import likelihood
 from jaxsel.plot.power import power
 from jaxsel.plot.survival import survival
+from jaxsel.plot.tables import means
 
 __all__ = [
     "bootstrap",
     "forest",
     "likelihood",
+    "means",
     "power",
     "profile",
     "sensitivity",

@@ -1,54 +1,53 @@
-"""Several intervals, a line each."""
+"""Several intervals, a line each, beside their numbers."""
 
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from jaxsel.api.contrast import Contrast
-from jaxsel.api.contrast_table import interval_of
-from jaxsel.api.imputation.contrast import ImputedContrast
-from jaxsel.api.interval import Interval
-from jaxsel.api.options import IntervalOptions, LimitMethod, read_null, split_options
+from jaxsel.api.many.table import ContrastTable
+from jaxsel.api.options import LimitMethod, read_null
 from jaxsel.api.report import flag_text, percent
-from jaxsel.errors import DataError
-from jaxsel.plot.style import (
-    BLUE,
-    GREY,
-    REFERENCE,
-    literal,
-    log_axis,
-    new_axes,
-    require,
-)
+from jaxsel.plot.forest_rows import Estimate, Result, Row, forest_rows, interval_words
+from jaxsel.plot.style import BLUE, GREY, REFERENCE, literal, log_axis, new_axes, require
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-Result: TypeAlias = Interval | Contrast | ImputedContrast
+# In points: the size of the columns' text, and the gap between columns.
+_TEXT_SIZE = 9
+_GAP = 12
+# In inches: what the intervals and the margins take, and each row.
+_PLOT_WIDTH = 3.6
+_MARGIN_HEIGHT = 1.4
+_ROW_HEIGHT = 0.3
+_POINTS_PER_INCH = 72
 
 
 def forest(
-    results: Iterable[Result] | Mapping[Any, Result],
+    results: ContrastTable | Iterable[Result] | Mapping[Any, Result],
     ax: "Axes | None" = None,
     *,
     null: float | None = None,
-    log: bool = False,
+    log: bool | None = None,
     method: LimitMethod = "wald",
-    **options: Unpack[IntervalOptions],
+    **options: Any,
 ) -> "Axes":
     """Several contrasts or methods, a line each. An arrow marks a limit beyond the axis.
 
-    An interval that carries a flag is dashed, with an open marker and a dagger after its name.
+    A table from `compare_all` also shows its counts and events and, with `by`, its test of
+    interaction. An interval that carries a flag is dashed, with a dagger after its name.
 
     Args:
-        results: Intervals, or contrasts. A dict's keys name the lines.
+        results: A table of contrasts, or a list or dict of tables, contrasts and intervals. A
+            dict's keys name the lines, or head the tables.
         ax: Where to draw.
         null: Where to draw a reference line. By default it is at the results' own null, and if
             theirs differ, each has a short line of its own.
-        log: Whether the axis is logarithmic, as suits ratios.
+        log: Whether the axis is logarithmic. By default it is for tables of ratios.
         method: `"wald"` or `"profile"` limits, for the contrasts among `results`.
         **options: `df`, `cov`, `cluster` and `covariates` for Wald, or `cutoff` for profiles.
+            Tables also take `level` and `simultaneous`.
 
     Returns:
         The axes.
@@ -62,57 +61,111 @@ def forest(
         'group: 1 vs 0, with 95% interval'
     """
     require(results, Iterable, "a list or dict of intervals")
-    listed = list(results.values() if isinstance(results, Mapping) else results)
-    has_contrast = any(isinstance(each, Contrast | ImputedContrast) for each in listed)
-    if (options or method != "wald") and not has_contrast:
-        raise DataError("The intervals are already computed, so no option can apply to them.")
-    intervals = [_interval(each, method, options) for each in listed]
-    if not intervals or not all(isinstance(each, Interval) for each in intervals):
-        raise DataError("This plot needs a list or dict of intervals or contrasts.")
-    is_one_contrast = len({each.label for each in intervals}) == 1
-    names = list(results) if isinstance(results, Mapping) else _line_names(intervals)
-    pieces = [getattr(each, "pieces", [(each.lower, each.upper)]) for each in intervals]
+    names = list(results) if isinstance(results, Mapping) else None
+    given: Any = results.values() if isinstance(results, Mapping) else results
+    listed = [results] if isinstance(results, ContrastTable) else list(given)
+    rows = forest_rows(listed, names, method, options)
+    lines = {place: row.estimate for place, row in enumerate(rows) if row.estimate is not None}
+    if log is None:
+        log = all(getattr(each, "is_ratio", False) for each in listed)
+    levels = " or ".join(sorted({percent(each.level) for each in lines.values()}))
+    interval = interval_words(levels, options)
+    counts, numbers = _columns(rows, interval)
+    labels = [row.name + (" †" if row.estimate and row.estimate.flags else "") for row in rows]
 
-    ax = new_axes(ax, (6.0, 1.1 + 0.4 * len(intervals)))
-    marks = np.concatenate(
-        [np.ravel(each) for each in pieces] + [[each.estimate for each in intervals]]
-    )
+    text = sum(_width([*cells, name]) for name, cells in [*counts.items(), *numbers.items()])
+    width = _PLOT_WIDTH + (text + _width(labels)) / _POINTS_PER_INCH
+    ax = new_axes(ax, (width, _MARGIN_HEIGHT + _ROW_HEIGHT * len(rows)))
+    _write(ax, numbers, 1)
+    ax.tick_params(axis="y", length=0, pad=_write(ax, dict(reversed(counts.items())), -1))
+    ax.set_yticks(range(len(rows)), list(map(literal, labels)), size=_TEXT_SIZE)
+    for label, row in zip(ax.get_yticklabels(), rows, strict=True):
+        label.set_fontweight("bold" if row.estimate is None else "normal")
+    ax.spines["left"].set_visible(False)
+
+    marks = np.concatenate([np.append(each.pieces, each.estimate) for each in lines.values()])
     marks = marks[np.isfinite(marks) & ((marks > 0) | (not log))]
     ax.update_datalim(np.c_[marks, np.zeros_like(marks)])
-    given = read_null(null, log)
-    _mark_nulls(ax, np.array([each.null if given is None else given for each in intervals]), log)
+    stated = read_null(null, log)
+    nulls = [row.estimate.null if row.estimate else np.nan for row in rows]
+    _mark_nulls(ax, np.array(nulls if stated is None else [stated]), log)
     if log:
         log_axis(ax, "x")
     ax.autoscale_view()
-    left, right = ax.set_xlim(ax.get_xlim())
-    for line, (interval, parts) in enumerate(zip(intervals, pieces, strict=True)):
-        _forest_line(ax, line, interval, np.clip(parts, left, right))
-    marked = zip(names, intervals, strict=True)
-    ax.set_yticks(
-        range(len(names)), [literal(name) + (" †" if each.flags else "") for name, each in marked]
-    )
-    if flags := set().union(*(each.flags for each in intervals)):
+    ax.set_xlim(ax.get_xlim())
+    for place, each in lines.items():
+        _forest_line(ax, place, each)
+    if flags := set().union(*(each.flags for each in lines.values())):
         note = f"† Flagged: {flag_text(flags).replace('_', ' ')}"
         ax.set_title(note, loc="left", fontsize="small", wrap=True)
-    ax.set_ylim(len(names) - 0.4, -0.6)
-    ax.tick_params(axis="y", length=0)
-    levels = " or ".join(sorted({percent(each.level) for each in intervals}))
-    quantity = intervals[0].label if is_one_contrast else "Estimate"
-    ax.set_xlabel(literal(f"{quantity}, with {levels} interval"))
+    ax.set_ylim(len(rows) - 0.4, -0.6)
+    quantity, *others = {each.quantity for each in lines.values()}
+    ax.set_xlabel(literal(f"{'Estimate' if others else quantity}, with {interval}"))
     return ax
 
 
-def _interval(result: Result, method: str, options: Mapping[str, Any]) -> Interval:
-    if isinstance(result, Contrast):
-        return interval_of(result._state, method, options)
-    if not isinstance(result, ImputedContrast):
-        return result
-    for_wald, cutoff = split_options(options)
-    if method != "wald" or cutoff is not None or for_wald.keys() - {"cov", "df"}:
-        raise DataError(
-            "An imputation has only Wald limits, with cov and df. To mix methods, pass intervals."
+def _decimals(estimate: Estimate) -> int:
+    """Those that give the interval's width two significant figures."""
+    ends = np.append(estimate.pieces, estimate.estimate)
+    ends = ends[np.isfinite(ends)]
+    width = (np.ptp(ends) or np.abs(ends).max() or 1.0) if len(ends) else 1.0
+    return max(1 - int(np.floor(np.log10(width))), 0)
+
+
+def _in_figures(estimate: Estimate, least_decimals: int) -> str:
+    decimals = max(least_decimals, _decimals(estimate))
+
+    def written(value: float) -> str:
+        return f"{value:z,.{decimals}f}".replace("-", "−").replace("inf", "∞").replace("nan", "–")
+
+    pieces = ", ".join(f"{written(low)} to {written(high)}" for low, high in estimate.pieces)
+    return f"{written(estimate.estimate)} ({pieces})"
+
+
+def _columns(
+    rows: Sequence[Row], interval: str
+) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+    """Those to the left of the plot and those to its right, by heading."""
+    estimates = [row.estimate for row in rows]
+    headings = dict.fromkeys(name for each in estimates if each for name in each.counts)
+    counts = {n: [each.counts.get(n, "") if each else "" for each in estimates] for n in headings}
+    decimals = int(np.ceil(np.median([_decimals(each) for each in estimates if each])))
+    figures = [_in_figures(each, decimals) if each else "" for each in estimates]
+    numbers = {f"Estimate\n({interval})": figures}
+    if any(row.interaction for row in rows):
+        numbers["Interaction\np-value"] = [row.interaction for row in rows]
+    return counts, numbers
+
+
+def _width(texts: Iterable[str]) -> float:
+    """In points, with the gap."""
+    from matplotlib.font_manager import FontProperties
+    from matplotlib.textpath import text_to_path
+
+    font = FontProperties(size=_TEXT_SIZE, weight="bold")
+    lines = [line for text in texts for line in text.splitlines()]
+    measure = text_to_path.get_text_width_height_descent
+    return _GAP + max((measure(line, font, ismath=False)[0] for line in lines), default=0)
+
+
+def _write(ax: "Axes", columns: Mapping[str, list[str]], way: int) -> float:
+    """Outward from the plot's right side (1) or its left (-1). Returns the points taken."""
+    edge, taken = max(way, 0), _GAP / 2
+    for heading, cells in columns.items():
+        width = _width([heading, *cells])
+        look: dict[str, Any] = {
+            "xytext": (way * (taken + width / 2), 0),
+            "textcoords": "offset points",
+            "horizontalalignment": "center",
+            "fontsize": _TEXT_SIZE,
+        }
+        ax.annotate(
+            literal(heading), (edge, 1), xycoords=ax.transAxes, va="bottom", weight="bold", **look
         )
-    return result.wald(**for_wald)
+        for place, cell in enumerate(cells):
+            ax.annotate(cell, (edge, place), xycoords=ax.get_yaxis_transform(), va="center", **look)
+        taken += width
+    return taken
 
 
 def _mark_nulls(ax: "Axes", nulls: np.ndarray, log: bool) -> None:
@@ -127,8 +180,10 @@ def _mark_nulls(ax: "Axes", nulls: np.ndarray, log: bool) -> None:
         ax.plot([null, null], [line - 0.5, line + 0.5], **REFERENCE)
 
 
-def _forest_line(ax: "Axes", line: int, interval: Interval, pieces: np.ndarray) -> None:
+def _forest_line(ax: "Axes", line: int, interval: Estimate) -> None:
     left, right = ax.get_xlim()
+    ends = np.array(interval.pieces, float).reshape(-1, 2)
+    pieces = np.clip(ends, left, right)
     style: Literal["dashed", "solid"] = "dashed" if interval.flags else "solid"
     face = "white" if interval.flags else BLUE
     drawn = pieces[~np.isnan(pieces).any(axis=1)]
@@ -139,8 +194,8 @@ def _forest_line(ax: "Axes", line: int, interval: Interval, pieces: np.ndarray) 
     if is_shown:
         ax.plot(interval.estimate, line, "s", color=BLUE, markerfacecolor=face)
     for is_cut, edge, arrow in [
-        (interval.lower < left, left, "<"),
-        (interval.upper > right, right, ">"),
+        ((ends < left).any(), left, "<"),
+        ((ends > right).any(), right, ">"),
     ]:
         if is_cut:
             ax.plot(edge, line, arrow, color=BLUE, markerfacecolor=face, clip_on=False)
@@ -159,15 +214,3 @@ def _forest_line(ax: "Axes", line: int, interval: Interval, pieces: np.ndarray) 
             color=GREY,
             fontsize="small",
         )
-
-
-def _line_names(intervals: list[Interval]) -> list[str]:
-    """Name each line by what sets it apart: its contrast, its method, or both."""
-    labels, methods = [each.label for each in intervals], [each._variant for each in intervals]
-    if len(set(labels)) == 1:
-        return methods
-    return (
-        labels
-        if len(set(methods)) == 1
-        else list(map(", ".join, zip(labels, methods, strict=True)))
-    )
