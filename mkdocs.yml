@@ -39,6 +39,7 @@ nav:
   - Tables for a paper: tables.md
   - Bootstrap: bootstrap.md
   - Coverage studies: coverage.md
+  - Planning a trial: planning.md
   - GPU and clusters: scale.md
   - Methods: methods.md
   - Validity: validity.md

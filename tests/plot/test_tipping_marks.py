@@ -36,7 +36,7 @@ def is_inside(value, limits):
 
 @pytest.mark.parametrize("scale", ["difference", "ratio"])
 def test_a_tipping_point_beyond_the_usual_grid_is_shown(scale):
-    effect = cures(40, 66, 25, scale=scale)
+    effect = cures(40, 64, 25, scale=scale)
     drug, control = effect.tipping_point("drug"), effect.tipping_point("control")
     assert min(abs(drug.delta), abs(control.delta)) > effect.sensitivity()["delta[drug]"].max()
 
