@@ -230,18 +230,14 @@ def tipping(
         origin += " in these arms"
     ax.plot(0, 0, "o", color="black", markerfacecolor="white", label=origin)
     _mark_flags(ax, table, x, y)
-    for own, other, shown, marker in zip(varying, varying[::-1], (x, y), "Ds", strict=True):
-        if (point := _crossing(table[table[other] == 0], own, null)) is not None:
+    for k, (shown, marker, set_range) in enumerate([(x, "D", ax.set_xlim), (y, "s", ax.set_ylim)]):
+        own, other = varying[k], table[varying[1 - k]]
+        line = table[other == min(other, key=abs)]
+        set_range(line[shown].min(), line[shown].max())
+        if (other == 0).any() and (point := _crossing(line, own, null)) is not None:
             ax.plot(point[x], point[y], marker, label=_tipping_words(point, own, shown), **_TIPPING)
-    ax.set(xlim=_covered(places[0]), ylim=_covered(places[1].T))
     across, up = (_axis_label(name, facts) for name in (x, y))
     return finish(ax, across, up, 2)
-
-
-def _covered(places: np.ndarray) -> tuple[float, float]:
-    """The range of the middle row, which is that through no departure in a default grid."""
-    middle = places[len(places) // 2]
-    return middle.min(), middle.max()
 
 
 def _heat(ax: "Axes", places: Any, estimate: Any, null: float, facts: dict[Any, Any]) -> None:

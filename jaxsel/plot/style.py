@@ -54,7 +54,9 @@ def plain_ticks(axis: Any, low: float, high: float) -> None:
 
     steps = [1.0] if high > 3000 * low else [1.0, 2.0, 5.0]
     is_wide = high > 8 * low
-    axis.set_major_locator(ticker.LogLocator(subs=steps) if is_wide else ticker.MaxNLocator(6))
+    # These steps put a tick at 1, which is no effect.
+    even = ticker.MaxNLocator(6, steps=[1, 2, 5, 10])
+    axis.set_major_locator(ticker.LogLocator(subs=steps) if is_wide else even)
     axis.set_major_formatter("{x:g}")
     axis.set_minor_locator(ticker.NullLocator())
 

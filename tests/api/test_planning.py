@@ -67,6 +67,13 @@ def test_a_margin_of_non_inferiority():
     assert_near(row, "type_i_error", 0.05)
 
 
+def test_a_one_sided_test(means):
+    row = only_row(means.sample_size(alternative="greater", seed=3))
+    answer = optimize.brentq(lambda n: t_power(n, 0.5, alpha=0.1) - 0.8, 10, 1000)
+    assert_near(row, "n", answer, allowance=2)
+    assert_near(row, "type_i_error", 0.05)
+
+
 def test_two_risks():
     risks, each = np.array([0.3, 0.45]), 120
     params = {"Intercept": special.logit(0.3), "arm": np.diff(special.logit(risks)).item()}

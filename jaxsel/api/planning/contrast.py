@@ -10,19 +10,19 @@ from typing import Any, Unpack
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from jaxsel.api.arguments import confidence, count, number, numbers
+from jaxsel.api.arguments import count, number, numbers
 from jaxsel.api.bootstrap import Resample
 from jaxsel.api.checkpoints import opened, seed_to_resume
 from jaxsel.api.contrast import Contrast
 from jaxsel.api.fit import Fit
-from jaxsel.api.options import IntervalOptions, read_null
+from jaxsel.api.options import IntervalOptions, base_spec, read_null
 from jaxsel.api.planning.simulation import Request
 from jaxsel.api.planning.state import PlanState, Study
 from jaxsel.api.report import digits
 from jaxsel.api.state import ContrastState
 from jaxsel.errors import DataError, FitWarning
 from jaxsel.inference.simulation.truths import contrast_at
-from jaxsel.inference.spec import BootstrapKind, IntervalSpec, Method, Simulation
+from jaxsel.inference.spec import BootstrapKind, Method, Simulation
 from jaxsel.progress import progress
 
 # A frame of no more units than this is a block of the allocation, and sizes are its multiples.
@@ -70,7 +70,7 @@ class PlannedContrast:
         options: Mapping[str, Any],
     ) -> Iterator[Request]:
         null = read_null(null, self._labelled.estimand.is_ratio)
-        base = IntervalSpec("wald", confidence(level), null)
+        base = base_spec(level, null, options.get("alternative"))
         trials, replicates = count(trials, "trials", 2), count(replicates, "replicates", 2)
         with opened(checkpoint) as store, progress("Planning"):
             simulation = Simulation(replicates, seed_to_resume(store, seed))

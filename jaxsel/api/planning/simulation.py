@@ -179,7 +179,7 @@ class Request:
         if np.isnan(self.null):
             raise DataError("The contrast has no natural null. Give the value to exclude as null.")
         [spec] = self._specs(self.plan.reference)
-        sides = 2 if getattr(spec, "alternative", "two-sided") == "two-sided" else 1
+        sides = 2 if spec.alternative == "two-sided" else 1
         critical = -ndtri((1 - spec.level) / sides)
         if critical + ndtri(target) <= 0:
             raise DataError(f"A power of {target:g} is no more than the test has by chance.")

@@ -148,6 +148,7 @@ def interval_options(specs: Sequence[IntervalSpec]) -> Description:
                 *(spec.variance, spec.df, spec.cutoff, spec.kind, spec.resample),
                 *(_clusters(spec), samples_covariates(spec)),
                 spec.simulation and spec.simulation.replicates,
+                *([] if spec.alternative == "two-sided" else [spec.alternative]),
             ]
             for spec in specs
         },
