@@ -31,6 +31,7 @@ nav:
   - The speed of your own model: own-speed.md
   - Data: data.md
   - Contrasts: contrasts.md
+  - Many contrasts: many-contrasts.md
   - Surveys and clusters: surveys.md
   - Diagnostics: diagnostics.md
   - Sensitivity analysis: sensitivity.md

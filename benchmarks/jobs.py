@@ -79,6 +79,8 @@ for family in FAMILIES:
     JOBS |= at_sizes(f"wide/weak-selection/{family}", "wide.weak_selection", [60], family)
 for family in ("exponential", "weibull", "lognormal", "loglogistic"):
     JOBS |= at_sizes(f"survival/{family}", "peer_survival.parametric", [686, 100_000], family)
+for family in ("gaussian", "binomial"):
+    JOBS |= at_sizes(f"contrasts/{family}", "peer_contrasts.table", [1_000], family)
 JOBS |= at_sizes("survival/spline", "peer_survival.spline", [686, 100_000])
 for model in ("poisson", "selection", "frank"):
     JOBS[f"own/{model}"] = Job(f"peer_built_in.{model}")

@@ -1,4 +1,4 @@
-"""A table of 30 contrasts beside one contrast, R's emmeans, and marginaleffects. No fit is timed."""
+"""A table of 30 contrasts beside one contrast, emmeans and marginaleffects. No fit is timed."""
 
 import os
 from functools import partial

@@ -15,6 +15,7 @@ import jaxsel as js
 from jaxsel.api.imputation.contrast import ImputedContrast
 from jaxsel.api.imputation.imputation import Imputation
 from jaxsel.api.imputation.shifts import TippingShift
+from jaxsel.api.many.table import JointTest
 from jaxsel.api.mmrm_fit import MmrmFit
 from jaxsel.api.nested import LikelihoodRatioTest
 from jaxsel.api.planning.contrast import PlannedContrast
@@ -30,6 +31,7 @@ RESULTS = [
     TippingPoint,
     ConstrainedFit,
     LikelihoodRatioTest,
+    JointTest,
     MmrmFit,
     SurvivalFit,
     TreatmentFit,

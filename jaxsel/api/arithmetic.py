@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsel.api.arguments import number
+from jaxsel.api.averages import Average
 from jaxsel.api.state import ContrastState, LabelledEstimand
 from jaxsel.errors import DataError
 from jaxsel.inference.arithmetic import Operator, arithmetic, combined, transformed
@@ -167,6 +168,9 @@ def _derived(
         at={name: value for name, value in first.at.items() if np.all(last.at.get(name) == value)},
         own_rows=partial(_rows_of, operation, parts) if has_rows else None,
     )
+    if isinstance(first, Average) and isinstance(last, Average) and first.over is last.over:
+        # So that a summary counts the same subjects.
+        labelled = Average(**vars(labelled), over=first.over)
     return ContrastState(states[0].fit, labelled)
 
 

@@ -24,7 +24,7 @@ from jaxsel.frames import Table, read_table
 from jaxsel.frames.column import read_column
 from jaxsel.frames.sample import Population, Sample
 from jaxsel.inference.estimand import ContrastScale, Standardisation, of_averages
-from jaxsel.models.means import Covariates
+from jaxsel.models.means import Covariates, Means
 
 # Designs are built for about this many rows at once: enough to hide the cost of a call.
 _ROWS_AT_ONCE = 2**14
@@ -83,6 +83,15 @@ def _covariates(
     return [Covariates([m[:, p] for m in matrices], offset[p], others[:, p]) for p in parts]
 
 
+def _average(means: Means, rows: Covariates, weight: np.ndarray, size: int) -> Any:
+    """Rows outside a subgroup are left out, unless skipping them would cost more than they do."""
+    if means.row is not None and not weight.all():
+        kept, (matrices, offset, columns) = np.flatnonzero(weight), rows
+        rows = Covariates([each[:, kept] for each in matrices], offset[kept], columns[:, kept])
+        weight = weight[kept]
+    return means.average(rows, weight / weight.sum(), size)
+
+
 def _means(
     state: FitState, quantity: Quantity, sides: Sequence[_Side], over: Table | None
 ) -> dict[_Side, _Mean]:
@@ -101,7 +110,7 @@ def _means(
             built = _covariates(sample, base.table, dict(settings[0]), list(map(dict, some)))
             for at, rows in zip(some, built, strict=True):
                 for subgroup, (table, weight) in subgroups.items():
-                    average = quantity.means.average(rows, weight / weight.sum(), size)
+                    average = _average(quantity.means, rows, weight, size)
                     found[_Side(at, subgroup)] = _Mean(average, weight, table)
     return found
 
@@ -109,7 +118,7 @@ def _means(
 def _subgroups(
     base: Population, subgroups: Sequence[tuple], over: Table | None
 ) -> dict[tuple, tuple[Table | None, np.ndarray]]:
-    """Each keeps every row, with no weight on those outside it, so that all share their code."""
+    """Each one's rows, and its weights on all of `base`, whose designs they share."""
     found: dict[tuple, tuple[Table | None, np.ndarray]] = {}
     for subgroup in dict.fromkeys(subgroups):
         weight = base.weight * has_values(base.table, dict(subgroup))

@@ -1,5 +1,6 @@
 """Profile intervals from a specification."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from jaxsel.inference.profile.ends import natural_value
 from jaxsel.inference.profile.limits import ConfidenceSet, Profile
 from jaxsel.inference.reference import NORMAL, Reference
 from jaxsel.inference.simulation.calibration import Calibrator
-from jaxsel.inference.sparse.adjusted import AdjustedSet, adjusted_limits
+from jaxsel.inference.sparse.adjusted import AdjustedSet, adjusted_limits, adjusted_statistics
 from jaxsel.inference.sparse.interval import (
     calibration_at,
     exact_interval,
@@ -158,7 +159,7 @@ def _batched(estimates: Estimates, spec: IntervalSpec, cutoffs: np.ndarray) -> _
     if spec.cutoff is None:
         is_plain, needs_root = sparsity(estimates)
         # A single fit will be tested too, which reuses the search for its limits.
-        needs_root &= count > len(estimates.estimand.members)
+        needs_root &= count > 1
     fits = np.flatnonzero(is_plain | needs_root)
     found = estimates.local.limits(fits, cutoffs[fits])
     limits[fits] = found.values
@@ -170,7 +171,7 @@ def _batched(estimates: Estimates, spec: IntervalSpec, cutoffs: np.ndarray) -> _
 
 
 @np.errstate(all="ignore")
-def _local_statistics(estimates: Estimates, null: float) -> np.ndarray:
+def _local_statistics(estimates: Estimates, null: float, is_adjusted: list[bool]) -> np.ndarray:
     """Of the null, in one batch for a stack of contrasts. NaN where one needs more."""
     local, count = estimates.local, len(estimates.fits)
     statistics = np.full(count, np.nan)
@@ -182,6 +183,9 @@ def _local_statistics(estimates: Estimates, null: float) -> np.ndarray:
         found, is_trusted = local.constrained(near, targets[near], CONSTRAINED_TOLERANCE)
         drops = np.maximum(estimates.fits.modes.loglik[near] - found.optimum, 0.0)
         statistics[near] = np.where(is_trusted, 2 * drops, np.nan)
+        if (is_moved := is_trusted & np.take(is_adjusted, near)).any():
+            moved, points = near[is_moved], found.point[is_moved]
+            statistics[moved] = adjusted_statistics(estimates, moved, targets[moved], points)
     return statistics
 
 
@@ -201,11 +205,13 @@ def profile_intervals(
     )
     natural = estimates.estimand.scale.inverse(estimates.values).tolist()
 
-    statistics = cache(partial(_local_statistics, estimates, null))
+    statistics = cache(partial(_local_statistics, estimates, null, is_adjusted))
 
-    def test(index: int) -> NullTest:
+    def test(index: int, alone: Callable[[], IntervalResult]) -> NullTest:
         if not np.isnan(statistic := statistics()[index]):
             return NullTest(references[index].lr_p_value(statistic))
+        if is_adjusted[index]:
+            return alone().test()
         own, place = estimates.alone(index)
         return _test(own.profile(place, cutoffs[index]), null, references[index])
 
@@ -215,9 +221,9 @@ def profile_intervals(
         if not lower <= upper:
             return alone()
         own = tuple(at_ends[index])
-        details: dict = {"test": partial(test, index)}
+        details: dict = {"test": partial(test, index, alone)}
         if is_adjusted[index]:
-            details = _adjustment(np.array([lower, upper]), own) | {"test": lambda: alone().test()}
+            details |= _adjustment(np.array([lower, upper]), own)
         details |= {"reference": reference, "null": null, "cutoffs": own}
         return IntervalResult(natural[index], [(lower, upper)], **details)
 

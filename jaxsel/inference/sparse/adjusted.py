@@ -33,6 +33,21 @@ class _Limit(NamedTuple):
     statistic: float  # the plain likelihood ratio there
 
 
+def _regular_root(estimates: Estimates) -> ModifiedRoot:
+    objective, se = estimates.fits.objective, estimates.delta_method.se
+    basis = mean_basis(estimates.fits.mle(0))
+    return ModifiedRoot(objective, objective, estimates.fits.modes, basis, estimates.estimand, se)
+
+
+def adjusted_statistics(
+    estimates: Estimates, fits: np.ndarray, targets: np.ndarray, points: Array
+) -> np.ndarray:
+    """For regular `fits`, the squared modified root at `targets`, which are held at `points`."""
+    sides = np.where(targets > estimates.values[fits], -1, 1)
+    modified = _regular_root(estimates).at(fits, unsolved(targets, points)).modified
+    return np.maximum(sides * modified, 0.0) ** 2
+
+
 def adjusted_limits(
     estimates: Estimates, fits: np.ndarray, cutoffs: np.ndarray, plain: LocalLimits
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -40,9 +55,7 @@ def adjusted_limits(
 
     Each has a row for each fit. A limit that cannot be moved is NaN.
     """
-    objective, se = estimates.fits.objective, estimates.delta_method.se
-    basis = mean_basis(estimates.fits.mle(0))
-    root = ModifiedRoot(objective, objective, estimates.fits.modes, basis, estimates.estimand, se)
+    root = _regular_root(estimates)
     first = unsolved(plain.values.ravel(), np.concatenate(plain.points))
     signs, quantiles = np.tile(SIGNS, len(fits)), np.repeat(np.sqrt(cutoffs), 2)
     found = root.crossings(np.repeat(fits, 2), signs, quantiles, first)

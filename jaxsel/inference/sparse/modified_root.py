@@ -51,7 +51,7 @@ def constrained(
     objective: Objective, estimand: Estimand, near: Roots, fits: Array, se: Array, free: Array
 ) -> Solution:
     """At the targets of `near`, from its restart points and multipliers."""
-    residuals = near.target - estimand.derivatives(objective.model.space, near.restart).value
+    residuals = near.target - estimand.derivatives(objective.model.space, near.restart, fits).value
     problem = EqualityConstrained.of(
         near.target, se, CONSTRAINED_TOLERANCE, residuals, near.multiplier
     )
@@ -92,7 +92,8 @@ class ModifiedRoot:
     @cached_property
     def estimates(self) -> np.ndarray:
         space, modes = self.objective.model.space, self.modes
-        return modes.limit_of(self.estimand.derivatives(space, modes.point))
+        every = np.arange(len(modes.point))
+        return modes.limit_of(self.estimand.derivatives(space, modes.point, every))
 
     @cached_property
     def _axes(self) -> np.ndarray:
