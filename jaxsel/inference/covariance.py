@@ -16,6 +16,7 @@ from jaxsel.inference.joint import JointResult, pooled_df, uncorrelated, wald_st
 from jaxsel.inference.kenward_roger import gls_covariance, kenward_roger_f
 from jaxsel.inference.max_t import correlation_of
 from jaxsel.inference.null import default_null
+from jaxsel.inference.restrictions import rank_under_hypothesis
 from jaxsel.inference.spec import Correction, IntervalSpec
 from jaxsel.inference.stacked import stacks
 from jaxsel.inference.variance import robust_error, wald_errors
@@ -159,9 +160,10 @@ def _test(
         1 / each.natural() if each.estimand.is_ratio and not each.estimand.is_log else 1.0
         for each in contrasts
     ]
-    weights, gaps = uncorrelated(
-        restrictions * slopes, restrictions @ values - targets, _model_covariance(contrasts)
-    )
+    linear, gaps = restrictions * slopes, restrictions @ values - targets
+    covariance = _model_covariance(contrasts)
+    rank = rank_under_hypothesis(contrasts, restrictions, targets)
+    weights, gaps = uncorrelated(linear, gaps, covariance, rank)
     tangents, fits = _tangents(contrasts, weights), contrasts[0].fits
     errors, count = joint_errors(tangents, spec), len(gaps)
     wald, df, scale = wald_statistic(gaps, errors.covariance), pooled_df(errors.df), 1.0

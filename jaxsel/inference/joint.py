@@ -36,9 +36,12 @@ class JointResult(NamedTuple):
 
 
 def uncorrelated(
-    restrictions: np.ndarray, gaps: np.ndarray, covariance: np.ndarray
+    restrictions: np.ndarray, gaps: np.ndarray, covariance: np.ndarray, rank: int | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Uncorrelated restrictions that say as much as all of these, and their `gaps`."""
+    """Uncorrelated restrictions that say as much as all of these, and their `gaps`.
+
+    If they have a lower `rank` under the hypothesis, that many principal components stand for them.
+    """
     matrix = restrictions @ covariance @ restrictions.T
     errors = np.sqrt(np.maximum(np.diag(matrix), 0.0))
     possible = np.abs(restrictions) @ np.sqrt(np.diag(covariance))
@@ -48,8 +51,12 @@ def uncorrelated(
             "whether an effect differs between groups or visits, put their interaction in the "
             "formula."
         )
-    triangle, order = qr(correlation_of(matrix[np.ix_(varying, varying)]), mode="r", pivoting=True)
+    correlation = correlation_of(matrix[np.ix_(varying, varying)])
+    triangle, order = qr(correlation, mode="r", pivoting=True)
     kept = np.sort(varying[order[np.abs(np.diag(triangle)) > _IMPLIED]])
+    if rank and rank < len(kept):
+        weights = np.linalg.eigh(correlation).eigenvectors[:, -rank:].T / errors[varying]
+        return weights @ restrictions[varying], weights @ gaps[varying]
     units = errors[kept] if errors[kept].max() > _SAME_UNITS * errors[kept].min() else 1.0
     variances, axes = np.linalg.eigh(matrix[np.ix_(kept, kept)] / np.outer(units, units))
     weights = axes.T / units

@@ -148,6 +148,15 @@ def test_a_model_without_the_interaction_cannot_test_it(births):
         logistic.compare_all("smoke", by="race").test(equal=True)
 
 
+@pytest.mark.parametrize("scale", ["difference", "ratio"])
+def test_a_curve_from_one_coefficient_is_one_restriction(fit, births, scale):
+    plain = js.glm("low ~ smoke + lwt", births, "binomial")
+    test = plain.compare_all("smoke", at={"lwt": [90, 130, 170, 210]}, scale=scale).test()
+    assert test.df == 1
+    assert test.p_value == approx(plain.contrast("smoke").wald().p_value, abs=0.02)
+    assert fit.compare_all("smoke", by="race", at={"lwt": [100, 160]}, scale=scale).test().df == 3
+
+
 def test_refusals(fit):
     effect = fit.compare("smoke", 0, 1)
     for call, cause in [
