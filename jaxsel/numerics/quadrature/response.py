@@ -98,8 +98,8 @@ def _sinh_map(a: Array, b: Array, bulk: Bulk, in_logs: bool) -> tuple[Array, Arr
     The turn is as sharp as the logistic function's pole, at a + b y = iπ, is near the real line.
     """
     if in_logs:
-        place = 0.5 * jnp.log((a * a + np.pi**2) / (b * b))
-        distance = jnp.arctan2(np.pi, jnp.where(b > 0, -a, a))
+        place: Array = 0.5 * jnp.log((a * a + np.pi**2) / (b * b))
+        distance: Array = jnp.arctan2(np.pi, jnp.where(b > 0, -a, a))
     else:
         place, distance = -a / b, np.pi / jnp.abs(b)
     matters = (place > bulk.low) & (place < bulk.high)
