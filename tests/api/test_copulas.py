@@ -69,9 +69,9 @@ def simulated():
         ("cured", "binomial", "clayton", -799.92110,
          {"outcome:x": (0.341816, 0.051161), "tau": (0.41108, 0.10709)},
          (0.143448, 0.075218, 0.211678), (0.074448, 0.211174), (0.527789, 0.485356, 0.570222)),
-        ("grade", "ordinal", "gumbel", -1159.13840,
+        pytest.param("grade", "ordinal", "gumbel", -1159.13840,
          {"cut[1]": (0.439622, 0.079189), "tau": (0.49031, 0.07437)}, (0.370105, 0.21306, 0.527151),
-         (0.212084, 0.526241), (1.670327, 1.588746, 1.751908)),
+         (0.212084, 0.526241), (1.670327, 1.588746, 1.751908), marks=pytest.mark.slow),
     ],
     ids=["gaussian-gumbel", "gamma-clayton", "lognormal-frank", "binary-clayton", "ordinal-gumbel"],
 )  # fmt: skip
