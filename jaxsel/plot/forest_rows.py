@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -100,6 +101,11 @@ def _line_names(intervals: list[Interval]) -> list[str]:
     return list(map(", ".join, zip(labels, methods, strict=True)))
 
 
+def _named(column: str, level: Any) -> str:
+    """A number alone would not say what it is a level of."""
+    return level if isinstance(level, str) else f"{column} {level}"
+
+
 def _count_cells(table: Any) -> list[dict[str, str]]:
     if (counts := counts_of(table)) is None:
         return [{}] * len(table)
@@ -107,8 +113,10 @@ def _count_cells(table: Any) -> list[dict[str, str]]:
     if table.column is not None:
         levels, references = (table.settings[name].unique() for name in (table.column, "reference"))
         sides = {
-            "": f"{levels[0]}\n" if len(levels) == 1 else "Compared\n",
-            "reference_": f"{references[0]}\n" if len(references) == 1 else "Reference\n",
+            "": f"{_named(table.column, levels[0])}\n" if len(levels) == 1 else "Compared\n",
+            "reference_": f"{_named(table.column, references[0])}\n"
+            if len(references) == 1
+            else "Reference\n",
         }
     cells: list[dict[str, str]] = [{} for _ in range(len(table))]
     for prefix, arm in sides.items():
@@ -138,7 +146,8 @@ def _table_rows(table: Any, name: str | None, method: str, options: Mapping[str,
     limits, settings, by = limits_of(table, method, options), table.settings, table.by
     parts, quantity = [settings[column].map(str) for column in by], quantity_of(table)
     if table.column is not None:
-        pairs = settings[table.column].map(str) + " vs " + settings["reference"].map(str)
+        compared = settings[table.column].map(partial(_named, table.column))
+        pairs = compared + " vs " + settings["reference"].map(str)
         quantity += f", {pairs[0]}" if pairs.nunique() == 1 else ""
         parts += [pairs] if pairs.nunique() > 1 else []
     names = [", ".join(each) for each in zip(*parts, strict=True)]

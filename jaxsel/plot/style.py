@@ -67,16 +67,19 @@ def log_axis(ax: "Axes", name: str) -> None:
     plain_ticks(axis, *axis.get_view_interval())
 
 
-def band(ax: "Axes", x: Any, lower: Any, upper: Any, log: bool, label: str) -> None:
-    """It sets the vertical range. An infinite limit, as of a one-sided interval, is at the edge."""
-    limits = np.array([lower, upper], float)
-    shown = limits[np.isfinite(limits) & ((limits > 0) | (not log))]
+def within_range(ax: "Axes", limits: np.ndarray, log: bool) -> np.ndarray:
+    """Set the vertical range to hold each row of `limits`, and cut them to it.
+
+    A row that never changes is the open end of one-sided intervals, and runs to the edge.
+    """
+    is_varying = (limits != limits[:, :1]).any(1)
+    varying = limits[is_varying] if is_varying.any() else limits
+    shown = varying[np.isfinite(varying) & ((varying > 0) | (not log))]
     ax.update_datalim(np.c_[np.zeros_like(shown), shown], updatex=False)
     if log:
         log_axis(ax, "y")
     ax.autoscale_view()
-    lower, upper = np.clip(limits, *ax.set_ylim(ax.get_ylim()))
-    ax.fill_between(x, lower, upper, color=BLUE, alpha=0.18, linewidth=0, label=label)
+    return np.clip(limits, *ax.set_ylim(ax.get_ylim()))
 
 
 def require(value: Any, kind: Any, wanted: str) -> None:

@@ -19,9 +19,9 @@ from jaxsel.plot.style import (
     SERIES,
     finish,
     literal,
-    log_axis,
     new_axes,
     require,
+    within_range,
 )
 
 if TYPE_CHECKING:
@@ -137,23 +137,16 @@ def means(
 
     ax = new_axes(ax, (6.4, 4.2 + (0 if counts is None else (count + 1) * _LINE / 72)))
     is_log = bool(getattr(table, "is_ratio", False))
-    numbers = limits[["lower", "estimate", "upper"]].to_numpy().ravel()
-    shown = numbers[np.isfinite(numbers) & ((numbers > 0) | (not is_log))]
-    ax.update_datalim(np.c_[np.zeros_like(shown), shown], updatex=False)
     if table.column is not None and limits["null"].nunique() == 1:
         ax.axhline(limits["null"].max(), **REFERENCE)
-    if is_log:
-        log_axis(ax, "y")
-    ax.autoscale_view()
-    # An infinite limit runs to the edge.
-    ends = limits[["lower", "upper"]].clip(*ax.set_ylim(ax.get_ylim()))
+    ends = within_range(ax, limits[["lower", "estimate", "upper"]].to_numpy().T, is_log)[::2]
     if counts is not None:
         heading, cells = _count_cells(counts)
         _write_counts(ax, 0, heading, {}, "black")
     looks = zip(names.unique(), cycle(SERIES), cycle(MARKERS))
     for line, (name, (colour, style), marker) in enumerate(looks):
         rows = places[names == name].sort_values().index
-        own, (lower, upper) = limits.loc[rows], ends.loc[rows].to_numpy().T
+        own, (lower, upper) = limits.loc[rows], ends[:, rows]
         at = places[rows] + (0 if is_curve else _DODGE * np.ptp(places) * (line - (count - 1) / 2))
         look = {"color": colour, "linestyle": style, "marker": "" if is_curve else marker}
         ax.plot(at, own["estimate"], label=literal(name), **look)
