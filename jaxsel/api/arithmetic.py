@@ -117,7 +117,7 @@ class Operators:
         return self._monotone(Power(exponent), f"({self.label}) ** {exponent:g}")
 
     def _monotone(self, transform: Transform, label: str) -> Self:
-        value, slope, _ = transform.at(self.estimate)
+        value, slope, _ = map(float, transform.at(self.estimate))
         if np.isfinite(self.estimate) and not (np.isfinite(value) and 0 < abs(slope) < np.inf):
             raise DataError(
                 f"{label} must be finite, and rising or falling, at the estimate of "

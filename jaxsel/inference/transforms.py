@@ -48,7 +48,7 @@ class Transform(ABC):
         direction = np.sign(slopes[0] if slopes[0] else values[-1] - values[0])
         steps = np.where(values[1:] == values[:-1], 0.0, np.diff(values) * direction)
         holds = steps * (1 if points[-1] >= points[0] else -1) >= 0
-        return values[: 1 + np.logical_and.accumulate(holds).sum()]
+        return np.asarray(values[: 1 + np.logical_and.accumulate(holds).sum()])
 
     def limit(self, estimate: float, limit: float) -> float:
         """The function at `limit`, or NaN unless it is monotone from `estimate` to there."""
@@ -77,7 +77,8 @@ class Transform(ABC):
                 break
             points = np.linspace(points[short - 1], points[short], _PLACES)
         found = float(points[-1])
-        if not abs(self.at(found).value - target) <= _REACHED * (abs(target) + abs(value)):
+        miss = abs(float(self.at(found).value) - target)
+        if not miss <= _REACHED * (abs(target) + abs(float(value))):
             raise DataError(f"null={target:g} is not a value that the transformed contrast takes.")
         return found
 
@@ -144,10 +145,10 @@ def carried_over(result: IntervalResult, transform: Transform, null: float) -> I
         errors = errors * np.abs(transform.at(np.array([result.lower, result.upper])).gradient)
     se, draws, calibration = result.se * abs(slope), result.draws, result.calibration
     if draws is not None:
-        draws = transform.at(draws).value
+        draws = np.asarray(transform.at(draws).value)
         se = float(np.std(draws[~np.isnan(draws)], ddof=1)) if np.isfinite(result.se) else result.se
     if calibration is not None and len(calibration.value):
-        calibration = calibration._replace(value=transform.at(calibration.value).value)
+        calibration = calibration._replace(value=np.asarray(transform.at(calibration.value).value))
     return replace(
         result,
         estimate=estimate,

@@ -125,14 +125,16 @@ class Means:
         parts = [next(designs) if width else ones for width in self.widths]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    def packed(self, rows: Covariates, weight: np.ndarray) -> Data:
+    def packed(self, rows: Covariates, weight: np.ndarray, on_device: bool = True) -> Data:
         columns = {"design": self._design(rows), "offset": rows.offset, "columns": rows.columns}
-        return pack(columns, weight, self.shared)
+        return pack(columns, weight, self.shared, on_device=on_device)
 
-    def average(self, rows: Covariates, shares: np.ndarray, size: int) -> LinearForm | Data:
+    def average(
+        self, rows: Covariates, shares: np.ndarray, size: int, on_device: bool = True
+    ) -> LinearForm | Data:
         """The weighted sum of the rows' means, as `Comparison` takes it, of `size` coefficients."""
         if self.row is not None:
-            return self.packed(rows, shares)
+            return self.packed(rows, shares, on_device)
         slopes = self.to_natural[0].T @ (rows.matrices[0] @ shares)
         return LinearForm(rows.offset @ shares, np.pad(slopes, (0, size - len(slopes))))
 

@@ -18,8 +18,9 @@ from jaxsel.api.imputation.together import (
     wald_intervals,
 )
 from jaxsel.api.interval import Interval
+from jaxsel.api.many.averages import warn_of_unknown_subgroups
 from jaxsel.api.many.counts import COUNTS
-from jaxsel.api.many.grid import Grid, crossed, is_list, pairs_of
+from jaxsel.api.many.grid import Grid, Setting, crossed, is_list, pairs_of
 from jaxsel.api.many.table import ContrastTable, JointTest, Line, simultaneously
 from jaxsel.errors import DataError
 from jaxsel.inference.joint import JointResult, pooled_df, uncorrelated, wald_statistic
@@ -173,6 +174,7 @@ def of_arms(
     """The arms' means, or their comparisons."""
     column, levels = state.arms.column, state.arms.levels
     grid, settings, formulas = Grid.read(state.sample, by, at, [column]), [], []
+    warn_of_unknown_subgroups(state.sample.frame, grid.subgroups)
     sides: list[tuple] = [(level,) for level in levels]
     if is_compared:
         known = None if reference is None else levels[state.arms.find(reference, "reference")]
@@ -190,7 +192,7 @@ def of_arms(
 def of_given(state: ImputationState, contrasts: Any) -> ImputedContrasts:
     given = contrasts.values() if isinstance(contrasts, Mapping) else contrasts
     listed = list(given) if isinstance(contrasts, Mapping) or is_list(given) else [given]
-    formulas, settings = [], []
+    formulas, settings = list[Formula](), list[Setting]()
     for each in listed:
         if isinstance(each, ImputedOperators):
             formulas.append(each._formula)

@@ -53,7 +53,7 @@ class Formula:
         inner, gradients = zip(*(each.at(analyses, values) for each in self.operands), strict=True)
         function = Arithmetic(self.operation, (Operand(None, False),) * len(inner))
         value, slopes, _ = function.of_values(np.column_stack(inner))
-        return value, np.einsum("rk,kra->ra", slopes, np.array(gradients))
+        return np.asarray(value), np.einsum("rk,kra->ra", slopes, np.array(gradients))
 
     @cached_property
     def estimate(self) -> float:
@@ -101,7 +101,7 @@ class Errors(NamedTuple):
 
 def joint_errors(formulas: Sequence[Formula], cov: Any, df: Any) -> Errors:
     check_choice("cov", cov, get_args(ImputationVariance))
-    analyses, state, messages = _analyses(formulas), formulas[0].state, {}
+    analyses, state, messages = _analyses(formulas), formulas[0].state, dict[str, str]()
     if cov == "rubin":
         variance = joint_rubin(state.model, [each.ancova for each in analyses], state.shifts)
     else:

@@ -28,6 +28,9 @@ from jaxsel.models.means import Covariates, Means
 
 # Designs are built for about this many rows at once: enough to hide the cost of a call.
 _ROWS_AT_ONCE = 2**14
+# Most of a table's means are evaluated once. Up to this many rows, placing one on the device would
+# take longer than that does.
+_MOST_ON_HOST = 4096
 
 
 class Row(NamedTuple):
@@ -84,12 +87,12 @@ def _covariates(
 
 
 def _average(means: Means, rows: Covariates, weight: np.ndarray, size: int) -> Any:
-    """Rows outside a subgroup are left out, unless skipping them would cost more than they do."""
+    """Rows outside a subgroup are left out, unless the mean is one matrix product anyway."""
     if means.row is not None and not weight.all():
         kept, (matrices, offset, columns) = np.flatnonzero(weight), rows
         rows = Covariates([each[:, kept] for each in matrices], offset[kept], columns[:, kept])
         weight = weight[kept]
-    return means.average(rows, weight / weight.sum(), size)
+    return means.average(rows, weight / weight.sum(), size, len(weight) > _MOST_ON_HOST)
 
 
 def _means(
@@ -124,13 +127,16 @@ def _subgroups(
         weight = base.weight * has_values(base.table, dict(subgroup))
         if weight.any():
             found[subgroup] = base.table.take(weight > 0) if subgroup else over, weight
-    names = [name for name, _ in subgroups[0]]
-    if (unknown := ~base.table.has_values(names) & (base.weight > 0)).any():
+    warn_of_unknown_subgroups(base.table, [name for name, _ in subgroups[0]])
+    return found
+
+
+def warn_of_unknown_subgroups(table: Table, names: Sequence[str]) -> None:
+    if (unknown := ~table.has_values(names)).any():
         warn(
-            f"{' or '.join(map(repr, names))} is missing in {base.table.describe_rows(unknown)}, "
+            f"{' or '.join(map(repr, names))} is missing in {table.describe_rows(unknown)}, "
             "which are in no subgroup."
         )
-    return found
 
 
 def _own_rows(
@@ -193,7 +199,8 @@ def _rows(
         if column is None:
             at, label, what = request.sides[0] | at, quantity.label, f"The {quantity.noun}"
         else:
-            label, what = averages.comparison_words(quantity, noun, column, *compared, scale)
+            a, b = compared
+            label, what = averages.comparison_words(quantity, noun, column, a, b, scale)
         estimand = of_averages(quantity.means, tuple(means[side].average for side in own), scale)
         averages.check_defined(state, estimand, quantity.means)
         words = averages.Words(label, what, column, compared, averages.pattern(subgroup))

@@ -178,7 +178,7 @@ def _local_statistics(estimates: Estimates, null: float, is_adjusted: list[bool]
     if len(estimates.estimand.members) == 1 or np.isnan(null):
         return statistics
     targets = np.full(count, estimates.estimand.scale.forward(null))
-    roots = local.ellipsoids.roots_of(targets)
+    roots = np.asarray(local.ellipsoids.roots_of(targets))
     if len(near := np.flatnonzero(local.reaches(np.arange(count), roots))):
         found, is_trusted = local.constrained(near, targets[near], CONSTRAINED_TOLERANCE)
         drops = np.maximum(estimates.fits.modes.loglik[near] - found.optimum, 0.0)
