@@ -46,7 +46,7 @@ def test_the_bootstrap_repeats_the_whole_analysis_within_arms():
     data, events = random_trial(3)
     effect = from_scratch(data, events)
     analysis = effect._analysis
-    times = Resamples(analysis.imputation.model, analysis.ancova, 7).weights(np.arange(4))
+    times = Resamples(analysis.imputation.model, (analysis.ancova,), 7).weights(np.arange(4))
     assert (times[:, ::2].sum(axis=1) == 20).all() and (times[:, 1::2].sum(axis=1) == 20).all()
     expected = [
         from_scratch(data.assign(n=each.repeat(3)).query("n > 0"), events, weights="n").estimate
