@@ -67,7 +67,7 @@ def _rotate(rows: Regression, data: Data) -> _Rotated:
         for j in range(k + 1, len(rest)):
             upper[:, k, j] = products = np.bincount(codes, unit * rest[j])
             rest[j] -= unit * products[codes]
-    within = np.linalg.qr((rest[size:] * np.sqrt(weight[codes])).T, mode="r")
+    within = np.asarray(np.linalg.qr((rest[size:] * np.sqrt(weight[codes])).T, mode="r"))
     n_within, constant = counts.sum() - size * weight.sum(), total - counts.sum() * LOG_ROOT_TWO_PI
     return _Rotated(
         upper[..., :size].copy(), upper[..., size:].copy(), within, n_within, weight, constant
