@@ -150,7 +150,7 @@ class RandomEffects(Likelihood):
         def draw_block(_: Array, lanes: LaneBlock, drawn: dict[str, Array]) -> dict[str, Array]:
             u = effects[:, lanes.group]
 
-            def draw(layer: Array, drawn: dict[str, Array]) -> dict[str, Array]:
+            def draw(layer: Array, drawn: dict[str, Any]) -> dict[str, Array]:
                 new = self.rows.row_sample(
                     jax.random.fold_in(for_rows, layer), *given.given(layer, u)
                 )
@@ -195,7 +195,7 @@ class RandomEffects(Likelihood):
 
         def add_block(_: Array, block: LaneBlock, means: Array) -> Array:
             def add_chunk(means: Array, points: Array, shares: Array) -> Array:
-                def add(layer: Array, means: Array) -> Array:
+                def add(layer: Array, means: jax.Array) -> Array:
                     return means.at[layer].add((shares * at_nodes(layer, points)).sum(0))
 
                 return block.fold(add, means)

@@ -86,7 +86,7 @@ def _has_free_scale(program: Program, name: str, movable: list[str]) -> bool:
         flat, unravel = ravel_pytree({k: free[k] for k in smaller})
 
         def terms(varied: Array) -> Array:
-            values = program.constrained(free | unravel(varied[1:]))
+            values = program.constrained(free | unravel(jnp.asarray(varied[1:])))
             return program.terms(program.run(values | {name: values[name] * varied[0]}))
 
         return jax.jacfwd(terms)(jnp.append(1.0, flat))
@@ -241,6 +241,7 @@ class LatentGroups:
         """By group, and then by element that is in none."""
         flat, unravel = ravel_pytree(dict(parameters))
         # Sizes and names among the data must stay as they are.
+        structure: Any
         leaves, structure = jax.tree.flatten(data)
         arrays = {k: each for k, each in enumerate(leaves) if isinstance(each, jax.core.Tracer)}
         others = [None if k in arrays else each for k, each in enumerate(leaves)]
