@@ -233,10 +233,10 @@ def tipping(
         origin += " in these arms"
     ax.plot(0, 0, "o", color="black", markerfacecolor="white", label=origin)
     _mark_flags(ax, table, x, y)
-    for k, (shown, marker, set_range) in enumerate([(x, "D", ax.set_xlim), (y, "s", ax.set_ylim)]):
+    for k, (shown, marker, limits) in enumerate([(x, "D", "xlim"), (y, "s", "ylim")]):
         own, other = varying[k], table[varying[1 - k]]
         line = table[other == min(other, key=abs)]
-        set_range(line[shown].min(), line[shown].max())
+        ax.set(**{limits: (line[shown].min(), line[shown].max())})
         if (other == 0).any() and (point := _crossing(line, own, null)) is not None:
             ax.plot(point[x], point[y], marker, label=_tipping_words(point, own, shown), **_TIPPING)
     across, up = (_axis_label(name, facts) for name in (x, y))

@@ -35,7 +35,7 @@ class Grid(NamedTuple):
 
 def _reaching(grid: np.ndarray, targets: Sequence[float], bound: float = np.inf) -> np.ndarray:
     """`grid` with each target, and continued to beyond it."""
-    parts = [grid, targets]
+    parts = [grid, np.array(targets, float)]
     for target in targets:
         end = np.abs(grid[grid * target > 0]).max(initial=0.0)
         if 0 < end < (reach := min(_PAST_TIPPING * abs(target), bound)):
@@ -77,7 +77,7 @@ def _moving_levels(request: Sensitivity, count: int) -> list[Any]:
 
 
 def _fitted(request: Sensitivity) -> np.ndarray:
-    return request.state.fit.mle.point[request.parameter.indices]
+    return np.asarray(request.state.fit.mle.point[request.parameter.indices])
 
 
 def _completed(request: Sensitivity, given: Any, is_shift: bool) -> Any:

@@ -63,8 +63,8 @@ def power(
             for name, value in zip(keys, values, strict=True)
         ]
         bars = _BAR_ERRORS * curve[f"{measure}_mc_error"]
-        look = {"color": colour, "linestyle": style, "marker": marker, "markersize": 4}
-        ax.plot(curve["n"], curve[measure], label=literal(", ".join(words)), **look)
+        label = literal(", ".join(words))
+        ax.plot(curve["n"], curve[measure], marker + style, color=colour, ms=4, label=label)
         ax.errorbar(curve["n"], curve[measure], bars, fmt="none", color=colour, capsize=2)
     word = "Target" if measure == "power" else "Nominal"
     ax.axhline(target, label=f"{word}, {percent(round(target, 10))}", **REFERENCE)

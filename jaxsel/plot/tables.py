@@ -148,8 +148,8 @@ def means(
         rows = places[names == name].sort_values().index
         own, (lower, upper) = limits.loc[rows], ends[:, rows]
         at = places[rows] + (0 if is_curve else _DODGE * np.ptp(places) * (line - (count - 1) / 2))
-        look = {"color": colour, "linestyle": style, "marker": "" if is_curve else marker}
-        ax.plot(at, own["estimate"], label=literal(name), **look)
+        shape = "" if is_curve else marker
+        ax.plot(at, own["estimate"], style, color=colour, marker=shape, label=literal(name))
         if is_curve:
             ax.fill_between(at, lower, upper, color=colour, alpha=0.18, linewidth=0)
         else:

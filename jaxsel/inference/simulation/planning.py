@@ -107,7 +107,7 @@ class PlannedModel:
         # The coordinates that move those coefficients and no other parameter.
         moves = np.eye(space.size)[:, jacobian[is_own].any(0) & ~jacobian[~is_own].any(0)]
 
-        def derivatives(truth: Array) -> tuple[np.ndarray, np.ndarray]:
+        def derivatives(truth: Array) -> tuple[Array, Array]:
             objective, count = self._examples(truth)
             found = objective.loglik(np.tile(stated, (count, 1)), np.arange(count))
             return found.gradient.sum(0) @ moves, -moves.T @ found.hessian.sum(0) @ moves
