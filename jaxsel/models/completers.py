@@ -118,12 +118,14 @@ class _Means(Means):
     def comparison(self, combination: Combination) -> Comparison:
         return _Comparison(self.row, self.widths, combination)
 
-    def average(self, rows: Covariates, shares: np.ndarray, size: int) -> Data:
+    def average(
+        self, rows: Covariates, shares: np.ndarray, size: int, on_device: bool = True
+    ) -> Data:
         """Equal rows are integrated once, and those with no share come last."""
         design, places = np.unique(self._design(rows), axis=1, return_inverse=True)
         shares = np.bincount(places.ravel(), shares)
         order = np.argsort(shares == 0, kind="stable")
-        return pack({"design": design[:, order]}, shares[order], self.shared)
+        return pack({"design": design[:, order]}, shares[order], self.shared, on_device=on_device)
 
     def by_row(self, coefficients: Array, rows: Data) -> np.ndarray:
         return np.asarray(_by_row(self.row, coefficients, rows))
