@@ -74,10 +74,11 @@ def test_random_thresholds_agree_with_scipy(name, link):
 
     point, step = np.array([eta, *logs]), 4e-5
     for k, shift in enumerate(step * np.eye(len(point))[..., None]):
-        after, before = (compiled(name, link)(v, *(point + s)) for s in (shift, -shift))
+        around = [compiled(name, link)(v, *(point + s * shift)) for s in (1, -1, 2, -2)]
         noise = 1e-7 * (np.abs(found.value) + np.abs(found.gradient).max(0) + 1e-2)
-        for derivative, a, b in zip(found[1:], after, before, strict=False):
-            error = np.abs(derivative[k] - (a - b) / (2 * step))
+        for derivative, a, b, far_a, far_b in zip(found[1:], *around, strict=False):
+            # Five points, since with a log link a step can be a large share of sigma.
+            error = np.abs(derivative[k] - (8 * (a - b) - (far_a - far_b)) / (12 * step))
             assert np.max(error / (noise + 1e-5 * np.abs(derivative[k]))) < 1
 
 
