@@ -45,8 +45,9 @@ _WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
 _QUICK_COMPILE = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 # XLA would drop the barriers that `derivatives.stored` sets before it fuses, and so repeat work.
 _KEEP_BARRIERS = {"xla_disable_hlo_passes": "cse_barrier_expander"} if _QUICK_COMPILE else {}
-# How many executables of each function stay in memory.
-_MOST_LOADED = 256
+# At most this many executables stay in memory. Each holds a few hundred memory maps, and on Linux a
+# process crashes at 65,530.
+_MOST_LOADED = 128
 # The calls out of a program that jaxlib can serve in any process. A callback, say, it cannot.
 _CUSTOM_CALL = re.compile(r'custom_call\s*@"?([\w.$-]+)')
 _PORTABLE_CALLS = ("lapack_", "cusolver_", "cu_", "hipsolver_", "hip_")
@@ -159,6 +160,14 @@ class _Slot:
     lock: Lock = field(default_factory=Lock)
 
 
+@lru_cache(_MOST_LOADED)
+def _slot(*signature: Any) -> _Slot:
+    return _Slot()
+
+
+register_backend_cache(_slot, "jaxsel's executables")
+
+
 def compiled(n_static: int, wide_vectors: bool = False) -> Callable[[Executable], Executable]:
     """Decorate a function whose first `n_static` arguments are hashable, and the rest arrays.
 
@@ -166,11 +175,7 @@ def compiled(n_static: int, wide_vectors: bool = False) -> Callable[[Executable]
     """
 
     def decorate(function: Executable) -> Executable:
-        @lru_cache(_MOST_LOADED)
-        def slot(*signature: Any) -> _Slot:
-            return _Slot()
-
-        register_backend_cache(slot, function.__name__)
+        slot = partial(_slot, function)
 
         def call(*arguments: Any) -> Any:
             static, arrays = arguments[:n_static], arguments[n_static:]

@@ -5,6 +5,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -322,3 +323,22 @@ print(compiled(0)(factor)(np.array([[4.0, 2.0], [2.0, 10.0]])).tolist(), bool(ev
     with ThreadPoolExecutor(2) as pool:
         assert all(output.startswith(expected) for output in pool.map(run, range(2)))
     assert run(None) == f"{expected} False"
+
+
+def test_all_functions_share_one_limit_on_loaded_code(monkeypatch):
+    class Executable:
+        def __call__(self, x):
+            return x
+
+    loaded = weakref.WeakSet()
+
+    def load(function, static, arrays, wide):
+        loaded.add(executable := Executable())
+        return executable, arrays[0]
+
+    monkeypatch.setattr(compiled, "_first_call", load)
+    for function in (np.add, np.subtract, np.multiply):
+        call = compiled.compiled(1)(function)
+        for constant in range(compiled._MOST_LOADED):
+            call(constant, X)
+    assert 0 < len(loaded) <= compiled._MOST_LOADED
