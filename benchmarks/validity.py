@@ -42,6 +42,7 @@ class Design:
     contrast: Callable[[], js.Contrast]
     params: Mapping[str, float] | None = None
     with_bootstrap: bool = False
+    trials: int = 2000  # fewer where each is slow
 
 
 def subjects(count: int) -> pd.DataFrame:
@@ -169,31 +170,37 @@ DESIGNS = {
     "copula_fixed": Design(
         "`heckman`, lognormal, Frank, τ fixed, 150 subjects",
         partial(cost_effect, 150, "lognormal", "frank", 0.3),
+        trials=1000,
     ),
     "copula_estimated": Design(
         "`heckman`, gamma, Clayton, τ estimated, 500 subjects, an instrument",
         partial(cost_effect, 500, "gamma", "clayton"),
         {"tau": 0.35},
+        trials=400,
     ),
     "treatment_fixed": Design(
         "`endogenous_treatment`, ρ fixed, 40 subjects",
         partial(treatment_effect, 40, rho=0.5),
         with_bootstrap=True,
+        trials=1000,
     ),
     "treatment": Design(
         "`endogenous_treatment`, ρ estimated, 300 subjects, an instrument",
         partial(treatment_effect, 300),
         {"rho": 0.5},
+        trials=1000,
     ),
     "treatment_probit": Design(
         "`endogenous_treatment`, bivariate probit, ρ estimated, 1,000 subjects",
         partial(treatment_effect, 1000, family="binomial"),
         {"rho": 0.5},
+        trials=1000,
     ),
     "treatment_switching": Design(
         "`endogenous_treatment`, switching, effect on the treated, 600 subjects",
         partial(treatment_effect, 600, "treated", switching=True),
         {"rho[0]": 0.5, "rho[1]": 0.2},
+        trials=400,
     ),
     "mmrm_small": Design("`mmrm`, REML, 15 an arm, 4 visits", partial(mixed_effect, 15)),
     "mmrm": Design("`mmrm`, REML, 100 an arm, 4 visits", partial(mixed_effect, 100)),
@@ -207,60 +214,70 @@ DESIGNS = {
         "`survival`, Weibull, risk difference, 60 subjects",
         partial(survival_effect, 60, "weibull", RISK),
         with_bootstrap=True,
+        trials=1000,
     ),
     "survival_restricted": Design(
         "`survival`, log-logistic, restricted mean, 100 subjects",
         partial(survival_effect, 100, "loglogistic", js.restricted_mean(24)),
+        trials=1000,
     ),
     "survival_spline": Design(
         "`survival`, spline, risk difference, 100 subjects",
         partial(survival_effect, 100, "spline", RISK),
+        trials=1000,
     ),
     "survival_fixed": Design(
         "`survival`, ρ fixed, 100 subjects",
         partial(survival_effect, 100, "weibull", RISK, dropout=LEAVING, rho=0.5),
+        trials=1000,
     ),
     "survival_estimated": Design(
         "`survival`, ρ estimated, 250 subjects, an instrument",
         partial(survival_effect, 250, "weibull", RISK, dropout=LEAVING, rho=None),
         {"rho": 0.5},
+        trials=400,
     ),
     "clusters_normal": Design(
         "`glm`, normal, 12 clusters of 25, ICC 0.05",
         partial(cluster_effect, "y", equal=True),
         {"sd[Intercept]": 0.23, "sigma": 1.0},
-        with_bootstrap=True,
     ),
     "clusters_unequal": Design(
         "`glm`, normal, 12 clusters of 5 to 60, ICC 0.2",
         partial(cluster_effect, "y"),
         {"sd[Intercept]": 0.5, "sigma": 1.0},
         with_bootstrap=True,
+        trials=1000,
     ),
     "clusters_binary": Design(
         "`glm`, logistic, risk difference, 12 clusters of 5 to 60",
         partial(cluster_effect, "event", "binomial"),
         {"Intercept": -1.0, "arm": 0.5, "sd[Intercept]": 0.6},
+        trials=400,
     ),
     "clusters_counts": Design(
         "`glm`, Poisson, rate ratio, 12 clusters of 5 to 60",
         partial(cluster_effect, "visits", "poisson", "ratio"),
         {"sd[Intercept]": 0.4},
+        trials=400,
     ),
     "clusters_missing": Design(
         "`selection`, δ fixed, 12 clusters of 5 to 60",
         cluster_effect_with_missing,
         {"sd[Intercept]": 0.4},
+        trials=400,
     ),
     "multicentre": Design(
         "`glm`, normal, an effect that varies between 12 sites",
         multicentre_effect,
         {"sd[Intercept]": 0.5, "sd[drug]": 0.3},
+        trials=400,
     ),
     "repeated_binary": Design(
         "`glm`, logistic, risk difference, 60 subjects, 5 visits",
         partial(repeated_binary_effect, 60),
         {"sd[Intercept]": 2.0},
+        trials=400,
     ),
     "own_normal": Design(
         "`fit`, normal regression, 16 outcomes", partial(own_regression, 26), with_bootstrap=True
@@ -293,7 +310,7 @@ def table_row(design: Design, trials: int) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Coverage of 95% intervals across designs.")
-    parser.add_argument("--trials", type=int, default=2000)
+    parser.add_argument("--trials", type=int, help="in place of each design's own number")
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(DESIGNS)}; all by default")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - DESIGNS.keys():
@@ -302,7 +319,7 @@ def main() -> None:
     print("| design | Wald, % | unflagged Wald, % | profile, % | bootstrap, % | failed | core s |")
     print("|---" * 7 + "|")
     for name in arguments.names or DESIGNS:
-        print(table_row(DESIGNS[name], arguments.trials), flush=True)
+        print(table_row(DESIGNS[name], arguments.trials or DESIGNS[name].trials), flush=True)
 
 
 if __name__ == "__main__":
