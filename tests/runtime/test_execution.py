@@ -124,7 +124,7 @@ class TestDask:
         assert_local_draws(effect(selection(trial)), 600, client.get_executor(), resample=resample)
 
     def test_data_is_sent_about_once_for_each_worker(self, client):
-        assert_local_draws(own_mean(), 1000, watched := Watched(client.get_executor()))
+        assert_local_draws(own_mean(), 2000, watched := Watched(client.get_executor()))
         assert len(watched.sizes) > 50
         assert 1 <= sum(size > 8 * 20_000 for size in watched.sizes) <= 4
 
