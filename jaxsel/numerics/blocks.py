@@ -25,7 +25,7 @@ _USUAL_BLOCK = 256
 _MANY_UNITS = 32768
 _LONG_BLOCK = 1024
 # Up to the last of these counts of blocks, data sets share a shape. Above it, a third is spare.
-SHARED_CAPACITIES = (16, 128)
+_SHARED_CAPACITIES = (16, 128)
 # Those of data that is copied for each replicate, where spare blocks cost time. No round number of
 # units is near the edge of one.
 _REPLICATE_CAPACITIES = (1, 3, 5, 11, 22, 44, 88, 128)
@@ -92,7 +92,7 @@ class Data(NamedTuple):
 
 def _capacity(used: int) -> int:
     """Spare blocks are never visited: they only keep the shape the same for similar sizes."""
-    for capacity in SHARED_CAPACITIES:
+    for capacity in _SHARED_CAPACITIES:
         if used <= capacity:
             return capacity
     grain = 2 ** (used.bit_length() - 2)

@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxsel.numerics.blocks import SHARED_CAPACITIES, Data
+from jaxsel.numerics.blocks import Data
 from jaxsel.numerics.derivatives import Derivatives
 from jaxsel.numerics.predictors import Widths
 from jaxsel.numerics.types import Array
 
 # Past the last, the work on the padding would soon cost more than compiling.
 _SHARED_WIDTHS = (8, 16, 24, 32, 48, 64)
+# With more, the padded copy would double the time of a fit.
+_MOST_UNITS = 32_768
 
 # The padded copy of each design in use, by the identity of the design, for as long as it lives.
 _designs: dict[tuple[int, Widths], Array] = {}
@@ -65,5 +67,5 @@ def _widening(widths: Widths, is_padded: bool) -> Widening:
 
 
 def widening(widths: Widths, data: Data | None) -> Widening:
-    """Large data is left as it is: its fit takes longer than compiling does."""
-    return _widening(widths, data is None or len(data.weight) <= SHARED_CAPACITIES[-1])
+    """Large data is left as it is."""
+    return _widening(widths, data is None or data.weight.size <= _MOST_UNITS)
