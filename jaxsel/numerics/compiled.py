@@ -175,13 +175,11 @@ def compiled(n_static: int, wide_vectors: bool = False) -> Callable[[Executable]
     """
 
     def decorate(function: Executable) -> Executable:
-        slot = partial(_slot, function)
-
         def call(*arguments: Any) -> Any:
             static, arrays = arguments[:n_static], arguments[n_static:]
             options = _live_options(_config)
             # An executable checks its arguments far faster than Python can, so try the last one.
-            last = slot(static, options, getattr(arrays[0], "shape", ()))
+            last = _slot(call, static, options, getattr(arrays[0], "shape", ()))
             if last.executable:
                 try:
                     return last.executable(*arrays)
@@ -190,7 +188,7 @@ def compiled(n_static: int, wide_vectors: bool = False) -> Callable[[Executable]
             leaves, structure = jax.tree.flatten(arrays)
             if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
                 return function(*arguments)
-            exact = slot(static, options, structure, *map(jax.typeof, leaves))
+            exact = _slot(call, static, options, structure, *map(jax.typeof, leaves))
             with exact.lock:
                 if exact.executable is None:
                     exact.executable, result = _first_call(function, static, arrays, wide_vectors)
