@@ -44,6 +44,48 @@ def check_profile(interval, lower, upper):
     assert len(interval.pieces) == 1
 
 
+ROW = ["estimate", "se", "df", "lower", "upper", "p_value"]
+
+
+def check_fit(fit, loglik, parameters):
+    """`parameters` maps a name to (estimate, standard error)."""
+    assert fit.loglik == approx(loglik, abs=1e-4)
+    for name, (estimate, se) in parameters.items():
+        assert fit.params[name] == approx(estimate, abs=1e-3 * se), name
+        assert fit.contrast(name).wald(df=np.inf).se == approx(se, rel=1e-3), name
+
+
+def check_contrast(contrast, wald, profile=None):
+    """`wald` is (estimate, lower, upper) and `profile` is (lower, upper)."""
+    tolerance = 1e-3 * (wald[2] - wald[1]) / 2
+    interval = contrast.wald(df=np.inf)
+    assert (contrast.estimate, interval.lower, interval.upper) == approx(wald, abs=tolerance)
+    if profile is not None:
+        interval = contrast.profile(cutoff="chi2")
+        assert (interval.lower, interval.upper) == approx(profile, abs=tolerance)
+
+
+def check_bootstrap(contrast):
+    """With 400 draws the Monte Carlo errors are 0.05 SE in the centre and 3.5% in the spread."""
+    se = contrast.wald(df=np.inf).se
+    interval = contrast.bootstrap(400, seed=1)
+    assert interval.failed == 0
+    assert np.mean(interval.draws) == approx(contrast.estimate, abs=0.25 * se)
+    assert np.std(interval.draws) == approx(se, rel=0.15)
+
+
+def check_rows(result, expected):
+    """Each expected row is estimate, standard error, degrees of freedom, limits and p-value."""
+    is_table = isinstance(result, pd.DataFrame)
+    found = result.to_dict("records") if is_table else [{n: getattr(result, n) for n in ROW}]
+    for row, wanted in zip(found, np.atleast_2d(expected), strict=True):
+        estimate, se, df, lower, upper, p = wanted
+        assert row["estimate"] == approx(estimate, abs=1e-4 * se)
+        assert (row["se"], row["df"]) == approx((se, df), rel=1e-4)
+        assert (row["lower"], row["upper"]) == approx((lower, upper), abs=1e-3 * se)
+        assert row["p_value"] == approx(p, rel=2e-3)
+
+
 # Stored and published data
 
 

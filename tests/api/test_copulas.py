@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from pytest import approx
 from scipy import integrate, stats
-from support import case, limits, load_mroz
+from support import case, check_bootstrap, check_contrast, check_fit, limits, load_mroz
 
 import jaxsel as js
 
@@ -19,33 +19,6 @@ import jaxsel as js
 pytestmark = pytest.mark.filterwarnings("ignore::jaxsel.FitWarning")
 
 SCORE = "score ~ arm + x", "~ arm + z"
-
-
-def check_fit(fit, loglik, parameters):
-    """`parameters` maps a name to (estimate, standard error)."""
-    assert fit.loglik == approx(loglik, abs=1e-4)
-    for name, (estimate, se) in parameters.items():
-        assert fit.params[name] == approx(estimate, abs=1e-3 * se), name
-        assert fit.contrast(name).wald(df=np.inf).se == approx(se, rel=1e-3), name
-
-
-def check(contrast, wald, profile=None):
-    """`wald` is (estimate, lower, upper) and `profile` is (lower, upper)."""
-    tolerance = 1e-3 * (wald[2] - wald[1]) / 2
-    interval = contrast.wald(df=np.inf)
-    assert (contrast.estimate, interval.lower, interval.upper) == approx(wald, abs=tolerance)
-    if profile is not None:
-        interval = contrast.profile(cutoff="chi2")
-        assert (interval.lower, interval.upper) == approx(profile, abs=tolerance)
-
-
-def check_bootstrap(contrast):
-    """With 400 draws the Monte Carlo errors are 0.05 SE in the centre and 3.5% in the spread."""
-    se = contrast.wald(df=np.inf).se
-    interval = contrast.bootstrap(400, seed=1)
-    assert interval.failed == 0
-    assert np.mean(interval.draws) == approx(contrast.estimate, abs=0.25 * se)
-    assert np.std(interval.draws) == approx(se, rel=0.15)
 
 
 @pytest.fixture(scope="module")
@@ -78,8 +51,8 @@ def simulated():
 def test_copulas(simulated, outcome, family, copula, loglik, parameters, effect, profile, observed):
     fit = js.heckman(f"{outcome} ~ arm + x", "~ arm + z", simulated, family, copula=copula)
     check_fit(fit, loglik, parameters)
-    check(fit.compare("arm", 0, 1), effect, profile)
-    check(fit.mean(of="observed_mean"), observed)
+    check_contrast(fit.compare("arm", 0, 1), effect, profile)
+    check_contrast(fit.mean(of="observed_mean"), observed)
 
 
 def test_fixed_tau_and_its_bootstrap(simulated):
@@ -90,7 +63,7 @@ def test_fixed_tau_and_its_bootstrap(simulated):
     check_fit(
         fit, -1556.22912, {"outcome:arm": (0.572311, 0.047954), "response:z": (1.064707, 0.067019)}
     )
-    check(fit.mean(), (4.47439, 4.20514, 4.74365), (4.22047, 4.76151))
+    check_contrast(fit.mean(), (4.47439, 4.20514, 4.74365), (4.22047, 4.76151))
     check_bootstrap(fit.mean())
 
 
