@@ -205,9 +205,8 @@ def derivatives_at(
     count, size = points.shape
     stacked = dataset_index is not None
     cells = _CELLS_FOR_MANY_DATASETS if stacked else _CELLS_FOR_ONE_DATASET
-    is_accelerated = devices.on_accelerator()
-    most = max(2, (_CELLS_ON_ACCELERATOR if is_accelerated else cells) // (size + 4) ** 2)
-    capacity, parts = padded_size(min(count, most), most) if is_accelerated else most, []
+    most = max(2, (_CELLS_ON_ACCELERATOR if devices.on_accelerator() else cells) // (size + 4) ** 2)
+    capacity, parts = padded_size(min(count, most), most), []
     for first in range(0, count, capacity):
         own = points[first : first + capacity]
         # One array carries the count, and then each element's data set and point.

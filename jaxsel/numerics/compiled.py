@@ -40,8 +40,8 @@ _LIVE_OPTIONS = (
 _live_options = attrgetter(*(name for name in _LIVE_OPTIONS if hasattr(_config, name)))
 # XLA's default leaves half of an AVX-512 unit idle. Other processors ignore this.
 _WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
-# XLA's older code generator compiles in three fifths of the time, and its code runs as fast. Later
-# versions of JAX do not have it.
+# XLA's older code generator compiles in three fifths of the time, and its code is up to a tenth
+# slower. Later versions of JAX do not have it.
 _QUICK_COMPILE = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 # XLA would drop the barriers that `derivatives.stored` sets before it fuses, and so repeat work.
 _KEEP_BARRIERS = {"xla_disable_hlo_passes": "cse_barrier_expander"} if _QUICK_COMPILE else {}

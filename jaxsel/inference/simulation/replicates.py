@@ -29,6 +29,7 @@ from jaxsel.numerics.linalg import quadratic_form
 from jaxsel.numerics.types import Array
 from jaxsel.optimize import Iterate, Solution, WarmMaximize, solve_traced
 from jaxsel.optimize.options import REFIT_TOLERANCE
+from jaxsel.runtime.job import evenly_split
 
 # A local refit stops this close to its mode and takes the last Newton step on trust, which leaves
 # it within a thousandth of a standard error.
@@ -206,7 +207,7 @@ def _local_refits_suffice(mle: MLE, replicates: Replicates) -> bool:
     pilot = replicates.seeded(0, 0)
     is_large = (mle.model.nobs or 0) > _LARGE_SAMPLE
     count = _LARGE_SAMPLE_REPLICATES if is_large else _PILOT_REPLICATES
-    for indices in np.array_split(np.arange(count), -(-count // pilot.batch_size)):
+    for indices in evenly_split(np.arange(count), pilot.batch_size):
         objective = pilot.draw(indices)
         local = replace(pilot, is_local=True).refit(objective, len(indices))
         # So few are searched with the fit's own program, since another would have to be compiled.

@@ -21,6 +21,7 @@ from jaxsel.numerics.batching import concatenate, take
 from jaxsel.numerics.blocks import Data
 from jaxsel.numerics.derivatives import Derivatives
 from jaxsel.numerics.types import Array
+from jaxsel.runtime.job import evenly_split
 
 # The first look finds a lean of half a standard error 9 times in 10, with five parameters, and
 # sends on one right simulator in ten.
@@ -54,7 +55,7 @@ class Simulator(Protocol):
 
 def _datasets(mle: MLE, simulator: Simulator, indices: np.ndarray) -> Iterator[Data]:
     """Each in the shape of the fit's data, whose compiled code then serves."""
-    for batch in np.array_split(indices, -(-len(indices) // simulator.batch_size)):
+    for batch in evenly_split(indices, simulator.batch_size):
         drawn = simulator.draw(batch)
         for index in range(len(batch)):
             yield drawn.alone(index, len(mle.model.data.weight))
