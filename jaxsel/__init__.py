@@ -14,11 +14,11 @@ from jaxsel.api.calls.published import wald
 from jaxsel.api.calls.regression import glm, two_binomial
 from jaxsel.api.calls.survival import survival
 from jaxsel.api.calls.treatment import endogenous_treatment
-from jaxsel.api.contrast import Contrast
-from jaxsel.api.fit import Fit
+from jaxsel.api.contrasts.contrast import Contrast
+from jaxsel.api.fits.fit import Fit
+from jaxsel.api.fits.measures import at_least, at_most, restricted_mean
 from jaxsel.api.interval import Interval
 from jaxsel.api.many.contrasts import Contrasts
-from jaxsel.api.measures import at_least, at_most, restricted_mean
 from jaxsel.api.planning.plan import plan
 from jaxsel.api.tables.table import Table, table
 from jaxsel.errors import DataError, FitWarning

@@ -10,10 +10,10 @@ from typing import Any, Literal, TypeAlias, TypedDict, get_args
 import numpy as np
 
 from jaxsel.api.arguments import confidence, count, number, seed_or_fresh
-from jaxsel.api.design import check_information, variance_of_call
+from jaxsel.api.fits.clusters import check_information, variance_of_call
 from jaxsel.api.state import FitState
 from jaxsel.errors import DataError, check_choice, suggestion
-from jaxsel.inference.reference import chi2_level
+from jaxsel.inference.references.reference import chi2_level
 from jaxsel.inference.spec import (
     Alternative,
     Cutoff,

@@ -10,13 +10,13 @@ import numpy as np
 from jaxsel.api.pickling import frozen, thawed
 from jaxsel.errors import DataError, warn
 from jaxsel.frames.sample import Sample
-from jaxsel.inference.covariates import OwnRows
-from jaxsel.inference.estimand import Estimand
+from jaxsel.inference.estimands.estimand import Estimand
 from jaxsel.inference.fits import Estimates, SingleFit
 from jaxsel.inference.intervals import compute_intervals
 from jaxsel.inference.mle.result import MLE, global_maximum
 from jaxsel.inference.mle.scaling import precondition
 from jaxsel.inference.spec import IntervalResult, IntervalSpec, NullTest
+from jaxsel.inference.variances.covariates import OwnRows
 from jaxsel.models.model import Model
 from jaxsel.models.sampling import DeclaredVariance
 from jaxsel.models.user.differentiability import differentiating

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from jaxsel.api.arguments import numbers
+from jaxsel.api.contrasts.sensitivity import Sensitivity
 from jaxsel.api.report import Report, Reported, digits, flag_text, percent
-from jaxsel.api.sensitivity import Sensitivity
 from jaxsel.errors import DataError, suggestion
 from jaxsel.inference.sensitivity.analysis import Side
 from jaxsel.progress import progress

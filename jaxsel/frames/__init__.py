@@ -1,11 +1,11 @@
 """The one checked path from data frames and formulas to float64 arrays."""
 
-from jaxsel.frames.design import Design, learn_design
-from jaxsel.frames.formula import Formula, read_formula
+from jaxsel.frames.formulas.design import Design, learn_design
+from jaxsel.frames.formulas.formula import Formula, read_formula
+from jaxsel.frames.formulas.rank import triangular_factor
+from jaxsel.frames.longitudinal.visits import Visits, read_visits
 from jaxsel.frames.outcome import count_recorded, outcome_columns, read_outcome
-from jaxsel.frames.rank import triangular_factor
 from jaxsel.frames.table import Table, WeightType, is_frame, pattern_table, read_table
-from jaxsel.frames.visits import Visits, read_visits
 
 __all__ = [
     "Design",

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxsel.errors import DataError
 from jaxsel.frames.column import Column, check_outcome_known, examples
-from jaxsel.frames.formula import Formula
+from jaxsel.frames.formulas.formula import Formula
 from jaxsel.frames.outcome import read_outcome
 from jaxsel.frames.table import Table
 

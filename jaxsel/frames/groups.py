@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from jaxsel.errors import DataError
-from jaxsel.frames.design import Design
-from jaxsel.frames.formula import Formula
-from jaxsel.frames.random_terms import several_factors
+from jaxsel.frames.formulas.design import Design
+from jaxsel.frames.formulas.formula import Formula
+from jaxsel.frames.formulas.random_terms import several_factors
 from jaxsel.frames.table import Table
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from jaxsel.frames.column import Column
-from jaxsel.frames.design import learn_design
+from jaxsel.frames.formulas.design import learn_design
 from jaxsel.frames.sample import Sample
 
 # As a share of a column's spread. Rounding in a high polynomial leaves less, and so does a file

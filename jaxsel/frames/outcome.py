@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxsel.errors import DataError
 from jaxsel.frames.column import check_outcome_known, examples, read_column
-from jaxsel.frames.formula import Formula
+from jaxsel.frames.formulas.formula import Formula
 from jaxsel.frames.table import Table
 
 

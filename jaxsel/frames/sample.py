@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from jaxsel.errors import DataError, suggestion
-from jaxsel.frames.design import Design
-from jaxsel.frames.formula import Formula
+from jaxsel.frames.formulas.design import Design
+from jaxsel.frames.formulas.formula import Formula
 from jaxsel.frames.groups import Groups
 from jaxsel.frames.outcome import outcome_columns, read_outcome
 from jaxsel.frames.table import Table, read_table

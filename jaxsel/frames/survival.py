@@ -9,7 +9,7 @@ import pandas as pd
 
 from jaxsel.errors import DataError
 from jaxsel.frames.column import examples
-from jaxsel.frames.formula import Formula
+from jaxsel.frames.formulas.formula import Formula
 from jaxsel.frames.outcome import outcome_columns, read_outcome
 from jaxsel.frames.sample import Sample
 from jaxsel.frames.table import Table

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsel.inference.estimand import ContrastFunction, Estimand
+from jaxsel.inference.estimands.estimand import ContrastFunction, Estimand
 from jaxsel.models.likelihood import Likelihood
 from jaxsel.models.means import LinearForm
 from jaxsel.models.model import Model

@@ -11,9 +11,8 @@ from functools import cached_property
 
 import numpy as np
 
-from jaxsel.inference.covariates import CombinedRows, OwnRows
 from jaxsel.inference.diagnostics import Diagnostics, diagnose
-from jaxsel.inference.estimand import Estimand, without_kink
+from jaxsel.inference.estimands.estimand import Estimand, without_kink
 from jaxsel.inference.mle.mode import DeltaMethod, Mode
 from jaxsel.inference.mle.result import MLE
 from jaxsel.inference.objective import Objective
@@ -21,11 +20,12 @@ from jaxsel.inference.profile.ellipsoid import Ellipsoid
 from jaxsel.inference.profile.limits import Profile
 from jaxsel.inference.profile.local import LocalSearch
 from jaxsel.inference.profile.region import Region
-from jaxsel.inference.reference import Reference
-from jaxsel.inference.sandwich import Groups, Sandwich
+from jaxsel.inference.references.reference import Reference
+from jaxsel.inference.references.small_sample import dispersion_references
 from jaxsel.inference.simulation.replicates import Replicates, simulated
-from jaxsel.inference.small_sample import dispersion_references
 from jaxsel.inference.spec import IntervalSpec
+from jaxsel.inference.variances.covariates import CombinedRows, OwnRows
+from jaxsel.inference.variances.sandwich import Groups, Sandwich
 from jaxsel.models.model import Model
 from jaxsel.numerics.batching import concatenate, take
 from jaxsel.numerics.derivatives import Derivatives

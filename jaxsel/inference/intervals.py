@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from jaxsel.inference.estimands.stacked import stacks
+from jaxsel.inference.estimands.transforms import carried_over
 from jaxsel.inference.fits import Estimates
-from jaxsel.inference.null import default_null
-from jaxsel.inference.one_sided import one_sided, two_sided_level
+from jaxsel.inference.hypotheses.null import default_null
+from jaxsel.inference.hypotheses.one_sided import one_sided, two_sided_level
 from jaxsel.inference.profile.interval import profile_intervals
 from jaxsel.inference.relevance import messages_for
 from jaxsel.inference.simulation.bootstrap import bootstrap_intervals
 from jaxsel.inference.sparse.interval import score_intervals
 from jaxsel.inference.spec import IntervalResult, IntervalSpec
-from jaxsel.inference.stacked import stacks
-from jaxsel.inference.transforms import carried_over
 from jaxsel.inference.wald import wald_intervals
 
 _METHODS = {"wald": wald_intervals, "profile": profile_intervals, "score": score_intervals}

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxsel.inference.batched import Solves, solve_compiled, unit_slopes_compiled
-from jaxsel.inference.estimand import Estimand
+from jaxsel.inference.estimands.estimand import Estimand
 from jaxsel.models.model import Model
 from jaxsel.numerics.batching import concatenate, derivatives_at, put, take, tree_map
 from jaxsel.numerics.blocks import Data

@@ -12,7 +12,7 @@ from numpyro.infer import MCMC, NUTS
 from scipy.linalg import null_space
 
 from jaxsel.errors import DataError
-from jaxsel.inference.estimand import Estimand
+from jaxsel.inference.estimands.estimand import Estimand
 from jaxsel.inference.mle.result import MLE
 from jaxsel.inference.simulation.replicates import seed_words
 from jaxsel.models.model import Model

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxsel.errors import DataError
-from jaxsel.inference.reference import NORMAL
+from jaxsel.inference.references.reference import NORMAL
 from jaxsel.inference.spec import IntervalResult, NullTest
 from jaxsel.numerics.types import Array
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from jaxsel.inference.diagnostics import ILL_CONDITIONED
-from jaxsel.inference.few_groups import is_dispersion
 from jaxsel.inference.fits import Estimates
+from jaxsel.inference.references.few_groups import is_dispersion
 from jaxsel.numerics.batching import concatenate, take
 
 # Parameters at infinity touch a contrast if bringing them back, as far as the data allow, moves it

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from jaxsel.inference.profile.ends import Verdict
-from jaxsel.inference.reference import NORMAL, Reference
+from jaxsel.inference.references.reference import NORMAL, Reference
 from jaxsel.models.sampling import SurveyDesign
 from jaxsel.numerics.types import Array
 from jaxsel.runtime.execution import run

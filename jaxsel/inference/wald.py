@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 
 from jaxsel.inference.advice import instead_of_wald
-from jaxsel.inference.estimand import Estimand
+from jaxsel.inference.estimands.estimand import Estimand
 from jaxsel.inference.fits import Estimates
 from jaxsel.inference.mle.mode import Candidate
-from jaxsel.inference.reference import NORMAL, Reference
+from jaxsel.inference.references.reference import NORMAL, Reference
 from jaxsel.inference.spec import IntervalResult, IntervalSpec, NullTest
-from jaxsel.inference.variance import TOO_FEW_CLUSTERS, wald_errors
+from jaxsel.inference.variances.variance import TOO_FEW_CLUSTERS, wald_errors
 from jaxsel.numerics.batching import take
 from jaxsel.numerics.linalg import outer
 from jaxsel.numerics.types import Array, ArrayLike

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxsel.errors import DataError
-from jaxsel.models.families import Family, Support, get_family
 from jaxsel.models.means import Means, Measure, Measures, Transform
+from jaxsel.models.outcomes.families import Family, Support, get_family
+from jaxsel.models.outcomes.tails import Split, has_continued_fraction, split
 from jaxsel.models.parameters import POSITIVE, REAL, UNIT, Bounds
-from jaxsel.models.tails import Split, has_continued_fraction, split
 from jaxsel.numerics.blocks import Block
 from jaxsel.numerics.predictors import Predictors, Widths
 from jaxsel.numerics.types import Array

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxsel.errors import DataError
-from jaxsel.models.families import Family
 from jaxsel.models.likelihood import Likelihood
 from jaxsel.models.means import Means
+from jaxsel.models.outcomes.families import Family
 from jaxsel.models.parameters import Parameters
 from jaxsel.models.sampling import DeclaredVariance
 from jaxsel.models.sensitivity import SensitivityParameter

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
-from jaxsel.api.contrast import Contrast
-from jaxsel.api.contrast_table import interval_of
+from jaxsel.api.contrasts.contrast import Contrast
+from jaxsel.api.contrasts.summary import interval_of
 from jaxsel.api.imputation.contrast import ImputedContrast
 from jaxsel.api.interval import Interval
 from jaxsel.api.many.table import ContrastTable

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxsel.api.averages import Average
-from jaxsel.api.contrast import Contrast
+from jaxsel.api.contrasts.contrast import Contrast
+from jaxsel.api.contrasts.sensitivity import Sensitivity
+from jaxsel.api.fits.averages import Average
 from jaxsel.api.imputation.contrast import ImputedContrast
-from jaxsel.api.sensitivity import Sensitivity
 from jaxsel.errors import DataError
-from jaxsel.inference.null import default_null
+from jaxsel.inference.hypotheses.null import default_null
 
 # A default grid goes this many times as far as a tipping point, in this many further steps.
 _PAST_TIPPING = 1.6

@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 
-from jaxsel.api.contrast import Contrast
+from jaxsel.api.contrasts.contrast import Contrast
 from jaxsel.api.interval import BootstrapInterval, PosteriorInterval, ProfileInterval
 from jaxsel.api.options import IntervalOptions, read_null, split_options
 from jaxsel.api.report import percent
 from jaxsel.errors import DataError
-from jaxsel.inference.reference import NORMAL, Reference
+from jaxsel.inference.references.reference import NORMAL, Reference
 from jaxsel.inference.wald import wald_statistic
 from jaxsel.plot.style import (
     BLUE,

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxsel.api.fit import Fit
+from jaxsel.api.fits.fit import Fit
 from jaxsel.inference.sensitivity.refits import require_sensitivity
 from jaxsel.plot.departures import departure_label
 from jaxsel.plot.style import (

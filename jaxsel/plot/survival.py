@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxsel.api.fits.survival import SurvivalFit
 from jaxsel.api.report import percent
-from jaxsel.api.survival_fit import SurvivalFit
 from jaxsel.plot.style import GREY, SERIES, finish, literal, new_axes, require
 
 if TYPE_CHECKING:

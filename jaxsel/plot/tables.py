@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from jaxsel.api.contrast import Contrast
+from jaxsel.api.contrasts.contrast import Contrast
 from jaxsel.api.imputation.contrast import ImputedContrast
 from jaxsel.api.many.table import ContrastTable
 from jaxsel.api.options import LimitMethod

@@ -12,8 +12,8 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import jaxsel as js
 from jaxsel.inference.simulation.score_check import check_scores
-from jaxsel.models.links import LINKS
-from jaxsel.models.ordinal import Ordinal
+from jaxsel.models.outcomes.links import LINKS
+from jaxsel.models.outcomes.ordinal import Ordinal
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxsel.FitWarning")
 

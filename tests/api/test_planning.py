@@ -14,7 +14,7 @@ from scipy import integrate, optimize, special, stats
 import jaxsel as js
 from jaxsel.api.planning.units import Units
 from jaxsel.frames import read_table
-from jaxsel.inference.simulation.sample_size import solve_size
+from jaxsel.inference.studies.sample_size import solve_size
 
 ARMS = pd.DataFrame({"arm": [0, 1]})
 LONG = pd.DataFrame({"id": np.repeat(["a", "b"], 3), "arm": np.repeat([0, 1], 3)}).assign(

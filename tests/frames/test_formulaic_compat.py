@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxsel
-from jaxsel.frames import formulaic_compat as compat
+from jaxsel.frames.formulas import formulaic_compat as compat
 
 X = pd.Series([0.0, 1.0, 2.0, 5.0, 7.0])
 

@@ -6,7 +6,7 @@ from scipy.interpolate import BSpline, CubicSpline
 
 from jaxsel.errors import DataError
 from jaxsel.frames import learn_design, pattern_table, read_formula, read_table
-from jaxsel.frames.slope import DERIVATIVES
+from jaxsel.frames.formulas.slope import DERIVATIVES
 
 X = np.array([0, 1e-3, 0.5, 1, 2, 2 - 1e-9, 3, 4.5, 7, 10])
 LOAD = np.geomspace(1e1, 1e8, 50)

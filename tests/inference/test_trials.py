@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from support import RESPONSE, dropout, effect, make_trial, make_visits, selection
 
 import jaxsel as js
-from jaxsel.api import coverage
+from jaxsel.api.contrasts import coverage
 from jaxsel.inference.fits import Estimates, SingleFit
 from jaxsel.inference.intervals import compute_intervals
 from jaxsel.inference.mle.result import maximum_likelihood

@@ -7,7 +7,7 @@ from pytest import approx
 from scipy import integrate, stats
 
 import jaxsel as js
-from jaxsel.inference.max_t import MaxT
+from jaxsel.inference.references.max_t import MaxT
 
 
 @pytest.mark.parametrize("size", [2, 5, 30])

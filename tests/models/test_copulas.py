@@ -8,10 +8,10 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate, optimize, special, stats
 
-from jaxsel.models.copulas import COPULAS, CORNER
-from jaxsel.models.families import get_family
-from jaxsel.models.joint import Joint
-from jaxsel.models.margins import margin_of
+from jaxsel.models.joint.copulas import COPULAS, CORNER
+from jaxsel.models.joint.likelihood import Joint
+from jaxsel.models.joint.margins import margin_of
+from jaxsel.models.outcomes.families import get_family
 from jaxsel.numerics.derivatives import elementwise_derivatives, scalar_derivatives
 from jaxsel.numerics.frank import frank_parameter
 from jaxsel.numerics.gamma_scores import gamma_quantile, gamma_score

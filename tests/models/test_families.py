@@ -10,7 +10,7 @@ from pytest import approx
 from scipy import stats
 
 from jaxsel.errors import DataError
-from jaxsel.models.families import get_family
+from jaxsel.models.outcomes.families import get_family
 from jaxsel.numerics.derivatives import elementwise_derivatives
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from exact import assert_same_jet, exact_jet, jets_at
 
-from jaxsel.models.links import LINKS
+from jaxsel.models.outcomes.links import LINKS
 
 INVERSES = {
     "logit": lambda x: 1 / (1 + mp.exp(-x)),

@@ -7,9 +7,9 @@ from exact import dense_rule, log_total_and_shares
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
-from jaxsel.models.families import get_family
-from jaxsel.models.links import LINKS
-from jaxsel.models.observed import _ObservedMean, _ResponseRate
+from jaxsel.models.outcomes.families import get_family
+from jaxsel.models.outcomes.links import LINKS
+from jaxsel.models.selection.observed import _ObservedMean, _ResponseRate
 from jaxsel.numerics.derivatives import elementwise_derivatives
 
 RANGES = {"sigma": (0.2, 1.5), "df": (3, 50), "shape": (0.5, 30), "alpha": (0.01, 2)}

@@ -10,9 +10,9 @@ from pytest import approx
 from scipy import integrate, special, stats
 
 from jaxsel.errors import DataError
-from jaxsel.models.families import get_family
-from jaxsel.models.links import LINKS
-from jaxsel.models.unobserved import log_unobserved
+from jaxsel.models.outcomes.families import get_family
+from jaxsel.models.outcomes.links import LINKS
+from jaxsel.models.selection.unobserved import log_unobserved
 from jaxsel.models.user.selected import Selected
 from jaxsel.numerics.derivatives import derivatives_of
 from jaxsel.numerics.quadrature.logistic_normal import log_logistic_normal

@@ -11,8 +11,8 @@ from exact import exact_jet
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
-from jaxsel.models.families import get_family
-from jaxsel.models.tails import split
+from jaxsel.models.outcomes.families import get_family
+from jaxsel.models.outcomes.tails import split
 from jaxsel.numerics.derivatives import elementwise_derivatives
 
 # By family and link, of eta and the auxiliary parameters on their own scale.

@@ -6,9 +6,9 @@ import pytest
 from exact import dense_rule, log_total_and_shares
 from scipy import special, stats
 
-from jaxsel.models.families import get_family
-from jaxsel.models.links import LINKS
-from jaxsel.models.unobserved import log_unobserved, unobserved_mean
+from jaxsel.models.outcomes.families import get_family
+from jaxsel.models.outcomes.links import LINKS
+from jaxsel.models.selection.unobserved import log_unobserved, unobserved_mean
 from jaxsel.numerics.derivatives import elementwise_derivatives
 
 # Each case is (intercept, slope, eta, auxiliary on their own scale).

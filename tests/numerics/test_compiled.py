@@ -19,9 +19,9 @@ from jax.experimental.compilation_cache import compilation_cache
 from numpy.testing import assert_allclose
 
 from jaxsel.models import parameters
-from jaxsel.models.families import get_family
+from jaxsel.models.outcomes.families import get_family
+from jaxsel.models.outcomes.regression import Regression
 from jaxsel.models.parameters import POSITIVE, REAL, UNIT, Elementwise
-from jaxsel.models.regression import Regression
 from jaxsel.models.user.tracing import Snapshot
 from jaxsel.numerics import cache_folder, compiled, fingerprint
 from jaxsel.numerics.special import log_expit

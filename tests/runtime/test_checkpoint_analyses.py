@@ -13,7 +13,7 @@ from support import normal_mean
 import jaxsel as js
 from jaxsel.inference.simulation import identity
 from jaxsel.inference.simulation.statistics import Statistics
-from jaxsel.inference.simulation.trials import Trials
+from jaxsel.inference.studies.trials import Trials
 from jaxsel.runtime.checkpoint import Checkpoint
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxsel.FitWarning")

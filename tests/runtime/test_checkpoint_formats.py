@@ -19,7 +19,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from stored_runs import REPLICATES, RUNS, linear, own_counts, patients, rate
 
 import jaxsel as js
-from jaxsel.api.digests import data_digests
+from jaxsel.api.contrasts.digests import data_digests
 from jaxsel.inference.simulation import identity
 from jaxsel.inference.simulation.bootstrap import Draws
 from jaxsel.runtime import checkpoint

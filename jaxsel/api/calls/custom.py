@@ -23,7 +23,7 @@ from jaxsel.api.calls.reading import (
     read_weighted,
 )
 from jaxsel.api.calls.row_values import read_values
-from jaxsel.api.fit import Fit
+from jaxsel.api.fits.fit import Fit
 from jaxsel.errors import DataError, suggestion
 from jaxsel.frames import read_formula
 from jaxsel.frames.sample import Predictor

@@ -13,23 +13,23 @@ from jaxsel.api.calls.repeated_input import (
     MeanDesign,
     covariance_words,
 )
-from jaxsel.api.fit import Fit
-from jaxsel.api.mmrm_fit import MmrmFit
-from jaxsel.api.repeated import RepeatedFit
+from jaxsel.api.fits.fit import Fit
+from jaxsel.api.fits.mmrm import MmrmFit
+from jaxsel.api.fits.repeated import RepeatedFit
 from jaxsel.errors import DataError, check_choice
 from jaxsel.frames import Design, Formula, read_formula
 from jaxsel.frames.sample import Predictor, Sample
-from jaxsel.models import diggle_kenward as dropout
-from jaxsel.models.families import Family, FamilyName, get_family
-from jaxsel.models.links import LinkName
-from jaxsel.models.missingness import Slopes
+from jaxsel.models.outcomes.families import Family, FamilyName, get_family
+from jaxsel.models.outcomes.links import LinkName
+from jaxsel.models.outcomes.regression import Outcome
 from jaxsel.models.random_effects.dropout import random_dropout
-from jaxsel.models.regression import Outcome
+from jaxsel.models.repeated import diggle_kenward as dropout
 from jaxsel.models.repeated import model
 from jaxsel.models.repeated.determinacy import Labels
 from jaxsel.models.repeated.structures import StructureName
 from jaxsel.models.repeated.subjects import find_gaps
 from jaxsel.models.rowwise import OrthonormalDesign
+from jaxsel.models.selection.missingness import Slopes
 
 
 def mmrm(

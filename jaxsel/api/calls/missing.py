@@ -18,19 +18,19 @@ from jaxsel.api.calls.reading import (
     read_slopes,
     read_weighted,
 )
-from jaxsel.api.fit import Fit
+from jaxsel.api.fits.fit import Fit
 from jaxsel.errors import DataError, check_choice, warn
 from jaxsel.frames import Formula, Table, count_recorded, read_formula, read_outcome
 from jaxsel.frames.indicators import Indicators
 from jaxsel.frames.sample import Predictor, Sample
-from jaxsel.models.copulas import COPULAS, CopulaName, gaussian_rho
-from jaxsel.models.families import Family, FamilyName
-from jaxsel.models.heckman import heckman as heckman_model
-from jaxsel.models.links import LINKS, LinkName
-from jaxsel.models.margins import FAMILIES_WITH_MARGINS
-from jaxsel.models.regression import Outcome
+from jaxsel.models.joint.copulas import COPULAS, CopulaName, gaussian_rho
+from jaxsel.models.joint.heckman import heckman as heckman_model
+from jaxsel.models.joint.margins import FAMILIES_WITH_MARGINS
+from jaxsel.models.outcomes.families import Family, FamilyName
+from jaxsel.models.outcomes.links import LINKS, LinkName
+from jaxsel.models.outcomes.regression import Outcome
 from jaxsel.models.rowwise import OrthonormalDesign
-from jaxsel.models.selection import selection as selection_model
+from jaxsel.models.selection.model import selection as selection_model
 
 
 class _Parts(NamedTuple):

@@ -10,9 +10,9 @@ from jaxsel.errors import DataError, check_choice
 from jaxsel.frames import Formula, read_outcome
 from jaxsel.frames.categories import MOST_CATEGORIES, read_categories
 from jaxsel.frames.column import examples
-from jaxsel.models.families import Family, FamilyName, get_family
-from jaxsel.models.links import LINKS
-from jaxsel.models.ordinal import Ordinal
+from jaxsel.models.outcomes.families import Family, FamilyName, get_family
+from jaxsel.models.outcomes.links import LINKS
+from jaxsel.models.outcomes.ordinal import Ordinal
 
 _INTERCEPT = ("1",)
 

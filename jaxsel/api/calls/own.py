@@ -14,7 +14,7 @@ from jaxsel.api.calls.own_arguments import (
     read_starts,
     with_given_starts,
 )
-from jaxsel.api.fit import Fit
+from jaxsel.api.fits.fit import Fit
 from jaxsel.frames import Table, is_frame, read_table
 from jaxsel.frames.sample import Sample
 from jaxsel.models.user.constraints import unconstrain

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxsel.api.arguments import confidence, numbers
-from jaxsel.api.formatting import as_interval
+from jaxsel.api.contrasts.formatting import as_interval
 from jaxsel.api.interval import WaldInterval
 from jaxsel.errors import DataError
 from jaxsel.inference.published import published_interval

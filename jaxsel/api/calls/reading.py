@@ -18,8 +18,8 @@ from jaxsel.frames import (
     triangular_factor,
 )
 from jaxsel.frames.sample import Sample
-from jaxsel.models.missingness import Slopes
 from jaxsel.models.rowwise import OrthonormalDesign
+from jaxsel.models.selection.missingness import Slopes
 
 # The scan follows two lines for each slope, and a trial has far fewer arms.
 MOST_SLOPES = 20

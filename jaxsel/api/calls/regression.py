@@ -17,17 +17,17 @@ from jaxsel.api.calls.reading import (
     read_design,
     read_weighted,
 )
-from jaxsel.api.contrast import Contrast
-from jaxsel.api.fit import Fit
+from jaxsel.api.contrasts.contrast import Contrast
+from jaxsel.api.fits.fit import Fit
 from jaxsel.errors import DataError
 from jaxsel.frames import read_formula
 from jaxsel.frames.sample import Predictor, Sample
-from jaxsel.inference.estimand import ContrastScale
-from jaxsel.models.families import FamilyName
-from jaxsel.models.links import LinkName
+from jaxsel.inference.estimands.estimand import ContrastScale
 from jaxsel.models.model import Model
+from jaxsel.models.outcomes.families import FamilyName
+from jaxsel.models.outcomes.links import LinkName
+from jaxsel.models.outcomes.regression import Outcome, regression
 from jaxsel.models.parameters import UNIT, Parameter, Parameters
-from jaxsel.models.regression import Outcome, regression
 
 
 def _read_trials(rows: Weighted, column: str, events: np.ndarray, name: str) -> np.ndarray:

@@ -12,10 +12,10 @@ from jaxsel.errors import DataError, check_choice, warn
 from jaxsel.frames import Design, Formula, Table, read_formula, read_table, read_visits
 from jaxsel.frames.column import examples
 from jaxsel.frames.indicators import Indicators
+from jaxsel.frames.longitudinal.visits import Visits
 from jaxsel.frames.sample import Predictor, Sample, Schedule
 from jaxsel.frames.table import WHOLE_NUMBER
-from jaxsel.frames.visits import Visits
-from jaxsel.models.families import Family
+from jaxsel.models.outcomes.families import Family
 from jaxsel.models.repeated.determinacy import Labels
 from jaxsel.models.repeated.gls import GlsFit
 from jaxsel.models.repeated.structures import Structure, StructureName, structure

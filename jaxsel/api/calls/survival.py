@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxsel.api.arguments import count, number
 from jaxsel.api.calls.reading import Weighted, WeightType, read_design, read_weighted
-from jaxsel.api.survival_fit import SurvivalFit
+from jaxsel.api.fits.survival import SurvivalFit
 from jaxsel.errors import DataError, check_choice
 from jaxsel.frames import Design, Formula, outcome_columns, read_formula
 from jaxsel.frames.sample import Predictor

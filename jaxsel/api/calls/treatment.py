@@ -15,14 +15,14 @@ from jaxsel.api.calls.reading import (
     read_design,
     read_weighted,
 )
-from jaxsel.api.treatment_fit import TreatmentFit
+from jaxsel.api.fits.treatment import TreatmentFit
 from jaxsel.errors import DataError, warn
 from jaxsel.frames import Design, Formula, Table, outcome_columns, read_formula, read_outcome
 from jaxsel.frames.indicators import Indicators
 from jaxsel.frames.sample import Predictor
-from jaxsel.models.endogenous import Treatment
-from jaxsel.models.endogenous import endogenous_treatment as treatment_model
-from jaxsel.models.regression import Outcome
+from jaxsel.models.joint.endogenous import Treatment
+from jaxsel.models.joint.endogenous import endogenous_treatment as treatment_model
+from jaxsel.models.outcomes.regression import Outcome
 
 _FAMILIES = ("gaussian", "binomial", "lognormal", "ordinal")
 

@@ -10,19 +10,19 @@ import numpy as np
 import pandas as pd
 
 from jaxsel.api.arguments import number
-from jaxsel.api.averages import pattern
-from jaxsel.api.formatting import t_words
+from jaxsel.api.contrasts.formatting import t_words
+from jaxsel.api.fits.averages import pattern
 from jaxsel.api.imputation.state import ImputationState
 from jaxsel.api.interval import WaldInterval
 from jaxsel.api.many.averages import has_values
 from jaxsel.api.options import base_spec
 from jaxsel.errors import DataError, check_choice, warn
-from jaxsel.frames.ancova import read_ancova, read_visit
-from jaxsel.frames.arms import visit_table
+from jaxsel.frames.longitudinal.ancova import read_ancova, read_visit
+from jaxsel.frames.longitudinal.arms import visit_table
+from jaxsel.inference.hypotheses.one_sided import one_sided_p_value, two_sided_level
 from jaxsel.inference.imputation.ancova import Ancova
 from jaxsel.inference.imputation.shifts import Limits, ShiftedEstimate
 from jaxsel.inference.imputation.variances import jackknife, rubin
-from jaxsel.inference.one_sided import one_sided_p_value, two_sided_level
 from jaxsel.inference.spec import Alternative, NullTest
 from jaxsel.progress import progress
 

@@ -14,7 +14,7 @@ from jaxsel.api.imputation.shifts import TippingShift, shift_grid, tipping_curve
 from jaxsel.api.imputation.together import Formula, bootstrap_intervals
 from jaxsel.api.interval import BootstrapInterval, Interval, WaldInterval, side_by_side
 from jaxsel.api.report import Report, digits
-from jaxsel.frames.events import subject_ids
+from jaxsel.frames.longitudinal.events import subject_ids
 from jaxsel.inference.spec import Alternative, BootstrapKind, DegreesOfFreedom
 
 

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from jaxsel.api.arithmetic import Operators
+from jaxsel.api.contrasts.arithmetic import Operators
 from jaxsel.api.imputation.analysis import ImputationVariance
 from jaxsel.api.imputation.together import Formula, bootstrap_intervals, wald_intervals
 from jaxsel.api.interval import BootstrapInterval, WaldInterval
 from jaxsel.api.report import Report, digits
 from jaxsel.errors import DataError
-from jaxsel.inference.arithmetic import Operator
+from jaxsel.inference.estimands.arithmetic import Operator
+from jaxsel.inference.estimands.transforms import Transform
 from jaxsel.inference.spec import Alternative, DegreesOfFreedom
-from jaxsel.inference.transforms import Transform
 
 
 class ImputedOperators(Operators):

@@ -23,7 +23,7 @@ from jaxsel.api.many.counts import COUNTS
 from jaxsel.api.many.grid import Grid, Setting, crossed, is_list, pairs_of
 from jaxsel.api.many.table import ContrastTable, JointTest, Line, simultaneously
 from jaxsel.errors import DataError
-from jaxsel.inference.joint import JointResult, pooled_df, uncorrelated, wald_statistic
+from jaxsel.inference.hypotheses.joint import JointResult, pooled_df, uncorrelated, wald_statistic
 from jaxsel.inference.spec import Alternative, DegreesOfFreedom
 
 

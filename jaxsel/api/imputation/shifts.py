@@ -13,7 +13,7 @@ from jaxsel.api.imputation.state import by_arm
 from jaxsel.api.report import Report, digits, flag_text, percent
 from jaxsel.api.tipping import TippingPoint
 from jaxsel.errors import DataError
-from jaxsel.frames.arms import Arms
+from jaxsel.frames.longitudinal.arms import Arms
 from jaxsel.inference.sensitivity.analysis import ONE_SIDED_LIMIT, Side
 
 # Some seconds, and a frame of a hundred megabytes. A larger grid is most likely a slip.

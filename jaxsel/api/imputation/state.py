@@ -10,9 +10,9 @@ import pandas as pd
 from jaxsel.api.arguments import number
 from jaxsel.api.state import FitState
 from jaxsel.errors import DataError
-from jaxsel.frames.arms import Arms, in_reference_arm, read_arms, reference_groups
 from jaxsel.frames.column import examples
-from jaxsel.frames.events import find_strategy, read_events, subject_ids
+from jaxsel.frames.longitudinal.arms import Arms, in_reference_arm, read_arms, reference_groups
+from jaxsel.frames.longitudinal.events import find_strategy, read_events, subject_ids
 from jaxsel.frames.sample import Sample, Schedule
 from jaxsel.frames.table import Table
 from jaxsel.inference.imputation.strategies import STRATEGIES, Covariates, Events, Imputer, Strategy

@@ -10,20 +10,20 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 
 from jaxsel.api.arguments import count, number
-from jaxsel.api.formatting import detail
+from jaxsel.api.contrasts.formatting import detail
 from jaxsel.api.imputation.analysis import VARIANCE_WORDS, Analysis, ImputationVariance, read_df
 from jaxsel.api.imputation.bootstrap import KINDS, resampled_estimates
 from jaxsel.api.imputation.state import ImputationState
 from jaxsel.api.interval import BootstrapInterval, WaldInterval
 from jaxsel.api.options import base_spec
 from jaxsel.errors import check_choice, warn
-from jaxsel.inference.arithmetic import Arithmetic, Operand, Operator
+from jaxsel.inference.estimands.arithmetic import Arithmetic, Operand, Operator
+from jaxsel.inference.estimands.transforms import Affine, Transform, carried_over
+from jaxsel.inference.hypotheses.one_sided import one_sided, two_sided_level
 from jaxsel.inference.imputation.bootstrap import bootstrap_result
 from jaxsel.inference.imputation.variances import JointVariance, jackknife, joint_rubin
-from jaxsel.inference.one_sided import one_sided, two_sided_level
-from jaxsel.inference.reference import Reference
+from jaxsel.inference.references.reference import Reference
 from jaxsel.inference.spec import Alternative, BootstrapKind, IntervalResult, IntervalSpec, NullTest
-from jaxsel.inference.transforms import Affine, Transform, carried_over
 from jaxsel.models.parameters import REAL
 
 

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxsel.api import averages
+from jaxsel.api.fits import averages
+from jaxsel.api.fits.measures import Quantity
 from jaxsel.api.many.grid import (
     Grid,
     Setting,
@@ -17,13 +18,12 @@ from jaxsel.api.many.grid import (
     listed,
     pairs_of,
 )
-from jaxsel.api.measures import Quantity
 from jaxsel.api.state import FitState, LabelledEstimand
 from jaxsel.errors import DataError, warn
 from jaxsel.frames import Table, read_table
 from jaxsel.frames.column import read_column
 from jaxsel.frames.sample import Population, Sample
-from jaxsel.inference.estimand import ContrastScale, Standardisation, of_averages
+from jaxsel.inference.estimands.estimand import ContrastScale, Standardisation, of_averages
 from jaxsel.models.means import Covariates, Means
 
 # Designs are built for about this many rows at once: enough to hide the cost of a call.

@@ -4,15 +4,15 @@ from collections.abc import Iterator, Mapping, Sequence, ValuesView
 from dataclasses import replace
 from typing import Any
 
-from jaxsel.api.contrast import Contrast
+from jaxsel.api.contrasts.contrast import Contrast
+from jaxsel.api.fits.measures import Of
 from jaxsel.api.many import averages
 from jaxsel.api.many.averages import Built, Row
 from jaxsel.api.many.contrasts import Contrasts
 from jaxsel.api.many.grid import check_size, is_list
-from jaxsel.api.measures import Of
 from jaxsel.api.state import FitState, LabelledEstimand
 from jaxsel.errors import DataError
-from jaxsel.inference.estimand import ContrastScale, functions_of_parameters
+from jaxsel.inference.estimands.estimand import ContrastScale, functions_of_parameters
 
 
 class ManyCalls:

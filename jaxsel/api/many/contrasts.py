@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from jaxsel.api.arithmetic import read_transform
-from jaxsel.api.bootstrap import bootstrap_results
-from jaxsel.api.contrast import Contrast
-from jaxsel.api.formatting import detail
+from jaxsel.api.contrasts.arithmetic import read_transform
+from jaxsel.api.contrasts.bootstrap import bootstrap_results
+from jaxsel.api.contrasts.contrast import Contrast
+from jaxsel.api.contrasts.formatting import detail
 from jaxsel.api.many.averages import Built, Row
 from jaxsel.api.many.counts import counts
 from jaxsel.api.many.table import ContrastTable, JointTest, Line, simultaneously
@@ -18,9 +18,8 @@ from jaxsel.api.options import Covariates, read_null, read_specs
 from jaxsel.api.state import ContrastState, FitState
 from jaxsel.errors import DataError, warn
 from jaxsel.frames import Table
-from jaxsel.inference.covariance import equality_test, natural_errors, null_test
 from jaxsel.inference.fits import Estimates
-from jaxsel.inference.null import default_null
+from jaxsel.inference.hypotheses.null import default_null
 from jaxsel.inference.spec import (
     Alternative,
     Cutoff,
@@ -29,6 +28,7 @@ from jaxsel.inference.spec import (
     IntervalSpec,
     Variance,
 )
+from jaxsel.inference.variances.covariance import equality_test, natural_errors, null_test
 from jaxsel.inference.wald import has_wald_interval
 
 # A warning names this many of the rows that it is about.

@@ -12,8 +12,8 @@ from jaxsel.api.arguments import confidence, numbers
 from jaxsel.api.many.grid import Setting, is_list, listed
 from jaxsel.api.report import Report, Reported, digits, flag_text, percent, warning_lines
 from jaxsel.errors import DataError, suggestion
-from jaxsel.inference.joint import JointResult
-from jaxsel.inference.max_t import MaxT, correlation_of
+from jaxsel.inference.hypotheses.joint import JointResult
+from jaxsel.inference.references.max_t import MaxT, correlation_of
 
 Member = TypeVar("Member")
 

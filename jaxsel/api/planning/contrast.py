@@ -11,18 +11,18 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from jaxsel.api.arguments import count, number, numbers
-from jaxsel.api.bootstrap import Resample
-from jaxsel.api.checkpoints import opened, seed_to_resume
-from jaxsel.api.contrast import Contrast
-from jaxsel.api.fit import Fit
+from jaxsel.api.contrasts.bootstrap import Resample
+from jaxsel.api.contrasts.checkpoints import opened, seed_to_resume
+from jaxsel.api.contrasts.contrast import Contrast
+from jaxsel.api.fits.fit import Fit
 from jaxsel.api.options import IntervalOptions, base_spec, read_null
 from jaxsel.api.planning.simulation import Request
 from jaxsel.api.planning.state import PlanState, Study
 from jaxsel.api.report import digits
 from jaxsel.api.state import ContrastState
 from jaxsel.errors import DataError, FitWarning
-from jaxsel.inference.simulation.truths import contrast_at
 from jaxsel.inference.spec import BootstrapKind, Method, Simulation
+from jaxsel.inference.studies.truths import contrast_at
 from jaxsel.progress import progress
 
 # A frame of no more units than this is a block of the allocation, and sizes are its multiples.

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from jaxsel.api.digests import data_digests
+from jaxsel.api.contrasts.digests import data_digests
 from jaxsel.api.planning.state import PlanState
 from jaxsel.api.state import LabelledEstimand
 from jaxsel.inference.simulation.identities import interval_options, trial_columns

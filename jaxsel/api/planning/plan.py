@@ -6,12 +6,12 @@ from typing import Any
 
 import pandas as pd
 
-from jaxsel.api.fit import Fit
+from jaxsel.api.fits.fit import Fit
 from jaxsel.api.planning.contrast import PlannedContrast
 from jaxsel.api.planning.provisional import ModelCall
 from jaxsel.api.planning.state import PlanState
 from jaxsel.errors import DataError
-from jaxsel.inference.simulation.truths import values_at
+from jaxsel.inference.studies.truths import values_at
 
 
 class Plan:

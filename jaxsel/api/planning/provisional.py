@@ -20,7 +20,7 @@ from jaxsel.api.calls.missing import heckman, selection
 from jaxsel.api.calls.regression import glm
 from jaxsel.api.calls.survival import survival
 from jaxsel.api.calls.treatment import endogenous_treatment
-from jaxsel.api.fit import Fit
+from jaxsel.api.fits.fit import Fit
 from jaxsel.api.planning.units import with_columns
 from jaxsel.errors import DataError, FitWarning
 from jaxsel.frames import Formula, Table, outcome_columns, read_formula, read_visits

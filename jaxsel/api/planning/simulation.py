@@ -12,19 +12,19 @@ import pandas as pd
 from scipy.special import ndtri
 
 from jaxsel.api.arguments import by_level, numbers
-from jaxsel.api.coverage import study_specs
+from jaxsel.api.contrasts.coverage import study_specs
+from jaxsel.api.contrasts.sensitivity import check_bounds, departure_levels
 from jaxsel.api.planning.identity import PlanIdentity, job_name
 from jaxsel.api.planning.state import PlanState, Study, read_params
-from jaxsel.api.sensitivity import check_bounds, departure_levels
 from jaxsel.api.state import ContrastState
 from jaxsel.errors import DataError, warn
-from jaxsel.inference.null import default_null
+from jaxsel.inference.hypotheses.null import default_null
 from jaxsel.inference.sensitivity.refits import require_sensitivity
-from jaxsel.inference.simulation.planning import operating_characteristics
-from jaxsel.inference.simulation.sample_size import solve_size
-from jaxsel.inference.simulation.trials import Trials
-from jaxsel.inference.simulation.truths import contrast_at, meets_null, nearest_null
 from jaxsel.inference.spec import IntervalSpec, Simulation
+from jaxsel.inference.studies.planning import operating_characteristics
+from jaxsel.inference.studies.sample_size import solve_size
+from jaxsel.inference.studies.trials import Trials
+from jaxsel.inference.studies.truths import contrast_at, meets_null, nearest_null
 from jaxsel.runtime.checkpoint import Checkpoint
 from jaxsel.runtime.execution import run
 from jaxsel.runtime.resume import resume

@@ -8,13 +8,13 @@ import numpy as np
 
 from jaxsel.api.arguments import by_parameter, number
 from jaxsel.api.calls.survival import survival
-from jaxsel.api.fit import Fit
+from jaxsel.api.fits.fit import Fit
 from jaxsel.api.planning.provisional import Columns, ModelCall
 from jaxsel.api.planning.units import Units
 from jaxsel.errors import DataError
 from jaxsel.frames import Table, read_table
-from jaxsel.inference.simulation.planning import PlannedModel
-from jaxsel.inference.simulation.truths import point_with, values_at
+from jaxsel.inference.studies.planning import PlannedModel
+from jaxsel.inference.studies.truths import point_with, values_at
 from jaxsel.models.model import Model
 from jaxsel.numerics.types import Array
 from jaxsel.progress import progress

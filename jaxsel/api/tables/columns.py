@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxsel.api.contrast import Contrast
-from jaxsel.api.contrast_table import interval_of
-from jaxsel.api.fit import Fit
+from jaxsel.api.contrasts.contrast import Contrast
+from jaxsel.api.contrasts.summary import interval_of
+from jaxsel.api.fits.fit import Fit
+from jaxsel.api.fits.parameter_table import assumption, parameter_table
 from jaxsel.api.imputation.contrast import ImputedContrast
 from jaxsel.api.imputation.derived import DerivedContrast
 from jaxsel.api.interval import Interval
 from jaxsel.api.many.contrasts import Contrasts
 from jaxsel.api.many.table import ContrastTable
 from jaxsel.api.options import read_specs
-from jaxsel.api.parameter_table import assumption, parameter_table
 from jaxsel.api.report import flag_text
 from jaxsel.errors import DataError
 

@@ -9,7 +9,7 @@ from typing import Any, Unpack, get_args
 import pandas as pd
 
 from jaxsel.api.arguments import confidence, count
-from jaxsel.api.fit import Fit
+from jaxsel.api.fits.fit import Fit
 from jaxsel.api.options import IntervalOptions, LimitMethod
 from jaxsel.api.report import Report, Reported
 from jaxsel.api.tables import layout, writers

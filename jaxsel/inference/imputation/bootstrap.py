@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxsel.inference.imputation.ancova import Ancova
-from jaxsel.inference.reference import NORMAL, Reference
+from jaxsel.inference.references.reference import NORMAL, Reference
 from jaxsel.inference.simulation.quantiles import expanded, half_width, inverted_test, limit_band
 from jaxsel.inference.spec import BootstrapKind, IntervalResult
 from jaxsel.models.repeated.gls import GlsFit

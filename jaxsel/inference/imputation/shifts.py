@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxsel.inference.reference import Reference
+from jaxsel.inference.references.reference import Reference
 from jaxsel.inference.sensitivity.analysis import Side
 from jaxsel.numerics.linalg import quadratic_form
 

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from jaxsel.inference.estimand import Estimand
+from jaxsel.inference.estimands.estimand import Estimand
 from jaxsel.models.scales import SQUARE
 from jaxsel.numerics.types import Array, ArrayLike
 from jaxsel.optimize import Solution, Status

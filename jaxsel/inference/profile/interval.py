@@ -11,7 +11,7 @@ from jaxsel.inference.fits import Estimates
 from jaxsel.inference.profile.curve import CONSTRAINED_TOLERANCE, Curve, profile_curve
 from jaxsel.inference.profile.ends import natural_value
 from jaxsel.inference.profile.limits import ConfidenceSet, Profile
-from jaxsel.inference.reference import NORMAL, Reference
+from jaxsel.inference.references.reference import NORMAL, Reference
 from jaxsel.inference.simulation.calibration import Calibrator
 from jaxsel.inference.sparse.adjusted import AdjustedSet, adjusted_limits, adjusted_statistics
 from jaxsel.inference.sparse.interval import (

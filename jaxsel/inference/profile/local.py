@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxsel.inference.estimand import Estimand
+from jaxsel.inference.estimands.estimand import Estimand
 from jaxsel.inference.objective import Objective
 from jaxsel.inference.profile.ellipsoid import MOST_SMOOTH_TURN, MOST_TURN, Ellipsoid
 from jaxsel.inference.profile.probes import probe

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxsel.inference.estimand import Estimand
+from jaxsel.inference.estimands.estimand import Estimand
 from jaxsel.models.space import SearchSpace
 from jaxsel.numerics.batching import take
 from jaxsel.numerics.linalg import dot

@@ -8,8 +8,8 @@ import numpy as np
 
 from jaxsel.errors import DataError
 from jaxsel.inference.fits import Estimates
+from jaxsel.inference.hypotheses.null import default_null
 from jaxsel.inference.intervals import compute_intervals
-from jaxsel.inference.null import default_null
 from jaxsel.inference.sensitivity.refits import FixedRefits, GridFits
 from jaxsel.inference.sensitivity.roots import RootSearch
 from jaxsel.inference.sensitivity.shifts import Shifts

@@ -6,7 +6,7 @@ derivatives at zero are then wrong, though its values are right.
 
 import numpy as np
 
-from jaxsel.inference.estimand import Estimand
+from jaxsel.inference.estimands.estimand import Estimand
 from jaxsel.inference.sensitivity.refits import FixedRefits
 
 # In coordinates. It leaves about five digits, and clears a guard such as |theta| < 1e-4.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxsel.inference.estimand import parameter
+from jaxsel.inference.estimands.estimand import parameter
 from jaxsel.inference.fits import Estimates, SingleFit
 from jaxsel.inference.mle.result import MLE
 from jaxsel.inference.profile.interval import curve_at

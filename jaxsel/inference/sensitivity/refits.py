@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxsel.errors import DataError
 from jaxsel.inference.diagnostics import Diagnostics, diagnose
-from jaxsel.inference.estimand import Estimand
+from jaxsel.inference.estimands.estimand import Estimand
 from jaxsel.inference.fits import Fits
 from jaxsel.inference.mle.mode import Mode
 from jaxsel.inference.mle.result import MLE, global_maximum, maximum_likelihood, with_starts

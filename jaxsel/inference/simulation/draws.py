@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxsel.inference.covariates import CombinedReweighting, Reweighting
-from jaxsel.inference.estimand import Estimand
+from jaxsel.inference.estimands.estimand import Estimand
 from jaxsel.inference.mle.mode import Mode, is_undetermined
 from jaxsel.inference.objective import Objective
 from jaxsel.inference.simulation.replicates import TRUSTED_STEP, ReplicateJob, Replicates
+from jaxsel.inference.variances.covariates import CombinedReweighting, Reweighting
 from jaxsel.numerics.batching import take
 from jaxsel.numerics.linalg import outer
 from jaxsel.numerics.types import Array

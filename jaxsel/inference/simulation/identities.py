@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxsel.inference.simulation.coverage import samples_covariates
 from jaxsel.inference.simulation.draws import Draws
 from jaxsel.inference.simulation.identity import AnalysisIdentity
 from jaxsel.inference.simulation.statistics import Statistics
-from jaxsel.inference.simulation.trials import Outcomes, Trials
 from jaxsel.inference.spec import IntervalSpec
+from jaxsel.inference.studies.coverage import samples_covariates
+from jaxsel.inference.studies.trials import Outcomes, Trials
 from jaxsel.numerics.fingerprint import digest_of_numbers
 from jaxsel.runtime.checkpoint import FORMAT, Checkpoint, Description
 from jaxsel.runtime.resume import Match

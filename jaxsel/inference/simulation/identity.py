@@ -18,7 +18,7 @@ import numpy as np
 
 from jaxsel.inference.fits import Estimates
 from jaxsel.inference.mle.result import MLE
-from jaxsel.inference.variance import parameter_covariance
+from jaxsel.inference.variances.variance import parameter_covariance
 from jaxsel.numerics.fingerprint import SOFTWARE, fingerprint
 from jaxsel.runtime.checkpoint import Description
 from jaxsel.runtime.resume import Match

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import scipy
 
-from jaxsel.inference.sandwich import Groups, members
 from jaxsel.inference.spec import IntervalSpec
+from jaxsel.inference.variances.sandwich import Groups, members
 from jaxsel.models.model import Model
 from jaxsel.models.sampling import SurveyDesign
 from jaxsel.numerics.types import Array

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxsel.inference.estimand import Estimand
+from jaxsel.inference.estimands.estimand import Estimand
 from jaxsel.inference.mle.mode import Mode
 from jaxsel.inference.objective import Objective
 from jaxsel.inference.simulation.repeats import without_repeats

@@ -11,7 +11,7 @@ from jaxsel.inference.profile.curve import constrained_fits
 from jaxsel.inference.profile.ends import End, Piece
 from jaxsel.inference.profile.limits import Profile
 from jaxsel.inference.profile.local import SIGNS, LocalLimits
-from jaxsel.inference.small_sample import mean_basis
+from jaxsel.inference.references.small_sample import mean_basis
 from jaxsel.inference.sparse.continuity import continuity_corrected
 from jaxsel.inference.sparse.counts import Counts
 from jaxsel.inference.sparse.modified_root import ModifiedRoot, constrained, unsolved

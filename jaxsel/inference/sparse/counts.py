@@ -7,8 +7,8 @@ import numpy as np
 
 from jaxsel.inference.mle.result import MLE
 from jaxsel.inference.sparse.risks import RISK_SCALES
-from jaxsel.models.families import Family
 from jaxsel.models.model import Model
+from jaxsel.models.outcomes.families import Family
 from jaxsel.numerics.types import TINY, Array
 
 # A maximum at infinity leaves far less than this in the units that it predicts perfectly.

@@ -8,12 +8,12 @@ import numpy as np
 import scipy
 
 from jaxsel.errors import DataError
-from jaxsel.inference.estimand import Estimand
+from jaxsel.inference.estimands.estimand import Estimand
 from jaxsel.inference.fits import Estimates
 from jaxsel.inference.mle.result import MLE
 from jaxsel.inference.objective import Objective
 from jaxsel.inference.profile.ends import End, natural_value
-from jaxsel.inference.reference import NORMAL
+from jaxsel.inference.references.reference import NORMAL
 from jaxsel.inference.sparse import exact
 from jaxsel.inference.sparse.counts import Counts
 from jaxsel.inference.sparse.risks import TwoRisks, deviance

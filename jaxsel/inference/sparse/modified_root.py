@@ -12,12 +12,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from jaxsel.inference.estimand import Estimand
+from jaxsel.inference.estimands.estimand import Estimand
 from jaxsel.inference.mle.mode import Mode
 from jaxsel.inference.mle.result import MLE
 from jaxsel.inference.objective import Objective
 from jaxsel.inference.profile.curve import CONSTRAINED_TOLERANCE
-from jaxsel.inference.small_sample import mean_basis
+from jaxsel.inference.references.small_sample import mean_basis
 from jaxsel.inference.sparse.counts import Counts
 from jaxsel.inference.sparse.outcomes import canonical
 from jaxsel.numerics.batching import put, take

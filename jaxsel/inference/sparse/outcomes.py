@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxsel.inference.batched import in_padded_calls
 from jaxsel.inference.objective import Objective
-from jaxsel.models.families import Family
+from jaxsel.models.outcomes.families import Family
 from jaxsel.models.rowwise import RowWise
 from jaxsel.numerics.batching import Packed, map_packed
 from jaxsel.numerics.blocks import Block, Data, map_blocks, sum_blocks

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxsel.inference.estimand import Estimand
+from jaxsel.inference.estimands.estimand import Estimand
 from jaxsel.inference.sparse.counts import Counts
 from jaxsel.inference.sparse.risks import RISK_SCALES, RiskScale, TwoRisks
 from jaxsel.numerics.types import Array

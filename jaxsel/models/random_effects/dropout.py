@@ -13,24 +13,29 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from jaxsel.errors import DataError
-from jaxsel.models.diggle_kenward import response_terms
-from jaxsel.models.families import Family
 from jaxsel.models.likelihood import MAX_SIMULATED_CELLS
-from jaxsel.models.links import LINKS
 from jaxsel.models.means import Means, Measure
-from jaxsel.models.missingness import Response, Slopes, response_parameters, working_response
 from jaxsel.models.model import Model, Rows
+from jaxsel.models.outcomes.families import Family
+from jaxsel.models.outcomes.links import LINKS
+from jaxsel.models.outcomes.regression import Outcome
 from jaxsel.models.parameters import Parameter, Parameters
 from jaxsel.models.random_effects.likelihood import RandomEffects
 from jaxsel.models.random_effects.model import integrated
 from jaxsel.models.random_effects.structure import Effects
-from jaxsel.models.regression import Outcome
+from jaxsel.models.repeated.diggle_kenward import response_terms
 from jaxsel.models.repeated.subjects import find_gaps
 from jaxsel.models.rowwise import OrthonormalDesign, RowWise
-from jaxsel.models.selection import centre_and_spread
+from jaxsel.models.selection.missingness import (
+    Response,
+    Slopes,
+    response_parameters,
+    working_response,
+)
+from jaxsel.models.selection.model import centre_and_spread
+from jaxsel.models.selection.unobserved import log_unobserved, unobserved_mean
 from jaxsel.models.sensitivity import Instruments, response_slopes
 from jaxsel.models.space import SearchSpace
-from jaxsel.models.unobserved import log_unobserved, unobserved_mean
 from jaxsel.numerics.blocks import Block, Data, pack
 from jaxsel.numerics.predictors import Predictors
 from jaxsel.numerics.quadrature.groups import LANES, out_of_layers

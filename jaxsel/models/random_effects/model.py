@@ -7,11 +7,11 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from jaxsel.models.model import Grouping, Model
+from jaxsel.models.outcomes.regression import Regression
 from jaxsel.models.random_effects.likelihood import RandomEffects, grouped
 from jaxsel.models.random_effects.normal import NormalEffects
 from jaxsel.models.random_effects.population import Population
 from jaxsel.models.random_effects.structure import Effects, ParametersWithEffects, Structure
-from jaxsel.models.regression import Regression
 from jaxsel.models.rowwise import RowWise
 from jaxsel.models.space import SearchSpace
 from jaxsel.numerics.types import Array

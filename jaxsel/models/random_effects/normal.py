@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxsel.models.outcomes.regression import Regression
 from jaxsel.models.random_effects.likelihood import RandomEffects, by_row
-from jaxsel.models.regression import Regression
 from jaxsel.numerics.batching import concatenate, take
 from jaxsel.numerics.blocks import Data
 from jaxsel.numerics.derivatives import Derivatives

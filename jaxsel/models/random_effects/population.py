@@ -13,9 +13,9 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from jaxsel.errors import DataError
-from jaxsel.models.families import Family
 from jaxsel.models.means import Means, Measure, RowMean, Transform, linear_map
 from jaxsel.models.measures import FamilyMean
+from jaxsel.models.outcomes.families import Family
 from jaxsel.models.random_effects.structure import Effects
 from jaxsel.numerics.blocks import Block
 from jaxsel.numerics.predictors import Predictors

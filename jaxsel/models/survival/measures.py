@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsel.errors import DataError
-from jaxsel.models.families import capped
 from jaxsel.models.means import Means, Measure
 from jaxsel.models.measures import RANGES
+from jaxsel.models.outcomes.families import capped
 from jaxsel.models.parameters import POSITIVE
 from jaxsel.models.survival.errors import Errors, Logistic
 from jaxsel.models.survival.likelihood import AcceleratedTime, SplineHazard

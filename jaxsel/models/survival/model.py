@@ -8,10 +8,10 @@ from scipy.linalg import block_diag
 
 from jaxsel.errors import DataError
 from jaxsel.models.means import Means
-from jaxsel.models.missingness import instrument_forms
 from jaxsel.models.model import Kind, Model, Rows, Traits
 from jaxsel.models.parameters import CORRELATION, POSITIVE, Parameter, Parameters
 from jaxsel.models.rowwise import OrthonormalDesign
+from jaxsel.models.selection.missingness import instrument_forms
 from jaxsel.models.sensitivity import Instruments, SensitivityParameter, response_correlation
 from jaxsel.models.space import SearchSpace
 from jaxsel.models.survival.errors import Errors, ExtremeValue, Logistic, Normal

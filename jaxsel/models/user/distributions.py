@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsel.models import tails
-from jaxsel.models.families import get_family
-from jaxsel.models.tails import Split
+from jaxsel.models.outcomes import tails
+from jaxsel.models.outcomes.families import get_family
+from jaxsel.models.outcomes.tails import Split
 from jaxsel.models.user.expectation import log_expectation
 from jaxsel.models.user.support import log_density, read_support, rough_domain
 from jaxsel.numerics.types import Array

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 from scipy.linalg import orth
 
-from jaxsel.models.missingness import instrument_forms
 from jaxsel.models.parameters import Named
 from jaxsel.models.rowwise import OrthonormalDesign
+from jaxsel.models.selection.missingness import instrument_forms
 from jaxsel.models.sensitivity import Instruments
 from jaxsel.models.user.coefficients import LinearPredictors
 from jaxsel.models.user.row import Row

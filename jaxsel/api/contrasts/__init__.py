@@ -1,0 +1,1 @@
+"""One contrast of a fit, and each analysis of it."""

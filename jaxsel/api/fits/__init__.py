@@ -1,0 +1,1 @@
+"""Fitted models: their parameters, their summaries, and the contrasts that they make."""

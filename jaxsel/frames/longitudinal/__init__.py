@@ -1,0 +1,1 @@
+"""Long data: its subjects, visits, arms and intercurrent events."""

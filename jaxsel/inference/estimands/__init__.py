@@ -1,0 +1,1 @@
+"""What is estimated, as functions of a model's coefficients."""

@@ -1,0 +1,1 @@
+"""Null values, and tests other than the two-sided one that comes with an interval."""

@@ -1,0 +1,1 @@
+"""Whole analyses of simulated trials, for their coverage or their power."""

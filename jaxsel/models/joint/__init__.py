@@ -1,0 +1,1 @@
+"""Models that tie an outcome to a probit by a copula."""

@@ -1,0 +1,1 @@
+"""The families of an outcome, and regression with them."""

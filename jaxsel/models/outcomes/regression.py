@@ -1,0 +1,155 @@
+"""Generalised linear models, and the outcome half of the selection models."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.special import gammaln
+
+from jaxsel.errors import DataError
+from jaxsel.models.means import Means, Measure, Measures
+from jaxsel.models.measures import family_means
+from jaxsel.models.model import Kind, Model, Rows, Traits
+from jaxsel.models.outcomes.families import Family
+from jaxsel.models.parameters import Parameter, Parameters
+from jaxsel.models.rowwise import OrthonormalDesign, RowWise
+from jaxsel.models.space import SearchSpace
+from jaxsel.numerics.blocks import Block, Data, pack
+from jaxsel.numerics.predictors import Predictors, Widths
+from jaxsel.numerics.types import Array
+
+# Residuals below this share of the outcome are rounding error.
+_EXACT_FIT = 1e-13
+
+
+class Outcome(NamedTuple):
+    """An outcome with its design. `y` is NaN where it is missing."""
+
+    family: Family
+    design: OrthonormalDesign
+    y: np.ndarray
+    offset: np.ndarray
+    weight: np.ndarray
+    name: str
+
+    @property
+    def widths(self) -> Widths:
+        return (len(self.design.names), *(0 for _ in self.family.auxiliary))
+
+    def columns(self, *further_designs: np.ndarray) -> dict[str, np.ndarray]:
+        ones = np.ones((len(self.family.auxiliary), len(self.y)))
+        y = np.where(np.isnan(self.y), self.family.safe_value, self.y)
+        design = np.concatenate([self.design.columns, ones, *further_designs])
+        return {"design": design, "y": y, "offset": self.offset}
+
+    def space(self) -> SearchSpace:
+        """Centred on a least-squares fit to the observed outcomes, and scaled by its spread."""
+        missing = np.isnan(self.y)
+        observed = ~missing if missing.any() else slice(None)
+        y, weight, offset = self.y[observed], self.weight[observed], self.offset[observed]
+        design = self.design._replace(columns=self.design.columns[:, observed])
+        working = np.asarray(self.family.working(y, weight)) - offset
+        slopes = design.project(working, weight)
+        fitted = slopes @ design.columns
+        is_exact = np.abs(working - fitted).max() <= _EXACT_FIT * np.abs(working).max()
+        if self.family.is_continuous and is_exact:
+            raise DataError(
+                f"The outcome {self.name!r} is constant or is fitted exactly by its formula, so "
+                "its spread cannot be estimated. Check for a covariate that is the outcome itself."
+            )
+        unit, auxiliary = self.family.start(y, fitted + offset, weight)
+        units = np.r_[np.full(len(slopes), unit), np.ones(len(auxiliary))]
+        return SearchSpace.around(np.r_[slopes, auxiliary], np.diag(units))
+
+    def parameters(self, prefix: str) -> tuple[list[Parameter], np.ndarray]:
+        """The parameters, and the matrix that gives them from the coefficients."""
+        names = [prefix + name for name in self.design.names]
+        return self.family.parameters(names, self.design.to_natural)
+
+    def means(self, of_response: Measures) -> Means:
+        """`of_response` gives the observed mean and the response rate."""
+        return family_means(self.family, self.widths, self.design.to_natural, of_response)
+
+    def traits(
+        self, model: str, concave: bool, separable: bool, links: tuple[str, ...] = ()
+    ) -> Traits:
+        return Traits(
+            n_coefficients=len(self.design.names),
+            concave=concave,
+            separable=separable,
+            known_smooth=True,
+            preconditioned=True,
+            cheap_hessian=True,
+            has_scale=self.family.has_scale,
+            declares_dispersion=True,
+            kind=Kind(model, self.family.name, (self.family.link.name, *links)),
+            discrete=not self.family.is_continuous,
+            count_family=self.family if self.family.support in ("binary", "count") else None,
+        )
+
+
+@dataclass(frozen=True)
+class Regression(RowWise):
+    family: Family
+    pooled: bool = False  # y is the share of events among `weight` subjects
+
+    def row_loglik(self, predictors: Predictors, block: Block) -> Array:
+        eta, *auxiliary = predictors
+        if self.pooled:
+            return self.family.pooled_log_density(block["y"], eta + block["offset"])
+        return self.family.log_density(block["y"], eta + block["offset"], *auxiliary)
+
+    def row_sample(self, key: Array, predictors: Predictors, block: Block) -> dict[str, Array]:
+        eta, *auxiliary = predictors
+        if self.pooled and self.family.sample_average:
+            return {"y": self.family.sample_average(key, block["weight"], eta + block["offset"])}
+        return {"y": self.family.sample(key, eta + block["offset"], *auxiliary)}
+
+    def expand_weights(self, data: Data, pool: bool = True) -> tuple[Self, Data]:
+        if pool and self.family.sample_average and data.unit_weights.max() > 1:
+            return replace(self, pooled=True), data.trimmed()
+        return super().expand_weights(data)
+
+
+def _without_response(
+    family: Family, widths: Widths, to_natural: np.ndarray, measure: Measure
+) -> Means:
+    if measure.kind == "response_rate":
+        raise DataError(
+            'of="response_rate" needs a model of who is observed, and js.glm has none. Use '
+            "js.selection, where delta=0 is missing at random."
+        )
+    # Missing at random, being observed says nothing of an outcome beyond its covariates.
+    return family_means(family, widths, to_natural, None)
+
+
+def regression(outcome: Outcome, trials: np.ndarray | None, has_sampling_weights: bool) -> Model:
+    """`outcome` is by row, and counts events if there are `trials`. A missing one has no unit."""
+    family, subjects, constant = outcome.family, outcome.weight, 0.0
+    row_of_unit = np.flatnonzero(~np.isnan(outcome.y))
+    y, weight = outcome.y[row_of_unit], outcome.weight[row_of_unit]
+    copies = None if trials is None else outcome.weight
+    if trials is not None:
+        # A row of counts becomes two weighted units, of events and of the rest.
+        counts = np.stack([y, trials[row_of_unit] - y])
+        constant = float(weight @ (gammaln(counts.sum(0) + 1) - gammaln(counts + 1).sum(0)))
+        is_rest, place = np.nonzero(counts)
+        y, weight = 1.0 - is_rest, (counts * weight)[is_rest, place]
+        row_of_unit, subjects = row_of_unit[place], subjects * trials
+    is_every_row = trials is None and len(y) == len(subjects)
+    rows = slice(None) if is_every_row else row_of_unit
+    design = outcome.design._replace(columns=outcome.design.columns[:, rows])
+    outcome = Outcome(family, design, y, outcome.offset[rows], weight, outcome.name)
+    listed, matrix = outcome.parameters("")
+    traits = outcome.traits("regression", family.concave, family.separable)
+    return Model(
+        likelihood=Regression(outcome.widths, family),
+        data=pack(outcome.columns(), weight),
+        space=outcome.space(),
+        parameters=Parameters.elementwise(listed, matrix, np.zeros(len(listed), bool)),
+        traits=replace(traits, least_squares=family.is_least_squares),
+        rows=Rows(subjects, row_of_unit, has_sampling_weights, copies),
+        means=outcome.means(partial(_without_response, family, outcome.widths, design.to_natural)),
+        constant=constant,
+    )

@@ -1,0 +1,1 @@
+"""Models in which an outcome's own value moves its chance of being observed."""
