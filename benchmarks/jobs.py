@@ -88,9 +88,6 @@ for model in ("zero_inflated", "bivariate_probit"):
     for route in ("custom", "distribution", "fit", "numpyro"):
         JOBS[f"own/{model}/{route}"] = Job("peer_tmb_own.beside_tmb", (model, route))
 JOBS["own/sizes"] = Job("peer_built_in.new_sizes")
-JOBS |= at_sizes("wide/diggle-kenward", "wide.diggle_kenward", [200, 5_000])
-JOBS |= at_sizes("wide/fit", "wide.user_likelihood", [1_000, 100_000])
-JOBS |= at_sizes("wide/numpyro", "wide.numpyro_model", [1_000, 100_000])
 JOBS |= at_sizes("wide/200-parameters", "wide.many_parameters", [2_000, 20_000])
 JOBS |= at_sizes("wide/calibration", "wide.calibration", [20, 2_000])
 JOBS |= at_sizes("wide/coverage", "wide.coverage", [200, 1_000])

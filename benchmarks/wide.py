@@ -1,12 +1,9 @@
-"""The first and second call of fit, Wald and profile for every kind of model."""
+"""The first and second call of fit, Wald and profile for every family, and some large jobs."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-import numpy as np
 import pandas as pd
 
 import jaxsel as js
@@ -24,11 +21,8 @@ from benchmarks.peer_statsmodels import fit_regression
 from benchmarks.workload import (
     OUTCOME,
     RESPONSE,
-    VISITS_OUTCOME,
-    design,
     family_trial,
     many_covariates,
-    visits,
 )
 
 CALLS = 2
@@ -93,54 +87,6 @@ def weak_selection(family: str, rows: int) -> list[Row]:
     ours = measure(analyse, fresh(partial(family_trial, family, delta=DELTA), rows, WEAK_CALLS))
     work = f"selection, {family}, δ estimated, no instrument, {rows:,} rows"
     return [Row(work, ours.first, ours.median)]
-
-
-def diggle_kenward(subjects: int) -> list[Row]:
-    def analyse(frame: pd.DataFrame) -> Answer:
-        fit = js.diggle_kenward(
-            VISITS_OUTCOME, "~ arm", frame, subject="id", visit="week", delta=DELTA
-        )
-        return profile_answer(fit, fit.compare("arm", 0, 1))
-
-    work = f"Diggle–Kenward, δ fixed, {subjects:,} subjects"
-    return timed(work, analyse, list(fresh(visits, subjects, CALLS)))
-
-
-def own_logistic(
-    name: str, fit_arrays: Callable[[np.ndarray, np.ndarray], Any], rows: int
-) -> list[Row]:
-    """A logistic regression that the user wrote, with its coefficients in `beta`."""
-
-    def analyse(frame: pd.DataFrame) -> Answer:
-        fit = fit_arrays(design(frame, OUTCOME), frame["y"].to_numpy(float))
-        answer = profile_answer(fit, fit.contrast("beta[1]"))
-        return answer | {"coefficient": answer["estimate"]}
-
-    work, peer = f"{name}, logistic, {rows:,} rows", partial(fit_regression, "binomial", OUTCOME)
-    return timed(work, analyse, family_frames("binomial", rows), peer)
-
-
-def user_likelihood(rows: int) -> list[Row]:
-    def loglik(params: dict[str, jax.Array], data: dict[str, jax.Array]) -> jax.Array:
-        eta = data["x"] @ params["beta"]
-        return data["y"] * eta - jnp.logaddexp(0.0, eta)
-
-    def fit_arrays(x: np.ndarray, y: np.ndarray) -> Any:
-        return js.fit(loglik, {"beta": np.zeros(x.shape[1])}, {"x": x, "y": y})
-
-    return own_logistic("js.fit", fit_arrays, rows)
-
-
-def numpyro_model(rows: int) -> list[Row]:
-    import numpyro  # late, so that the other rows pay for it if jaxsel needs it
-    import numpyro.distributions as dist
-
-    def model(x: jax.Array, y: jax.Array) -> None:
-        beta = numpyro.sample("beta", dist.Normal().expand([x.shape[1]]).to_event(1))
-        with numpyro.plate("rows", len(y)):
-            numpyro.sample("y", dist.Bernoulli(logits=x @ beta), obs=y)
-
-    return own_logistic("js.from_numpyro", partial(js.from_numpyro, model), rows)
 
 
 def calibration(trials: int) -> list[Row]:

@@ -54,11 +54,41 @@ def family_trial(family: str, rows: int, seed: int = 0, delta: float | None = No
         "lognormal": lambda: rng.lognormal(eta, 0.5),
         "gamma": lambda: rng.gamma(2, np.exp(eta) / 2),
         "student_t": lambda: eta + rng.standard_t(4, rows),
+        "ordinal": lambda: np.digitize(rng.logistic(eta), [-1, 0, 1, 2]),
     }[family]()
     if delta is not None:
         log_odds_observed = 1.5 + 0.2 * arm + x[:, [0, 1, 4]] @ [0.3, -0.2, 1.0] + delta * y
         y = np.where(rng.random(rows) < expit(log_odds_observed), y, np.nan)
     return pd.DataFrame(x, columns=[f"x{i}" for i in range(5)]).assign(arm=arm, y=y)
+
+
+def tied_trial(family: str, rows: int, seed: int = 0, is_treatment: bool = False) -> pd.DataFrame:
+    """The columns of `trial`. A probit, tied to the outcome, picks who is seen or treated."""
+    from scipy.special import gammaincinv, ndtr  # late, for the reason in `expit`
+
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(rows, 5))
+    z, u = rng.multivariate_normal([0, 0], [[1, -0.3], [-0.3, 1]], rows).T
+    is_picked = 0.5 + x[:, [0, 1, 4]] @ [0.3, -0.2, 1.0] + u > 0
+    arm = 1 * is_picked if is_treatment else rng.integers(0, 2, rows)
+    eta = 0.3 * arm + x[:, :4] @ [0.25, -0.2, 0.3, 0.25]
+    y = {
+        "gaussian": lambda: eta + z,
+        "binomial": lambda: 1.0 * (eta + z > 0),
+        "lognormal": lambda: np.exp(eta + z / 2),
+        "gamma": lambda: np.exp(eta) * gammaincinv(2, ndtr(z)) / 2,
+    }[family]()
+    y = np.where(is_picked | is_treatment, y, np.nan)
+    return pd.DataFrame(x, columns=[f"x{i}" for i in range(5)]).assign(arm=arm, y=y)
+
+
+def clinics(count: int, seed: int = 0) -> pd.DataFrame:
+    """A cluster trial with a binary `y`, and 10 to 40 patients in a clinic."""
+    rng = np.random.default_rng(seed)
+    clinic = np.repeat(np.arange(count), rng.integers(10, 41, count))
+    arm, x = clinic % 2, rng.normal(size=len(clinic))
+    y = rng.binomial(1, expit(0.4 * arm + 0.3 * x - 0.7 + 0.6 * rng.normal(size=count)[clinic]))
+    return pd.DataFrame({"clinic": clinic, "arm": arm, "x": x, "y": y})
 
 
 def many_covariates(covariates: int, rows: int, seed: int = 0) -> pd.DataFrame:
