@@ -60,6 +60,14 @@ def put(batch: Record, index: Array, others: Record) -> Record:
     return tree_map(replaced, batch, others)
 
 
+def evenly_split(rows: Array, most: int) -> list[np.ndarray]:
+    """In parts of at least one row, and else of at most `most`.
+
+    There is no short last part, for which an accelerator would compile a program of its own.
+    """
+    return np.array_split(rows, -(-len(rows) // max(most, 1))) if len(rows) else []
+
+
 def padded_size(count: int, most: int) -> int:
     """The length to which a request of `count` <= `most` elements is padded, for `map_batch`.
 

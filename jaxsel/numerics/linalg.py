@@ -1,5 +1,7 @@
 """Products of vectors and matrices that have any number of leading batch axes."""
 
+import numpy as np
+
 from jaxsel.numerics.types import Array
 
 
@@ -10,6 +12,13 @@ def absolute(array: Array) -> Array:
 
 def dot(left: Array, right: Array) -> Array:
     return (left * right).sum(-1)
+
+
+def log_determinant(matrix: Array, free: Array | None = None) -> np.ndarray:
+    """Of its size, on the host, in the `free` coordinates."""
+    if free is not None:
+        matrix = np.where(outer(free), matrix, np.eye(free.shape[-1]))
+    return np.linalg.slogdet(matrix).logabsdet
 
 
 def matvec(matrix: Array, vector: Array) -> Array:

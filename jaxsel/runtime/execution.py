@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from jaxsel.numerics import devices
+from jaxsel.numerics.batching import evenly_split
 from jaxsel.progress import progress
-from jaxsel.runtime.job import Job, evenly_split, in_batches, on_next_device
+from jaxsel.runtime.job import Job, in_batches, on_next_device
 from jaxsel.runtime.transport import Submit, remote
 
 # Enough to keep a large cluster busy, and few enough for its scheduler.

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from jaxsel.numerics import devices
-from jaxsel.numerics.batching import require_float64
+from jaxsel.numerics.batching import evenly_split, require_float64
 
 # Processes on one machine begin at different devices.
 _turns = count(os.getpid())
@@ -38,11 +38,6 @@ class Job(Protocol):
 
     def __call__(self, indices: np.ndarray) -> np.ndarray:
         """One row of results for each index of one batch."""
-
-
-def evenly_split(indices: np.ndarray, most: int) -> list[np.ndarray]:
-    """With no short last part, for which an accelerator would compile a program of its own."""
-    return np.array_split(indices, -(-len(indices) // most))
 
 
 def in_batches(job: Job, indices: np.ndarray) -> np.ndarray:

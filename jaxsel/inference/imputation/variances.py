@@ -10,6 +10,7 @@ from jaxsel.inference.imputation.ancova import Ancova
 from jaxsel.inference.imputation.shifts import ShiftedEstimate
 from jaxsel.inference.imputation.strategies import Imputer
 from jaxsel.models.repeated.gls import GlsFit
+from jaxsel.numerics.batching import evenly_split
 from jaxsel.numerics.linalg import dot
 
 # In standard errors. Central differences over this step keep about eight digits.
@@ -33,8 +34,8 @@ def _slopes_of_means(model: GlsFit, ancova: Ancova) -> np.ndarray:
     imputer, steps = ancova.imputer, _DIFFERENCE_STEP * np.eye(model.size)
     if ancova.visit in (known := _SLOPES.setdefault(imputer, {})):
         return known[ancova.visit]
-    batches, slopes = 1 + model.size * imputer.outcome.size // _BATCH_CELLS, []
-    for batch in np.array_split(steps, min(batches, model.size)):
+    slopes = []
+    for batch in evenly_split(steps, _BATCH_CELLS // imputer.outcome.size):
         means, _ = imputer.at_visit(model.moved(np.vstack([batch, -batch])), ancova.visit)
         slopes.append((means[: len(batch)] - means[len(batch) :]) / (2 * _DIFFERENCE_STEP))
     return known.setdefault(ancova.visit, np.vstack(slopes).T)

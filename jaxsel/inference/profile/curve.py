@@ -7,7 +7,7 @@ import numpy as np
 from jaxsel.inference.mle.mode import Candidate
 from jaxsel.inference.profile.kinks import finished_fit
 from jaxsel.inference.profile.limits import Profile
-from jaxsel.numerics.batching import put, take
+from jaxsel.numerics.batching import evenly_split, put, take
 from jaxsel.numerics.linalg import dot
 from jaxsel.numerics.types import Array
 from jaxsel.optimize import EqualityConstrained, Quadratic, Solution, Status
@@ -137,7 +137,7 @@ def constrained_fits(profile: Profile, targets: np.ndarray) -> tuple[Constrained
         found = found.improved(near, ConstrainedFits.of(solution))
         met.append(Candidate.among(solution))
     rest = np.flatnonzero(~is_done)
-    for batch in filter(len, np.array_split(rest, 1 + len(rest) * size**2 // _BATCH_CELLS)):
+    for batch in evenly_split(rest, _BATCH_CELLS // size**2):
         fits, best = _from_many_starts(profile, targets[batch])
         found = found.improved(batch, fits)
         met.append(best)

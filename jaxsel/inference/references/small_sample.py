@@ -24,7 +24,7 @@ from jaxsel.inference.references.reference import NORMAL, Reference
 from jaxsel.models.model import Model
 from jaxsel.models.random_effects.model import structure_of
 from jaxsel.numerics.batching import take
-from jaxsel.numerics.linalg import dot, matvec
+from jaxsel.numerics.linalg import dot, log_determinant, matvec
 from jaxsel.numerics.types import Array
 
 if TYPE_CHECKING:
@@ -95,10 +95,10 @@ def _rescales_scores(
     )
 
 
-def _log_determinant(information: Array, basis: Array, held: Array | None) -> np.ndarray:
-    """In the span of `basis`, less any direction along which the linear form `held` changes."""
+def _log_nuisance_information(information: Array, basis: Array, held: Array | None) -> np.ndarray:
+    """Its log determinant in the span of `basis`, where the linear form `held` is constant."""
     matrix = basis.T @ information @ basis
-    total = np.linalg.slogdet(matrix).logabsdet
+    total = log_determinant(matrix)
     if held is None:
         return total
     form = held @ basis
@@ -134,8 +134,8 @@ def _satterthwaite(
 
     held, variance = None if is_declared else gradient[moving], variance[moving]
     after = -fits.objective.loglik((modes.point + step)[moving], chosen[moving]).hessian
-    before = _log_determinant(modes.information[moving], basis, held)
-    adjustment = -0.5 * (_log_determinant(after, basis, held) - before)
+    before = _log_nuisance_information(modes.information[moving], basis, held)
+    adjustment = -0.5 * (_log_nuisance_information(after, basis, held) - before)
     residual_df, factor = np.array([(residuals[k].df, residuals[k].factor) for k in moving]).T
     bias = np.clip(adjustment * np.sqrt(variance) / _STEP, 0.0, 1 - factor**-_MOST_EXCESS)
     df = np.maximum(2 / variance * (1 - bias), np.maximum(residual_df / _MOST_EXCESS, 1.0))

@@ -16,7 +16,7 @@ from jaxsel.inference.mle.starts import further_starts
 from jaxsel.inference.objective import Objective
 from jaxsel.models.model import Model
 from jaxsel.models.sensitivity import SensitivityParameter
-from jaxsel.numerics.batching import concatenate, put, take
+from jaxsel.numerics.batching import concatenate, evenly_split, put, take
 from jaxsel.numerics.types import Array
 from jaxsel.optimize.options import REFIT_TOLERANCE
 
@@ -113,8 +113,7 @@ class FixedRefits:
 
     def batches(self, rows: np.ndarray) -> list[np.ndarray]:
         """Some rows of a grid, in parts that can each be refitted at once."""
-        count = 1 + len(rows) * self.model.space.size**2 // _BATCH_CELLS
-        return [part for part in np.array_split(rows, count) if len(part)]
+        return evenly_split(rows, _BATCH_CELLS // self.model.space.size**2)
 
     @cached_property
     def _expected(self) -> dict[bytes, np.ndarray]:

@@ -10,6 +10,7 @@ from jaxsel.errors import DataError
 from jaxsel.inference.mle.mode import Mode
 from jaxsel.inference.objective import Objective
 from jaxsel.inference.sensitivity.refits import FixedRefits
+from jaxsel.numerics.batching import evenly_split
 from jaxsel.numerics.linalg import dot, matvec
 from jaxsel.numerics.types import TINY, Array
 from jaxsel.optimize.definite import solve_definite
@@ -64,8 +65,7 @@ class Shifts:
     def _means(self, points: Array) -> np.ndarray:
         """By point and group."""
         model, weights, found = self.refits.model, self._weights, []
-        cells = model.data.weight.size * len(points)
-        for batch in np.array_split(points, min(1 + cells // _BATCH_UNITS, len(points))):
+        for batch in evenly_split(points, _BATCH_UNITS // model.data.weight.size):
             means = model.likelihood.missing_means_at(model.space.coefficients(batch), model.data)
             means = means[:, : weights.shape[1]]
             if self.visit is not None:

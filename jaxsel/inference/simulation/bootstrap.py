@@ -9,12 +9,13 @@ from jaxsel.inference.advice import instead_of_bootstrap
 from jaxsel.inference.fits import Estimates
 from jaxsel.inference.hypotheses.null import default_null
 from jaxsel.inference.references.reference import NORMAL, Reference
-from jaxsel.inference.simulation.draws import Draws, log_determinant
+from jaxsel.inference.simulation.draws import Draws
 from jaxsel.inference.simulation.quantiles import expanded, half_width, inverted_test, limit_band
 from jaxsel.inference.simulation.replicates import resampled
 from jaxsel.inference.spec import IntervalResult, IntervalSpec
 from jaxsel.inference.variances.covariates import Reweighting
 from jaxsel.inference.variances.variance import TOO_FEW_CLUSTERS, robust_error
+from jaxsel.numerics.linalg import log_determinant
 
 
 def _deviation(draws: np.ndarray) -> float:

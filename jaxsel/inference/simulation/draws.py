@@ -11,7 +11,7 @@ from jaxsel.inference.objective import Objective
 from jaxsel.inference.simulation.replicates import TRUSTED_STEP, ReplicateJob, Replicates
 from jaxsel.inference.variances.covariates import CombinedReweighting, Reweighting
 from jaxsel.numerics.batching import take
-from jaxsel.numerics.linalg import outer
+from jaxsel.numerics.linalg import log_determinant
 from jaxsel.numerics.types import Array
 from jaxsel.optimize import Quadratic
 
@@ -20,11 +20,6 @@ from jaxsel.optimize import Quadratic
 _SUSPECT_DROP = 10
 # At a finite point, a direction that no row informs has this share of the largest eigenvalue.
 _NO_INFORMATION = 1e-11
-
-
-def log_determinant(information: Array, free: Array) -> np.ndarray:
-    masked = np.where(outer(free), information, np.eye(free.shape[-1]))
-    return np.linalg.slogdet(masked).logabsdet
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,14 +22,13 @@ from jaxsel.models.model import Model
 from jaxsel.models.space import SearchSpace
 from jaxsel.models.user.programs.evaluation import jax_samplers
 from jaxsel.numerics import devices
-from jaxsel.numerics.batching import Packed, map_batch, map_packed, padded_size, put
+from jaxsel.numerics.batching import Packed, evenly_split, map_batch, map_packed, padded_size, put
 from jaxsel.numerics.blocks import Data
 from jaxsel.numerics.compiled import compiled
 from jaxsel.numerics.linalg import quadratic_form
 from jaxsel.numerics.types import Array
 from jaxsel.optimize import Iterate, Solution, WarmMaximize, solve_traced
 from jaxsel.optimize.options import REFIT_TOLERANCE
-from jaxsel.runtime.job import evenly_split
 
 # A local refit stops this close to its mode and takes the last Newton step on trust, which leaves
 # it within a thousandth of a standard error.

@@ -17,11 +17,10 @@ from jaxsel.inference.diagnostics import names_along
 from jaxsel.inference.mle.result import MLE
 from jaxsel.inference.objective import Objective
 from jaxsel.models.model import Model
-from jaxsel.numerics.batching import concatenate, take
+from jaxsel.numerics.batching import concatenate, evenly_split, take
 from jaxsel.numerics.blocks import Data
 from jaxsel.numerics.derivatives import Derivatives
 from jaxsel.numerics.types import Array
-from jaxsel.runtime.job import evenly_split
 
 # The first look finds a lean of half a standard error 9 times in 10, with five parameters, and
 # sends on one right simulator in ten.

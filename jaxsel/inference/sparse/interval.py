@@ -20,7 +20,7 @@ from jaxsel.inference.sparse.risks import TwoRisks, deviance
 from jaxsel.inference.sparse.table import Table, recognise
 from jaxsel.inference.sparse.unknown_family import Events
 from jaxsel.inference.spec import Calibration, IntervalResult, IntervalSpec, NullTest
-from jaxsel.numerics.batching import take
+from jaxsel.numerics.batching import evenly_split, take
 from jaxsel.numerics.types import Array
 from jaxsel.optimize import Quadratic
 
@@ -88,8 +88,7 @@ def sparsity(estimates: Estimates) -> Sparsity:
         return Sparsity(np.ones(len(fits), bool), np.zeros(len(fits), bool))
     se, cov_gradients = estimates.delta_method
     events, is_sparse = np.zeros(len(fits)), np.zeros(len(fits), bool)
-    parts = 1 + len(fits) * len(counts.weight) // _CELLS_AT_ONCE
-    for part in filter(len, np.array_split(np.arange(len(fits)), parts)):
+    for part in evenly_split(np.arange(len(fits)), _CELLS_AT_ONCE // len(counts.weight)):
         own = Counts(fits.objective.model_of(part), counts.family)
         events[part] = own.finite_effective_events(fits.modes.point[part], cov_gradients[part])
         is_sparse[part] = _are_few(own, events[part])

@@ -21,7 +21,7 @@ from jaxsel.inference.references.small_sample import mean_basis
 from jaxsel.inference.sparse.counts import Counts
 from jaxsel.inference.sparse.outcomes import canonical
 from jaxsel.numerics.batching import put, take
-from jaxsel.numerics.linalg import dot, matvec, scaled
+from jaxsel.numerics.linalg import dot, log_determinant, matvec, scaled
 from jaxsel.numerics.types import TINY, Array
 from jaxsel.optimize import EqualityConstrained, Solution
 
@@ -108,8 +108,8 @@ class ModifiedRoot:
         tangents = axes @ np.linalg.qr(normals, "complete").Q[..., 1:]
         matrix = axes.mT @ np.concatenate([change[..., None], at_held @ tangents], -1)
         information = -held.loglik.hessian - scaled(multipliers, held.contrast.hessian)
-        nuisance = _log_determinant(tangents.mT @ information @ tangents)
-        return _log_determinant(matrix) - _log_determinant(axes.mT @ at_fit @ axes) - nuisance / 2
+        nuisance = log_determinant(tangents.mT @ information @ tangents)
+        return log_determinant(matrix) - log_determinant(axes.mT @ at_fit @ axes) - nuisance / 2
 
     @np.errstate(all="ignore")
     def at(self, fits: np.ndarray, near: Roots) -> Roots:
@@ -163,7 +163,3 @@ class ModifiedRoot:
             found.target[live] = (signs * trial)[live]
         found.target[live] = np.nan
         return found
-
-
-def _log_determinant(matrix: Array) -> np.ndarray:
-    return np.linalg.slogdet(matrix).logabsdet

@@ -14,7 +14,7 @@ from jaxsel.models.repeated.matrices import cholesky, stacked
 from jaxsel.models.repeated.maximum import LOST, CovarianceFit
 from jaxsel.models.repeated.normal import Normal, batch_size
 from jaxsel.models.repeated.subjects import Units
-from jaxsel.numerics.batching import concatenate, put, take
+from jaxsel.numerics.batching import concatenate, evenly_split, put, take
 from jaxsel.numerics.linalg import matvec
 from jaxsel.numerics.types import Array
 
@@ -69,8 +69,7 @@ class GlsFit(CovarianceFit):
         return len(self.origin) + len(self.theta)
 
     def _batches(self, count: int) -> list[np.ndarray]:
-        size = batch_size(self.stand_ins, len(self.labels.groups))
-        return np.array_split(np.arange(count), max(-(-count // size), 1))
+        return evenly_split(np.arange(count), batch_size(self.stand_ins, len(self.labels.groups)))
 
     def moved(self, z: np.ndarray) -> Moments:
         """For standard normal z, a draw of θ from its normal limit, and then of β given θ."""

@@ -13,7 +13,7 @@ from jaxsel.models.repeated.matrices import cholesky, namespace
 from jaxsel.models.repeated.normal import Normal, batch_size, without_gaps
 from jaxsel.models.repeated.parameters import Layout
 from jaxsel.models.repeated.subjects import Patterns, StandIns, Units
-from jaxsel.numerics.batching import concatenate, require_float64
+from jaxsel.numerics.batching import concatenate, evenly_split, require_float64
 from jaxsel.numerics.blocks import Block, Data
 from jaxsel.numerics.derivatives import Derivatives
 from jaxsel.numerics.linalg import dot, matvec
@@ -112,7 +112,7 @@ class RepeatedNormal(Likelihood):
 
     def _batches(self, points: np.ndarray, sums: Sums) -> list[np.ndarray]:
         size = self._batch_size(sums)
-        return [points[start : start + size] for start in range(0, len(points), size)]
+        return [points] if len(points) <= size else evenly_split(points, size)
 
     def prepared(self, data: Data, stand_ins: Units | None = None) -> Sums:
         """For the host. They are kept for as long as the data. `stand_ins` may be known already."""
