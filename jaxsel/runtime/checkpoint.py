@@ -56,7 +56,7 @@ class Checkpoint:
         self.description: Description | None = None
         self.format, self._text, self._path = FORMAT, "", os.path.abspath(path)
         with self._explained("cannot be opened"):
-            self._file = sqlite3.connect(self._path, _LOCK_SECONDS, isolation_level=None)
+            self._file = sqlite3.connect(self._path, timeout=_LOCK_SECONDS, isolation_level=None)
         try:
             with self._reading():
                 self._read_description()
