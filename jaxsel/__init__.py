@@ -25,6 +25,8 @@ from jaxsel.errors import DataError, FitWarning
 from jaxsel.models.user.integral import integrate
 from jaxsel.models.user.selected import Selected
 
+__version__ = "0.1.0"
+
 # Nothing above makes a JAX array at import, so these come in time.
 jax.config.update("jax_enable_x64", True)
 # Otherwise each process takes 75% of a GPU as it starts, and a second worker finds no room.
