@@ -23,7 +23,7 @@ from benchmarks.workload import (
 )
 
 DELTA = -0.2
-ROWS, SUBJECTS, CLINICS = (300, 10_000), (80, 1_000), (12, 300)
+ROWS, SUBJECTS, CLINICS = (300, 10_000), (80, 1_000), (12, 150)
 # With a discrete or gamma outcome, a copula costs ten times as much for each row.
 FEWER_ROWS = (300, 3_000)
 WEAK_ROWS = 80
@@ -102,7 +102,7 @@ def dropout(formula: str, data: Any, sizes: tuple[int, ...], **options: Any) -> 
     shared = {"unit": "subjects", "departure": ()}
     return [
         *sized(sizes, "δ fixed", data, analysis(delta=DELTA), **shared),
-        Case("δ estimated", data, analysis(), sizes[-1], "subjects", is_regular=False),
+        Case("δ estimated", data, analysis(), sizes[0], "subjects", is_regular=False),
     ]
 
 
@@ -197,7 +197,7 @@ MODELS: dict[str, list[Case]] = {
         unit="clinics",
     ),
     "random intercept, binary, dropout": dropout(
-        "y ~ arm * week + (1 | id)", binary_visits, (80, 400), family="binomial"
+        "y ~ arm * week + (1 | id)", binary_visits, (80, 300), family="binomial"
     ),
     "survival, Weibull, restricted mean": survival("weibull", js.restricted_mean(24)),
     "survival, spline, risk": survival("spline", js.at_most(24)),

@@ -24,8 +24,9 @@ from benchmarks.__main__ import ONE_THREAD, UNSET, duration, hardware
 from benchmarks.harness import Disagreement, require_close
 from benchmarks.stage_cases import MODELS, Case
 
-REPLICATES = 200
-STAGES = ("fit", "Wald", "profile", f"{REPLICATES} refits", "grid", "tipping point")
+# A weakly identified refit searches along δ, and takes tens of times as long.
+REPLICATES, WEAK_REPLICATES = 200, 16
+STAGES = ("fit", "Wald", "profile", "a bootstrap refit", "grid", "tipping point")
 FAILED = "**failed**"
 # In standard errors. A percentile of 200 draws has an error of a fifth of one.
 PROFILE_FROM_WALD, BOOTSTRAP_FROM_WALD, TIPPED_FROM_NULL = 0.5, 1.2, 1e-4
@@ -58,8 +59,12 @@ def check_sensitivity(contrast: Any, grid: Any, tipping: Any) -> None:
     require_close("the limit at the tipping point", nearer, 0.0, TIPPED_FROM_NULL * row["se"])
 
 
-def analyse(case: Case, seed: int) -> list[float | None]:
-    """The processor time of each stage that the case has."""
+def replicates(case: Case) -> int:
+    return REPLICATES if case.is_regular else WEAK_REPLICATES
+
+
+def analyse(case: Case, seed: int) -> list[Any]:
+    """The processor time of each stage, or None for one that the case lacks."""
     frame, seconds = case.data(case.size, seed), []
 
     def timed(call: Callable[[], Any], applies: bool = True) -> Any:
@@ -72,7 +77,7 @@ def analyse(case: Case, seed: int) -> list[float | None]:
     contrast = timed(lambda: case.contrast(frame))
     wald = timed(contrast.wald)
     profile = timed(lambda: contrast.profile(), isinstance(contrast, js.Contrast))
-    bootstrap = timed(lambda: contrast.bootstrap(REPLICATES, seed=1))
+    bootstrap = timed(lambda: contrast.bootstrap(replicates(case), seed=1))
     grid = timed(lambda: contrast.sensitivity(), departs)
     tipping = timed(lambda: contrast.tipping_point(*case.departure), departs)
     check_intervals(case, wald, profile, bootstrap)
@@ -85,6 +90,7 @@ def table_line(model: str, case: Case) -> str:
     cells = [", ".join(filter(None, [model, case.variant])), f"{case.size:,} {case.unit}"]
     try:
         first, second = analyse(case, 0), analyse(case, 1)
+        second[STAGES.index("a bootstrap refit")] /= replicates(case)
         cells += [*map(duration, second), duration(sum(filter(None, first)))]
     except Exception:
         traceback.print_exc()
