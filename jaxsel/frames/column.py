@@ -150,23 +150,25 @@ class Column:
 
 def read_column(values: pd.Series | np.ndarray) -> Column:
     """Faults are left for whoever uses the result."""
-    if isinstance(values.dtype, pd.CategoricalDtype):
+    dtype = values.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
         categorical = pd.Categorical(values)
         codes = categorical.codes.astype(np.intp)
         levels = categorical.categories.tolist()
         column = _without_blanks("category", codes, levels, list(range(len(levels))))
         return replace(column, is_ordered=bool(categorical.ordered))
-    code = values.dtype.kind
+    code = dtype.kind
     if code in "biuf" and not (code == "u" and (values > np.iinfo(np.int64).max).any()):
         kind: Kind = "float" if code == "f" else "boolean" if code == "b" else "integer"
-        if not isinstance(values.dtype, np.dtype) and pd.isna(values).any():
+        if not isinstance(dtype, np.dtype) and pd.isna(values).any():
             nullable = pd.Series(values)
             floats = nullable.to_numpy(dtype=np.float64, na_value=np.nan)
             if kind == "integer" and (np.abs(floats) >= EXACT_IN_FLOAT).any():
                 return read_column(nullable.to_numpy(dtype=object))
             return Column(kind, floats)
         # Integers stay exact, since they may be identifiers beyond 2**53.
-        return Column(kind, np.asarray(values, np.int64 if kind == "integer" else np.float64))
+        array = values.values if isinstance(values, pd.Series) else values
+        return Column(kind, np.asarray(array, np.int64 if kind == "integer" else np.float64))
     try:
         codes, unique = pd.factorize(values)
     except (TypeError, NotImplementedError):  # Lists, dicts and the like.

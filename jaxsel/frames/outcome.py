@@ -25,16 +25,14 @@ def read_outcome(formula: Formula, table: Table, only: np.ndarray | None = None)
     recorded = _recorded(formula, table)
     if only is not None:
         recorded &= np.asarray(only, dtype=bool)
-    outcome = np.full(len(table), np.nan)
     if not recorded.any():
-        return outcome
+        return np.full(len(table), np.nan)
     # Only recorded rows are evaluated, or I(y > 0) would turn a missing y into a 0.
     rows = table.take(recorded)
     what = f"The outcome {expression.text!r}"
     columns = {name: rows.complete(name, "the outcome") for name in expression.variables()}
     if expression.code is None:
-        outcome[recorded] = columns[expression.text].floats(what)
-        return outcome
+        return _in_rows(columns[expression.text].floats(what), recorded)
     for name, column in columns.items():
         if not column.is_numeric:  # In I(y == "yes"), a "Yes" or a "." must not pass as "no".
             levels = column.checked_levels(f"Column {name!r}", expression.strings)
@@ -53,6 +51,14 @@ def read_outcome(formula: Formula, table: Table, only: np.ndarray | None = None)
             "values were recorded, so they cannot count as missing. Correct them, or use another "
             "transform."
         )
+    return _in_rows(values, recorded)
+
+
+def _in_rows(values: np.ndarray, recorded: np.ndarray) -> np.ndarray:
+    """A new array, with NaN in the other rows."""
+    if len(values) == len(recorded):
+        return values.copy()
+    outcome = np.full(len(recorded), np.nan)
     outcome[recorded] = values
     return outcome
 

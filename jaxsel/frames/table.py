@@ -227,11 +227,13 @@ def read_table(data: object, argument: str = "data") -> Table:
         return data
     if isinstance(data, pd.DataFrame):
         frame = data.copy(deep=True)
-        labels = data.index
-        is_text = [dtype.kind not in "biuf" for dtype in frame.dtypes]
+        labels, given = data.index, data.columns.tolist()
+        # Names may be repeated, and take several times as long to look up.
+        frame.columns = pd.RangeIndex(len(given))
+        is_text = [dtype.kind not in "biuf" for dtype in frame.dtypes.tolist()]
     elif isinstance(wrapped := _wrap(data, argument), nw.DataFrame):
         frame = wrapped.clone()
-        labels = pd.RangeIndex(len(frame))
+        labels, given = pd.RangeIndex(len(frame)), frame.columns
         is_text = [not dtype.is_numeric() for dtype in frame.schema.dtypes()]
     else:
         fix = "Try pandas.DataFrame(...)."
@@ -241,8 +243,8 @@ def read_table(data: object, argument: str = "data") -> Table:
             f"{argument} must be a data frame in memory, such as a pandas or polars DataFrame, "
             f"not {type(data).__name__}. {fix}"
         )
-    text_last = np.argsort(is_text, kind="stable")
-    names = [str(name) for name in frame.columns]
+    text_last = sorted(range(len(given)), key=is_text.__getitem__)
+    names = [str(name) for name in given]
     sources: dict[str, Source] = {}
     for position, name in enumerate(names):
         sources[name] = (
@@ -251,7 +253,7 @@ def read_table(data: object, argument: str = "data") -> Table:
             else partial(_read_position, frame, position)
         )
     empty = np.ones(len(labels), dtype=bool)
-    for position in text_last.tolist():  # One complete column of numbers usually settles it.
+    for position in text_last:  # One complete column of numbers usually settles it.
         column = _read_position(frame, position)
         if names.count(names[position]) == 1:
             sources[names[position]] = column
@@ -314,9 +316,7 @@ def _wrap(data: Any, argument: str) -> nw.DataFrame[Any] | nw.LazyFrame[Any] | N
 def _read_position(frame: pd.DataFrame | nw.DataFrame[Any], position: int) -> Column:
     if not isinstance(frame, pd.DataFrame):
         return read_narwhals_column(frame.get_column(frame.columns[position]))
-    name = frame.columns[position]
-    by_name = isinstance(name, str) and frame.columns.is_unique  # Several times faster.
-    return read_column(frame[name] if by_name else frame.iloc[:, position])
+    return read_column(frame[position])
 
 
 def _refuse_duplicate(name: str, argument: str) -> Column:

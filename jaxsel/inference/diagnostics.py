@@ -88,14 +88,14 @@ def _is_separation(mle: MLE) -> bool:
     return bool(moves[~is_coefficient].max(initial=0.0) < _STILL_SHARE * moves.max())
 
 
-def _trouble_at_mode(mle: MLE, weak: str) -> dict[str, str]:
+def _trouble_at_mode(mle: MLE, checks: FitChecks, weak: str) -> dict[str, str]:
     if not mle.converged:
         return {
             "not_converged": "The fit did not converge, so none of its numbers should be used. The "
             "likelihood may be unbounded (a perfect fit), or not smooth. Check the model, or try "
             "other starting values."
         }
-    if not (mle.mode.diverges or FitChecks.of(mle).is_smooth()[0]):
+    if not (mle.mode.diverges or checks.is_smooth()[0]):
         return {
             "not_converged": "The likelihood's derivatives do not match its values, so neither the "
             "estimate nor its standard errors should be used. Smooth any kink or jump (abs, "
@@ -115,7 +115,7 @@ def _trouble_at_mode(mle: MLE, weak: str) -> dict[str, str]:
             "boundary": f"The maximum is at infinity or at the edge of the range of {running}. "
             + remedy
         }
-    if FitChecks.of(mle).is_at_corner()[0]:
+    if checks.is_at_corner()[0]:
         return {
             "boundary": "The maximum is at independence, where this copula is reflected and the "
             "likelihood has a corner. Standard errors and Wald intervals are too small there. "
@@ -189,7 +189,7 @@ def diagnose(mle: MLE) -> Diagnostics:
         rival_gap=mle.loglik - float(others[0].loglik) if others else np.inf,
         quadrature_change=float(checks.quadrature_change()[0]) if mle.is_regular else 0.0,
     )
-    messages = _trouble_at_mode(mle, ", ".join(found.weak_parameters))
+    messages = _trouble_at_mode(mle, checks, ", ".join(found.weak_parameters))
     if mle.converged and not mle.mode.diverges and checks.is_degenerate()[0]:
         messages.setdefault("boundary", _DEGENERATE)
     if weakness := _weakness(mle, found):

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import lapack
 
 from jaxsel.models.likelihood import Likelihood
 from jaxsel.numerics.batching import derivatives_at
 from jaxsel.numerics.blocks import Block, Data
 from jaxsel.numerics.derivatives import Derivatives
+from jaxsel.numerics.matrices import cross_products
 from jaxsel.numerics.predictors import (
     Predictors,
     Widths,
@@ -31,13 +32,13 @@ class OrthonormalDesign(NamedTuple):
 
     @classmethod
     def of(cls, names: tuple[str, ...], matrix: np.ndarray, factor: np.ndarray) -> Self:
-        inverse = solve_triangular(factor, np.eye(len(factor))) if len(factor) else factor
+        inverse = lapack.dtrtri(factor)[0] if len(factor) else factor
         return cls(names, inverse.T @ matrix, inverse)
 
     def project(self, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Weighted least-squares coefficients."""
-        scaled = self.columns * weights
-        return np.linalg.solve(scaled @ self.columns.T, scaled @ values.T)
+        totals = self.columns @ (values * weights).T
+        return np.linalg.solve(cross_products(self.columns, weights), totals)
 
 
 @dataclass(frozen=True)

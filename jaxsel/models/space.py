@@ -3,9 +3,9 @@
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from jaxsel.numerics.derivatives import Derivatives
+from jaxsel.numerics.matrices import block_diag
 from jaxsel.numerics.types import Array
 from jaxsel.optimize.options import DEFAULT_BOUND
 

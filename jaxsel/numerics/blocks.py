@@ -13,6 +13,7 @@ import numpy as np
 from jaxsel.numerics import devices
 from jaxsel.numerics.batching import sum_batch
 from jaxsel.numerics.derivatives import Derivatives
+from jaxsel.numerics.matrices import aligned_zeros
 from jaxsel.numerics.types import Array
 
 # One block of each column, its `weight`, and every shared array, by name.
@@ -122,8 +123,8 @@ def pack(
 
     def cut(values: Array, padding: Array | float) -> Array:
         leading = values.shape[:-1]
-        blocks = np.zeros((capacity, *leading, size), values.dtype)
-        by_block = np.moveaxis(blocks, 0, -2)
+        blocks = aligned_zeros((capacity, *leading, size), values.dtype)
+        by_block = blocks.transpose(*range(1, values.ndim), 0, -1)
         by_block[..., : used - 1, :] = values[..., :whole].reshape(*leading, used - 1, size)
         blocks[used - 1] = padding
         blocks[used - 1, ..., : count - whole] = values[..., whole:]

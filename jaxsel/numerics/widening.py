@@ -9,6 +9,8 @@ import numpy as np
 
 from jaxsel.numerics.blocks import Data
 from jaxsel.numerics.derivatives import Derivatives
+from jaxsel.numerics.devices import on_accelerator
+from jaxsel.numerics.matrices import aligned_zeros
 from jaxsel.numerics.predictors import Widths
 from jaxsel.numerics.types import Array
 
@@ -40,9 +42,10 @@ class Widening(NamedTuple):
             return data
         if (padded := _designs.get(key := (id(design), self.widths))) is None:
             used = int(data.n_blocks)
-            blocks = np.zeros((len(design), self.size, design.shape[-1]))
+            blocks = aligned_zeros((len(design), self.size, design.shape[-1]))
             blocks[:used, self.places] = np.asarray(design)[:used]
-            padded = _designs[key] = jax.device_put(blocks)
+            # A CPU's calls read it in place, far sooner than `device_put` returns.
+            padded = _designs[key] = jax.device_put(blocks) if on_accelerator() else blocks
             weakref.finalize(design, _designs.pop, key, None)
         return data.with_columns({"design": padded})
 

@@ -50,14 +50,15 @@ def read_weighted(data: Any, weights: Any, weight_type: WeightType, trials: Any 
     kept = weight > 0
     if trials is not None:
         kept[kept] = table.take(kept).numbers(trials, "trials") != 0
-    weight = weight[kept]
+    if not (is_whole := kept.all()):
+        weight = weight[kept]
     return Weighted(
         table=table.take(kept),
         weight=weight / weight.mean() if is_sampling else weight,
         has_sampling_weights=is_sampling,
         weight_columns=tuple(str(column) for column in (weights, trials) if column is not None),
-        notes=() if kept.all() else (f"{(~kept).sum():,} rows have zero weight.",),
-        weightless=table.take(~kept) if is_sampling and not kept.all() else None,
+        notes=() if is_whole else (f"{(~kept).sum():,} rows have zero weight.",),
+        weightless=table.take(~kept) if is_sampling and not is_whole else None,
     )
 
 
@@ -80,7 +81,7 @@ def read_design(
         raise DataError(
             f"{formula.argument}={formula.text!r} has no terms. Use '1' for a constant."
         )
-    weight = rows.weight if informative is None else rows.weight * informative
+    weight = rows.weight if informative is None or informative.all() else rows.weight * informative
     factor = triangular_factor(matrix, weight, design.names, context)
     return design, OrthonormalDesign.of(tuple(design.names), matrix, factor)
 

@@ -7,12 +7,11 @@ from scipy.linalg import lapack
 
 from jaxsel.errors import DataError
 from jaxsel.frames.column import examples
+from jaxsel.numerics.matrices import cross_products, row_blocks
 
 # Bounds on the inverse of the factor of unit-length columns; roughly its condition number.
 GRAM_IS_ACCURATE = 1e3  # Squaring it still leaves ten digits.
 ALIASED = 1e11  # Rounding alone gives 1e13 or more; a cubic in calendar year about 1e9.
-BLOCK_CELLS = 2**13  # Small enough to stay in the cache, and to keep BLAS from starting threads.
-ROWS_PER_COLUMN = 4  # At least, in a block: the factor is stacked on each, and must be the lesser.
 LAPACK_BLOCK = 64  # Workspace for each column, enough for the blocked QR.
 SAFE_LENGTH = 1e140  # The square of this, and of its inverse, is well within float64.
 SMALLEST_PIVOT = 1e-20  # Stands in for zero: below rounding, yet the inverse stays finite.
@@ -24,7 +23,7 @@ def triangular_factor(
 ) -> np.ndarray:
     """Upper-triangular R, with R.T @ R the weighted mean cross-product of (columns, rows)."""
     columns = len(matrix)
-    rows = np.count_nonzero(weights)
+    rows = np.count_nonzero(weights != 0)
     context = f" {context}".rstrip()
     if rows < columns:
         raise DataError(
@@ -33,23 +32,17 @@ def triangular_factor(
         )
     if not columns:
         return np.zeros((0, 0))
-    roots = np.sqrt(weights / weights.sum())
-    step = max(BLOCK_CELLS // columns, ROWS_PER_COLUMN * columns)
-    blocks = [slice(start, start + step) for start in range(0, len(weights), step)]
-
-    gram = np.zeros((columns, columns))
+    shares = weights / weights.sum()
     with np.errstate(all="ignore"):
-        for block in blocks:
-            weighted = matrix[:, block] * roots[block]
-            gram += weighted @ weighted.T
+        gram = cross_products(matrix, shares)
     lengths = np.sqrt(gram.diagonal())
     if ((lengths > 1 / SAFE_LENGTH) & (lengths < SAFE_LENGTH)).all():
         unit, failed = lapack.dpotrf(gram / np.outer(lengths, lengths))
         if not failed and np.abs(lapack.dtrtri(unit)[0]).max() < GRAM_IS_ACCURATE:
             return unit * lengths
 
-    factor = np.zeros((columns, columns))
-    for block in blocks:
+    factor, roots = np.zeros((columns, columns)), np.sqrt(shares)
+    for block in row_blocks(*matrix.shape):
         stacked = np.hstack([factor.T, matrix[:, block] * roots[block]]).T
         packed, *_ = lapack.dgeqrf(stacked, lwork=LAPACK_BLOCK * columns, overwrite_a=True)
         factor = np.triu(packed[:columns])

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.linalg import block_diag
 
 from jaxsel.models.correlations import Derived, with_derived
 from jaxsel.models.joint.copulas import GAUSSIAN
@@ -25,6 +24,7 @@ from jaxsel.models.selection.missingness import instrument_forms, working_respon
 from jaxsel.models.sensitivity import Instruments, SensitivityParameter, response_correlation
 from jaxsel.models.space import SearchSpace
 from jaxsel.numerics.blocks import Block, pack
+from jaxsel.numerics.matrices import block_diag
 from jaxsel.numerics.predictors import Predictors
 from jaxsel.numerics.types import Array
 

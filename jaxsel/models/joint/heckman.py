@@ -5,7 +5,6 @@ from functools import partial
 
 import jax.numpy as jnp
 import numpy as np
-from scipy.linalg import block_diag
 
 from jaxsel.models.correlations import Derived, with_derived
 from jaxsel.models.joint.copulas import GAUSSIAN, Copula
@@ -25,6 +24,7 @@ from jaxsel.models.selection.observed import response_measure
 from jaxsel.models.sensitivity import Instruments, as_kendall, response_correlation
 from jaxsel.models.space import SearchSpace
 from jaxsel.numerics.blocks import Block, pack
+from jaxsel.numerics.matrices import block_diag
 from jaxsel.numerics.predictors import Predictors
 from jaxsel.numerics.special import ndtr
 from jaxsel.numerics.types import Array

@@ -23,6 +23,11 @@ from jaxsel.numerics.types import Array
 _EXACT_FIT = 1e-13
 
 
+def _is_exact(fitted: np.ndarray, values: np.ndarray) -> bool:
+    errors = values - fitted
+    return bool(max(errors.max(), -errors.min()) <= _EXACT_FIT * max(values.max(), -values.min()))
+
+
 class Outcome(NamedTuple):
     """An outcome with its design. `y` is NaN where it is missing."""
 
@@ -38,9 +43,12 @@ class Outcome(NamedTuple):
         return (len(self.design.names), *(0 for _ in self.family.auxiliary))
 
     def columns(self, *further_designs: np.ndarray) -> dict[str, np.ndarray]:
-        ones = np.ones((len(self.family.auxiliary), len(self.y)))
-        y = np.where(np.isnan(self.y), self.family.safe_value, self.y)
-        design = np.concatenate([self.design.columns, ones, *further_designs])
+        y, design = self.y, self.design.columns
+        if (missing := np.isnan(y)).any():
+            y = np.where(missing, self.family.safe_value, y)
+        if self.family.auxiliary or further_designs:
+            ones = np.broadcast_to(1.0, (len(self.family.auxiliary), len(y)))
+            design = np.concatenate([design, ones, *further_designs])
         return {"design": design, "y": y, "offset": self.offset}
 
     def space(self) -> SearchSpace:
@@ -52,15 +60,14 @@ class Outcome(NamedTuple):
         working = np.asarray(self.family.working(y, weight)) - offset
         slopes = design.project(working, weight)
         fitted = slopes @ design.columns
-        is_exact = np.abs(working - fitted).max() <= _EXACT_FIT * np.abs(working).max()
-        if self.family.is_continuous and is_exact:
+        if self.family.is_continuous and _is_exact(fitted, working):
             raise DataError(
                 f"The outcome {self.name!r} is constant or is fitted exactly by its formula, so "
                 "its spread cannot be estimated. Check for a covariate that is the outcome itself."
             )
         unit, auxiliary = self.family.start(y, fitted + offset, weight)
-        units = np.r_[np.full(len(slopes), unit), np.ones(len(auxiliary))]
-        return SearchSpace.around(np.r_[slopes, auxiliary], np.diag(units))
+        units = [unit] * len(slopes) + [1.0] * len(auxiliary)
+        return SearchSpace.around(np.concatenate([slopes, auxiliary]), np.diag(units))
 
     def parameters(self, prefix: str) -> tuple[list[Parameter], np.ndarray]:
         """The parameters, and the matrix that gives them from the coefficients."""
@@ -128,7 +135,9 @@ def regression(outcome: Outcome, trials: np.ndarray | None, has_sampling_weights
     """`outcome` is by row, and counts events if there are `trials`. A missing one has no unit."""
     family, subjects, constant = outcome.family, outcome.weight, 0.0
     row_of_unit = np.flatnonzero(~np.isnan(outcome.y))
-    y, weight = outcome.y[row_of_unit], outcome.weight[row_of_unit]
+    # A slice copies nothing.
+    rows = slice(None) if len(row_of_unit) == len(subjects) else row_of_unit
+    y, weight = outcome.y[rows], outcome.weight[rows]
     copies = None if trials is None else outcome.weight
     if trials is not None:
         # A row of counts becomes two weighted units, of events and of the rest.
@@ -136,9 +145,8 @@ def regression(outcome: Outcome, trials: np.ndarray | None, has_sampling_weights
         constant = float(weight @ (gammaln(counts.sum(0) + 1) - gammaln(counts + 1).sum(0)))
         is_rest, place = np.nonzero(counts)
         y, weight = 1.0 - is_rest, (counts * weight)[is_rest, place]
-        row_of_unit, subjects = row_of_unit[place], subjects * trials
-    is_every_row = trials is None and len(y) == len(subjects)
-    rows = slice(None) if is_every_row else row_of_unit
+        rows = row_of_unit = row_of_unit[place]
+        subjects = subjects * trials
     design = outcome.design._replace(columns=outcome.design.columns[:, rows])
     outcome = Outcome(family, design, y, outcome.offset[rows], weight, outcome.name)
     listed, matrix = outcome.parameters("")
@@ -148,7 +156,7 @@ def regression(outcome: Outcome, trials: np.ndarray | None, has_sampling_weights
         data=pack(outcome.columns(), weight),
         space=outcome.space(),
         parameters=Parameters.elementwise(listed, matrix, np.zeros(len(listed), bool)),
-        traits=replace(traits, least_squares=family.is_least_squares),
+        traits=replace(traits, least_squares=family.is_least_squares, starts_near=family.concave),
         rows=Rows(subjects, row_of_unit, has_sampling_weights, copies),
         means=outcome.means(partial(_without_response, family, outcome.widths, design.to_natural)),
         constant=constant,

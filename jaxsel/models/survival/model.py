@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from jaxsel.errors import DataError
 from jaxsel.models.means import Means
@@ -24,6 +23,7 @@ from jaxsel.models.survival.likelihood import (
 from jaxsel.models.survival.measures import accelerated_means, spline_means
 from jaxsel.models.survival.spline import SplineBasis
 from jaxsel.numerics.blocks import pack
+from jaxsel.numerics.matrices import block_diag
 from jaxsel.numerics.predictors import Widths
 
 SurvivalFamily: TypeAlias = Literal["exponential", "weibull", "lognormal", "loglogistic", "spline"]
