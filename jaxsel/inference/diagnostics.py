@@ -25,6 +25,8 @@ _MOST_NAMES = 6
 _NAMED_SHARE = 0.2
 # Under separation, parameters other than coefficients move by less than this share of the most.
 _STILL_SHARE = 0.01
+# A unit's curvature is near one, and reaches this once a scale has shrunk a millionfold.
+_COLLAPSED = 1e12
 
 _DEGENERATE = (
     "The random effects are at the edge of their range: a standard deviation is estimated as zero, "
@@ -88,12 +90,25 @@ def _is_separation(mle: MLE) -> bool:
     return bool(moves[~is_coefficient].max(initial=0.0) < _STILL_SHARE * moves.max())
 
 
+def _has_collapsed(mle: MLE) -> bool:
+    """Whether only rounding stopped a scale on its way to zero."""
+    if not mle.model.traits.has_scale or mle.mode.diverges or not mle.flat_directions.any():
+        return False
+    return bool(mle.curvature.eigenvalues.max() > _COLLAPSED * (mle.model.nobs or 1))
+
+
 def _trouble_at_mode(mle: MLE, checks: FitChecks, weak: str) -> dict[str, str]:
     if not mle.converged:
         return {
             "not_converged": "The fit did not converge, so none of its numbers should be used. The "
             "likelihood may be unbounded (a perfect fit), or not smooth. Check the model, or try "
             "other starting values."
+        }
+    if _has_collapsed(mle):
+        return {
+            "not_converged": "The likelihood grows without bound as the scale shrinks to zero, so "
+            "none of the fit's numbers should be used. The formula fits the outcomes exactly, as "
+            "with no more events than coefficients. Use fewer terms."
         }
     if not (mle.mode.diverges or checks.is_smooth()[0]):
         return {

@@ -189,3 +189,28 @@ def test_summaries_count_events_and_name_the_assumption():
 def test_a_fit_survives_pickling():
     fit, of = recurrence("spline"), js.at_most(1000)
     assert pickle.loads(pickle.dumps(fit)).mean(of=of).estimate == fit.mean(of=of).estimate
+
+
+def one_arm_without_events(size, seed, spread):
+    rng, arm = np.random.default_rng(seed), np.arange(size) % 2
+    x = rng.normal(size=size)
+    time, end = np.exp(0.5 * x) * rng.exponential(size=size) ** spread, rng.uniform(0.1, 3, size)
+    event = (time < end) & (arm == seed // 2 % 2)
+    return pd.DataFrame({"arm": arm, "x": x, "t": np.minimum(time, end), "event": event})
+
+
+@pytest.mark.parametrize(("seed", "ratio"), [(2, -np.inf), (4, np.inf)])
+def test_an_arm_that_a_shrinking_sigma_leaves_in_the_tail_is_at_infinity(seed, ratio):
+    trial = one_arm_without_events(12, seed, spread=0.2)
+    with pytest.warns(js.FitWarning, match="no finite estimate of .*arm"):
+        fit = js.survival("t ~ arm + x", trial, "lognormal", event="event")
+    assert fit.diagnostics.flags == {"separation"}
+    assert fit.contrast("arm").estimate == ratio
+
+
+@pytest.mark.parametrize("family", ["weibull", "lognormal", "loglogistic"])
+def test_events_that_are_fitted_exactly_are_told_as_unbounded(family):
+    trial = one_arm_without_events(8, seed=4, spread=0.2)
+    with pytest.warns(js.FitWarning, match="unbounded|without bound"):
+        fit = js.survival("t ~ arm + x", trial, family, event="event")
+    assert fit.diagnostics.flags == {"not_converged"}

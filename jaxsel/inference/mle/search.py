@@ -20,6 +20,8 @@ from jaxsel.optimize.options import TIGHT_TOLERANCE
 _WEAK_INFORMATION = 0.1
 _INFLECTION_STEP = 0.3
 _REAL_GAIN = 1e-6
+# From a plateau, climbs set out at these distances each way, of which one should be off its edge.
+_PLATEAU_STEPS = np.array([-16.0, -4.0, -1.0, 1.0, 4.0, 16.0])
 # In log-likelihood. Among equals, as on a ridge, these prefer a converged point near the start.
 _DISTANCE_PENALTY = 1e-8
 _FAILURE_PENALTY = 1e-3
@@ -58,6 +60,32 @@ def _leave_inflections(
             choice[origin] = len(dataset_index) + k
             to_beat[origin] = loglik
     return take(concatenate([solutions, tried]), choice)
+
+
+def _orient_plateaus(
+    objective: Objective, solutions: Solution, dataset_index: Array, tolerance: float
+) -> Solution:
+    """Find the way to infinity for a solve that is on a plateau, but never drifted along it.
+
+    As σ shrinks, an arm without events can be left far in a tail though its coefficient is still.
+    """
+    modes = Mode.of(solutions)
+    curvature = modes.curvature()
+    owners, axes = np.nonzero(modes.flat_directions(curvature) & ~modes.diverges[:, None])
+    if not len(owners):
+        return solutions
+    steps = _PLATEAU_STEPS[:, None, None] * curvature.eigenvectors[owners, :, axes]
+    starts, origins = np.concatenate(modes.point[owners] + steps), np.tile(owners, len(steps))
+    tried = Mode.of(objective.maximize(starts, dataset_index[origins], tolerance=tolerance))
+    returned = (
+        tried.converged & tried.diverges & (tried.loglik > modes.loglik[origins] - _REAL_GAIN)
+    )
+    drift, restart = np.array(solutions.drift), np.array(solutions.restart)
+    for origin in np.unique(origins[returned]):
+        # The likelihood is concave, so a mean of ways to infinity is one too.
+        own = take(tried, returned & (origins == origin))
+        drift[origin], restart[origin] = own.divergent_direction.mean(0), own.restart.mean(0)
+    return solutions._replace(drift=drift, restart=restart)
 
 
 def _needless_spikes(objective: Objective, found: Solution, dataset_index: Array) -> np.ndarray:
@@ -99,6 +127,8 @@ def search(
     found = objective.maximize(starts, dataset_index, tolerance=tolerance, is_near=is_near)
     if model.estimates_sensitivity or not model.traits.concave:
         found = _leave_inflections(objective, found, dataset_index, tolerance)
+    elif model.traits.separable:
+        found = _orient_plateaus(objective, found, dataset_index, tolerance)
     if len(starts) == 1:
         return Search(found, dataset_index, scanned)
     if len(starts) > count and not model.traits.concave:
