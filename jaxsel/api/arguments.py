@@ -14,9 +14,14 @@ from jaxsel.errors import DataError, suggestion
 _MOST_COUNT = 10**8
 
 
+def plain(value: Any) -> Any:
+    """A NumPy or JAX scalar as Python's, and anything else as it is."""
+    return value.item() if hasattr(value, "item") and np.ndim(value) == 0 else value
+
+
 def number(value: Any, argument: str, low: float = -np.inf, high: float = np.inf) -> float:
     """A finite number strictly between the bounds."""
-    value = value.item() if hasattr(value, "item") and np.ndim(value) == 0 else value
+    value = plain(value)
     if isinstance(value, bool) or not isinstance(value, Real) or not low < float(value) < high:
         above = f" above {low:g}" if low > -np.inf else ""
         below = f" and below {high:g}" if high < np.inf else ""
@@ -48,8 +53,25 @@ def confidence(level: Any) -> float:
     return number(level, "level", 0, 1)
 
 
+def degrees_of_freedom(df: Any) -> float:
+    return np.inf if np.ndim(df) == 0 and df == np.inf else number(df, "df", 0)
+
+
 def seed_or_fresh(seed: Any) -> int:
     return secrets.randbits(32) if seed is None else count(seed, "seed", 0, 2**64)
+
+
+def name_of(function: Any, if_nameless: str) -> str:
+    name = getattr(function, "__name__", "<lambda>")
+    return if_nameless if name == "<lambda>" else name
+
+
+def by_column(values: Any, argument: str = "at") -> dict[Any, Any]:
+    if values is not None and not isinstance(values, Mapping | pd.Series):
+        raise DataError(
+            f"{argument} must be a dict from column names to values, not {values!r:.60}."
+        )
+    return {} if values is None else dict(values)
 
 
 def by_level(values: Any, levels: list[Any], argument: str, column: str) -> list[Any]:

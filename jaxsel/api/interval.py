@@ -71,6 +71,10 @@ class Interval(Reported):
     def _variant(self) -> str:
         return f"{self.method} ({self.detail})" if self.detail else self.method
 
+    @property
+    def _pieces(self) -> list[tuple[float, float]]:
+        return [(self.lower, self.upper)]
+
     def _extra_columns(self) -> dict[str, Any]:
         return {}
 
@@ -171,6 +175,10 @@ class ProfileInterval(Interval):
     monte_carlo_error: tuple[float, float] = (0.0, 0.0)
     calibration: pd.DataFrame | None = None
     seed: int | None = None
+
+    @property
+    def _pieces(self) -> list[tuple[float, float]]:
+        return self.pieces
 
     def _extra_columns(self) -> dict[str, Any]:
         return {"lower_end": self.ends[0], "upper_end": self.ends[1], "pieces": self._piece_text()}

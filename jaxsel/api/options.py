@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias, TypedDict, get_args
 
 import numpy as np
 
-from jaxsel.api.arguments import confidence, count, number, seed_or_fresh
+from jaxsel.api.arguments import confidence, count, degrees_of_freedom, number, seed_or_fresh
 from jaxsel.api.fits.clusters import check_information, variance_of_call
 from jaxsel.api.state import FitState
 from jaxsel.errors import DataError, check_choice, suggestion
@@ -104,7 +104,7 @@ def wald_spec(
     if isinstance(df, str):
         _check_named_df(state.model, df, cov == "robust" or needs_sandwich)
     elif df is not None:
-        df = math.inf if np.ndim(df) == 0 and df == math.inf else number(df, "df", 0)
+        df = degrees_of_freedom(df)
     is_robust = cov == "robust" or needs_sandwich or state.model.has_sampling_weights
     return replace(
         base,

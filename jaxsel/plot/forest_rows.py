@@ -8,15 +8,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
-from jaxsel.api.contrasts.contrast import Contrast
-from jaxsel.api.contrasts.summary import interval_of
-from jaxsel.api.imputation.contrast import ImputedContrast
+from jaxsel.api.contrasts.arithmetic import BaseContrast
 from jaxsel.api.interval import Interval
 from jaxsel.api.many.table import ContrastTable
-from jaxsel.api.options import split_options
-from jaxsel.errors import DataError, FitWarning, check_choice
+from jaxsel.errors import DataError, FitWarning
 
-Result: TypeAlias = Interval | Contrast | ImputedContrast | ContrastTable
+Result: TypeAlias = Interval | BaseContrast | ContrastTable
 
 _SMALLEST_P = 0.001
 # Those that a joint test shares with Wald limits.
@@ -43,23 +40,13 @@ class Row(NamedTuple):
     interaction: str = ""
 
 
-def limits_of(table: Any, method: str, options: Mapping[str, Any]) -> pd.DataFrame:
-    check_choice("method", method, [m for m in ("wald", "profile") if hasattr(table, m)])
-    try:
-        return getattr(table, method)(**options)
-    except TypeError as error:
-        if "unexpected keyword" not in str(error):
-            raise
-        raise DataError(f"An option does not suit the method {method!r}: {error}.") from None
-
-
-def quantity_of(table: Any) -> str:
+def quantity_of(table: ContrastTable) -> str:
     """What all the rows of a table estimate."""
     if not (measure := table.measure):
         return "Estimate"
     if table.column is None:
         return measure[0].upper() + measure[1:]
-    if not getattr(table, "is_ratio", False):
+    if not table.is_ratio:
         return f"Difference in {measure}"
     return f"{'Odds ratio' if 'odds ratio' in table.labels[0] else 'Ratio'} of {measure}"
 
@@ -68,7 +55,7 @@ def interval_words(level: str, options: Mapping[str, Any]) -> str:
     return f"{level} simultaneous interval" if options.get("simultaneous") else f"{level} interval"
 
 
-def counts_of(table: Any) -> pd.DataFrame | None:
+def counts_of(table: ContrastTable) -> pd.DataFrame | None:
     """None if its contrasts are not of groups of subjects."""
     try:
         return table.counts()
@@ -77,18 +64,11 @@ def counts_of(table: Any) -> pd.DataFrame | None:
 
 
 def _interval(result: Any, method: str, options: Mapping[str, Any]) -> Interval:
-    if isinstance(result, Contrast):
-        return interval_of(result._state, method, options)
-    if isinstance(result, Interval):
-        return result
-    if not isinstance(result, ImputedContrast):
+    if isinstance(result, BaseContrast):
+        return result._by_method(method, **options)
+    if not isinstance(result, Interval):
         raise DataError("This plot needs a list or dict of intervals or contrasts.")
-    for_wald, cutoff = split_options(options)
-    if method != "wald" or cutoff is not None or for_wald.keys() - {"cov", "df"}:
-        raise DataError(
-            "An imputation has only Wald limits, with cov and df. To mix methods, pass intervals."
-        )
-    return result.wald(**for_wald)
+    return result
 
 
 def _line_names(intervals: list[Interval]) -> list[str]:
@@ -106,7 +86,7 @@ def _named(column: str, level: Any) -> str:
     return level if isinstance(level, str) else f"{column} {level}"
 
 
-def _count_cells(table: Any) -> list[dict[str, str]]:
+def _count_cells(table: ContrastTable) -> list[dict[str, str]]:
     if (counts := counts_of(table)) is None:
         return [{}] * len(table)
     sides = {"": ""}
@@ -142,8 +122,10 @@ def _interaction(table: Any, options: Mapping[str, Any]) -> str:
     return f"<{_SMALLEST_P}" if p_value < _SMALLEST_P else f"{p_value:#.2g}"
 
 
-def _table_rows(table: Any, name: str | None, method: str, options: Mapping[str, Any]) -> list[Row]:
-    limits, settings, by = limits_of(table, method, options), table.settings, table.by
+def _table_rows(
+    table: ContrastTable, name: str | None, method: str, options: Mapping[str, Any]
+) -> list[Row]:
+    limits, settings, by = table._by_method(method, **options), table.settings, table.by
     parts, quantity = [settings[column].map(str) for column in by], quantity_of(table)
     if table.column is not None:
         compared = settings[table.column].map(partial(_named, table.column))
@@ -186,10 +168,10 @@ def forest_rows(
     rows = []
     for k, result in enumerate(results):
         name = own_names.get(k) if names is None else str(names[k])
-        if (each := single.get(k)) is None:
+        if isinstance(result, ContrastTable):
             rows += _table_rows(result, name, method, options)
             continue
-        pieces = getattr(each, "pieces", [(each.lower, each.upper)])
+        each = single[k]
         facts = each.null, each.level, set(each.flags), each.label
-        rows.append(Row(str(name), Estimate(each.estimate, pieces, *facts, {})))
+        rows.append(Row(str(name), Estimate(each.estimate, each._pieces, *facts, {})))
     return rows

@@ -46,8 +46,8 @@ def forest(
             theirs differ, each has a short line of its own.
         log: Whether the axis is logarithmic. By default it is for tables of ratios.
         method: `"wald"` or `"profile"` limits, for the contrasts among `results`.
-        **options: `df`, `cov`, `cluster` and `covariates` for Wald, or `cutoff` for profiles.
-            Tables also take `level` and `simultaneous`.
+        **options: `df`, `cov`, `cluster` and `covariates` for Wald, or `cutoff` for profiles;
+            `level` and `alternative`. Tables also take `simultaneous`.
 
     Returns:
         The axes.
@@ -67,7 +67,7 @@ def forest(
     rows = forest_rows(listed, names, method, options)
     lines = {place: row.estimate for place, row in enumerate(rows) if row.estimate is not None}
     if log is None:
-        log = all(getattr(each, "is_ratio", False) for each in listed)
+        log = all(isinstance(each, ContrastTable) and each.is_ratio for each in listed)
     levels = " or ".join(sorted({percent(each.level) for each in lines.values()}))
     interval = interval_words(levels, options)
     counts, numbers = _columns(rows, interval)

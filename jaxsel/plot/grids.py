@@ -9,7 +9,7 @@ import pandas as pd
 
 from jaxsel.api.contrasts.contrast import Contrast
 from jaxsel.api.contrasts.sensitivity import Sensitivity
-from jaxsel.api.fits.averages import Average
+from jaxsel.api.fits.average_words import Average
 from jaxsel.api.imputation.contrast import ImputedContrast
 from jaxsel.errors import DataError
 from jaxsel.inference.hypotheses.null import default_null

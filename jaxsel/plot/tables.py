@@ -12,7 +12,7 @@ from jaxsel.api.many.table import ContrastTable
 from jaxsel.api.options import LimitMethod
 from jaxsel.api.report import percent
 from jaxsel.errors import DataError, check_choice
-from jaxsel.plot.forest_rows import counts_of, interval_words, limits_of, quantity_of
+from jaxsel.plot.forest_rows import counts_of, interval_words, quantity_of
 from jaxsel.plot.style import (
     MARKERS,
     REFERENCE,
@@ -38,12 +38,12 @@ _LINE = 13
 
 def _visit_column(member: Any) -> str | None:
     if isinstance(member, ImputedContrast):
-        return member._analysis.imputation.schedule.visit
+        return member._formula.state.schedule.visit
     visits = member._state.fit.sample.visits if isinstance(member, Contrast) else None
     return None if visits is None else visits.visit
 
 
-def _along(table: Any, x: str | None) -> str:
+def _along(table: ContrastTable, x: str | None) -> str:
     """By default the visit, or else the column with the most values."""
     if not table.by:
         raise DataError(
@@ -58,7 +58,7 @@ def _along(table: Any, x: str | None) -> str:
     return str(max(table.by, key=table.settings.nunique().get))
 
 
-def _series_names(table: Any, x: str) -> pd.Series:
+def _series_names(table: ContrastTable, x: str) -> pd.Series:
     settings, others = table.settings.map(str), [name for name in table.by if name != x]
     parts = [name + " " + settings[name] for name in others]
     if len(others) == 1 and not pd.api.types.is_numeric_dtype(table.settings[others[0]]):
@@ -124,7 +124,7 @@ def means(
         'Time'
     """
     require(table, ContrastTable, "a table from means or compare_all")
-    x, limits = _along(table, x), limits_of(table, method, options)
+    x, limits = _along(table, x), table._by_method(method, **options)
     values, names = table.settings[x], _series_names(table, x)
     codes, levels = pd.factorize(values)
     is_number = pd.api.types.is_numeric_dtype(values) and not pd.api.types.is_bool_dtype(values)
@@ -136,10 +136,11 @@ def means(
     count = names.nunique()
 
     ax = new_axes(ax, (6.4, 4.2 + (0 if counts is None else (count + 1) * _LINE / 72)))
-    is_log = bool(getattr(table, "is_ratio", False))
     if table.column is not None and limits["null"].nunique() == 1:
         ax.axhline(limits["null"].max(), **REFERENCE)
-    ends = within_range(ax, limits[["lower", "estimate", "upper"]].to_numpy().T, is_log)[::2]
+    ends = within_range(ax, limits[["lower", "estimate", "upper"]].to_numpy().T, table.is_ratio)[
+        ::2
+    ]
     if counts is not None:
         heading, cells = _count_cells(counts)
         _write_counts(ax, 0, heading, {}, "black")

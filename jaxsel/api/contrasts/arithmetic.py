@@ -1,6 +1,7 @@
 """Arithmetic and transforms of contrasts, as users type them."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
 from numbers import Real
@@ -9,8 +10,10 @@ from typing import Any, Self
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsel.api.arguments import number
-from jaxsel.api.fits.averages import Average
+from jaxsel.api.arguments import name_of, number, plain
+from jaxsel.api.fits.average_words import Average
+from jaxsel.api.interval import Interval
+from jaxsel.api.report import Report, digits
 from jaxsel.api.state import ContrastState, LabelledEstimand
 from jaxsel.errors import DataError
 from jaxsel.inference.estimands.arithmetic import Operator, arithmetic, combined, transformed
@@ -24,7 +27,7 @@ def read_transform(function: Any) -> tuple[Transform, str]:
     """With its name. A function of NumPy or `math`, such as `np.exp`, stands for JAX's."""
     if not callable(function):
         raise DataError(f"transform needs a function, such as np.exp, not {function!r:.60}.")
-    name = getattr(function, "__name__", "<lambda>").replace("<lambda>", "f")
+    name = name_of(function, "f")
     if any(function is getattr(module, name, None) for module in (np, math)):
         function = getattr(jnp, name, function)
 
@@ -34,10 +37,6 @@ def read_transform(function: Any) -> tuple[Transform, str]:
         return jnp.asarray(result, float).reshape(())
 
     return UserTransform(Snapshot(value, np.zeros(()), what="The transform")), name
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, Real) or (hasattr(value, "item") and np.ndim(value) == 0)
 
 
 def _with_number(operator: Operator, value: float, is_left: bool) -> Transform:
@@ -53,31 +52,48 @@ def _with_number(operator: Operator, value: float, is_left: bool) -> Transform:
     return Power(-1.0, value) if is_left else Affine(1 / value)
 
 
-class Operators:
-    """`a - b`, `a / b`, `2 * a`, `1 - a` and so on, from two ways to make a contrast."""
+class BaseContrast(ABC):
+    """What a fit's contrast and an imputation's share: `a - b`, `a / b`, `2 * a` and so on."""
 
     # So that a NumPy number on the left defers to these.
     __array_ufunc__ = None
 
     @property
-    def label(self) -> str:
-        raise NotImplementedError
+    @abstractmethod
+    def label(self) -> str: ...
 
     @property
-    def estimate(self) -> float:
-        raise NotImplementedError
+    @abstractmethod
+    def estimate(self) -> float: ...
 
-    def _combined(self, operator: Operator, other: Any, label: str) -> Self:
-        raise NotImplementedError
+    @property
+    @abstractmethod
+    def _heading(self) -> str: ...
 
-    def _transformed(self, transform: Transform, label: str) -> Self:
-        raise NotImplementedError
+    @abstractmethod
+    def _by_method(self, method: str, level: float = 0.95, **options: Any) -> Interval:
+        """For a table or a plot, which names the method."""
+
+    @abstractmethod
+    def _combined(self, operator: Operator, other: Any, label: str) -> Self: ...
+
+    @abstractmethod
+    def _transformed(self, transform: Transform, label: str) -> Self: ...
+
+    def _brief(self) -> Report:
+        return Report(f"{self._heading}\nEstimate: {digits(self.estimate)}")
+
+    def __repr__(self) -> str:
+        return str(self._brief())
+
+    def _repr_html_(self) -> str:
+        return self._brief()._repr_html_()
 
     def _operate(self, operator: Operator, other: Any, is_left: bool = False) -> Self:
         own = f"({self.label})"
-        if isinstance(other, Operators):
+        if isinstance(other, BaseContrast):
             return self._combined(operator, other, f"{own} {operator} ({other.label})")
-        if not _is_number(other):
+        if not isinstance(plain(other), Real):
             return NotImplemented
         value = number(other, "A number that is combined with a contrast")
         if operator in "+-" and not value and (operator == "+" or not is_left):

@@ -12,7 +12,7 @@ from jaxsel.api.contrasts.checkpoints import opened, runner, seed_to_resume
 from jaxsel.api.contrasts.formatting import as_interval
 from jaxsel.api.fits.clusters import variance_of_call
 from jaxsel.api.interval import BootstrapInterval
-from jaxsel.api.options import base_spec, read_null
+from jaxsel.api.options import Covariates, base_spec, read_null
 from jaxsel.api.state import ContrastState, FitState
 from jaxsel.errors import DataError, check_choice
 from jaxsel.inference.intervals import compute_intervals
@@ -26,7 +26,6 @@ from jaxsel.inference.spec import (
 )
 
 Resample: TypeAlias = Literal["subjects", "clusters"]
-Covariates: TypeAlias = Literal["fixed", "sampled"]
 
 
 def bootstrap_spec(

@@ -4,7 +4,7 @@ from typing import Any, Self, Unpack
 
 import pandas as pd
 
-from jaxsel.api.contrasts.arithmetic import Operators, combined_state, transformed_state
+from jaxsel.api.contrasts.arithmetic import BaseContrast, combined_state, transformed_state
 from jaxsel.api.contrasts.coverage import CoverageCalls
 from jaxsel.api.contrasts.interval_calls import IntervalCalls
 from jaxsel.api.contrasts.profile import CurveCalls
@@ -12,18 +12,20 @@ from jaxsel.api.contrasts.sensitivity_calls import SensitivityCalls
 from jaxsel.api.contrasts.summary import (
     contrast_maxima,
     contrast_summary,
+    interval_of,
     standard_intervals,
 )
 from jaxsel.api.fits.random_effects import by_group
+from jaxsel.api.interval import Interval
 from jaxsel.api.options import IntervalOptions
-from jaxsel.api.report import Report, digits
+from jaxsel.api.report import Report
 from jaxsel.api.state import ContrastState
 from jaxsel.inference.estimands.arithmetic import Operator
 from jaxsel.inference.estimands.transforms import Transform
 from jaxsel.inference.variances.variance import row_influence
 
 
-class Contrast(IntervalCalls, CurveCalls, SensitivityCalls, CoverageCalls, Operators):
+class Contrast(IntervalCalls, CurveCalls, SensitivityCalls, CoverageCalls, BaseContrast):
     """A function of a fit's parameters. Get one from `Fit.compare`, `Fit.contrast` or their kin."""
 
     def __init__(self, state: ContrastState) -> None:
@@ -36,14 +38,12 @@ class Contrast(IntervalCalls, CurveCalls, SensitivityCalls, CoverageCalls, Opera
     def _transformed(self, transform: Transform, label: str) -> Self:
         return type(self)(transformed_state(self._state, transform, label))
 
-    def _brief(self) -> Report:
-        return Report(f"{self._state.labelled.description}\nEstimate: {digits(self.estimate)}")
+    def _by_method(self, method: str, level: float = 0.95, **options: Any) -> Interval:
+        return interval_of(self._state, method, level, options)
 
-    def __repr__(self) -> str:
-        return str(self._brief())
-
-    def _repr_html_(self) -> str:
-        return self._brief()._repr_html_()
+    @property
+    def _heading(self) -> str:
+        return self._state.labelled.description
 
     @property
     def label(self) -> str:
@@ -93,9 +93,7 @@ class Contrast(IntervalCalls, CurveCalls, SensitivityCalls, CoverageCalls, Opera
         values, fit = row_influence(self._state.estimates), self._state.fit
         if (groups := fit.model.require_rows("influence").groups) is not None:
             return by_group(fit, groups, values).rename("influence")
-        return pd.Series(
-            values, self._state.fit.sample.subject_labels(len(values)), name="influence"
-        )
+        return pd.Series(values, fit.sample.subject_labels(len(values)), name="influence")
 
     def to_frame(
         self,

@@ -8,9 +8,7 @@ from typing import Any
 
 from jaxsel.api.contrasts.bootstrap import Resample, bootstrap
 from jaxsel.api.contrasts.checkpoints import opened, runner, seed_to_resume
-from jaxsel.api.contrasts.summary import (
-    single_interval,
-)
+from jaxsel.api.contrasts.summary import single_interval
 from jaxsel.api.interval import (
     BootstrapInterval,
     Interval,

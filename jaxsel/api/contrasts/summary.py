@@ -8,7 +8,7 @@ import pandas as pd
 from jaxsel.api.contrasts.bootstrap import bootstrap
 from jaxsel.api.contrasts.formatting import Kind, as_interval
 from jaxsel.api.contrasts.sensitivity import arm_column
-from jaxsel.api.fits.averages import Average
+from jaxsel.api.fits.average_words import Average
 from jaxsel.api.fits.parameter_table import assumption, maxima
 from jaxsel.api.interval import Interval, ProfileInterval, WaldInterval, side_by_side
 from jaxsel.api.options import read_null, read_specs
@@ -23,7 +23,7 @@ _KINDS: dict[str, type[Interval]] = {"wald": WaldInterval, "profile": ProfileInt
 
 
 def interval_of(
-    state: ContrastState, method: str, options: Mapping[str, Any], level: float = 0.95
+    state: ContrastState, method: str, level: float, options: Mapping[str, Any]
 ) -> Interval:
     """The interval by one method."""
     [spec] = read_specs(state.fit, [method], level, None, options)

@@ -1,18 +1,19 @@
-"""Contrasts of means that are averaged over the rows of a frame: their arguments and words."""
+"""Contrasts of means that are averaged over the rows of a frame."""
 
-from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, get_args
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from jaxsel.api.arguments import by_column
+from jaxsel.api.fits.average_words import Words, comparison, comparison_words, labelled, pattern
 from jaxsel.api.fits.measures import Quantity
 from jaxsel.api.state import FitState, LabelledEstimand
-from jaxsel.errors import DataError, check_choice, warn
+from jaxsel.errors import DataError, warn
 from jaxsel.frames import Table, pattern_table, read_table
-from jaxsel.frames.sample import Sample
 from jaxsel.inference.estimands.estimand import (
     ContrastScale,
     Estimand,
@@ -22,26 +23,6 @@ from jaxsel.inference.estimands.estimand import (
 from jaxsel.inference.estimands.slopes import slope_standardisation
 from jaxsel.models.means import MEAN, Covariates, Means
 from jaxsel.models.parameters import UNIT
-
-_COMPARISONS = {
-    "difference": "Difference in",
-    "ratio": "Ratio of",
-    "odds_ratio": "Odds ratio for the",
-}
-
-
-@dataclass(frozen=True, eq=False)
-class Average(LabelledEstimand):
-    """`compared` are the two values of `column`, and `over` is any frame that was given."""
-
-    compared: tuple[Any, ...] = ()
-    over: Table | None = None
-
-
-def _settings(at: Any, argument: str = "at") -> dict[Any, Any]:
-    if at is not None and not isinstance(at, Mapping | pd.Series):
-        raise DataError(f"{argument} must be a dict from column names to values, not {at!r:.60}.")
-    return {} if at is None else dict(at)
 
 
 def check_moves(quantity: Quantity, column: str, at: Mapping[Any, Any]) -> None:
@@ -72,30 +53,6 @@ def _each_row(state: FitState, quantity: Quantity, table: Table) -> np.ndarray:
     return quantity.means.each_row(state.mle.coefficients, rows)
 
 
-def pattern(values: Mapping[Any, Any]) -> str:
-    return ", ".join(f"{name} = {value}" for name, value in values.items())
-
-
-def _whom(
-    sample: Sample, weight: np.ndarray, over: Any, set_columns: Container[Any], subgroup: str
-) -> str:
-    subjects = np.count_nonzero(weight) if sample.has_sampling_weights else round(weight.sum())
-    phrases = [f"all {subjects:,} subjects" if over is None else f"the {subjects:,} subjects given"]
-    if subgroup:
-        phrases = [f"the {subjects:,} {sample.subjects or 'subjects'} with {subgroup}"]
-    elif sample.subjects:
-        phrases = [f"the {subjects:,} {sample.subjects}"]
-    elif not weight.all():
-        among = "" if over is None else " given"
-        names = " and ".join(name for name in sample.partly_known if name not in set_columns)
-        phrases = [f"only the {subjects:,} subjects{among} with a known {names}"]
-    elif over is None and sample.has_missing:
-        phrases.append("with or without an outcome")
-    if sample.has_sampling_weights:
-        phrases.append("by their sampling weights")
-    return ", ".join(phrases)
-
-
 def check_defined(state: FitState, estimand: Estimand, means: Means) -> None:
     reason, point = means.if_undefined, state.mle.point[None]
     if reason and not np.isfinite(estimand.derivatives(state.model.space, point).value):
@@ -110,45 +67,6 @@ def _estimand(state: FitState, over: Standardisation) -> Estimand:
     return estimand
 
 
-class Words(NamedTuple):
-    """A label and a sentence that say neither where an average is nor whom it is over."""
-
-    label: str
-    what: str
-    column: str | None = None
-    compared: tuple[Any, ...] = ()
-    subgroup: str = ""
-
-
-def labelled(
-    quantity: Quantity,
-    estimand: Estimand,
-    weight: np.ndarray,
-    over: Table | None,
-    at: Mapping[Any, Any],
-    words: Words,
-    own_rows: Callable[[], Standardisation] | None = None,
-) -> Average:
-    sample, (label, what, column, compared, subgroup) = quantity.sample, words
-    if sample.visits and not sample.names_visit(column):
-        at = sample.with_visit(at)
-        # Between the visits, the last one supplies whatever else the mean needs of a visit.
-        if any(map(sample.values_by_visit, sample.mean_columns - at.keys())):
-            at.setdefault(sample.visits.visit, sample.visits.levels[-1])
-    where = f", at {pattern(at)}" if at else ""
-    whom = _whom(sample, weight, over, [*at, column], subgroup)
-    return Average(
-        estimand=estimand,
-        label=label + where + (f", among {subgroup}" if subgroup else ""),
-        description=f"{what}{where}, averaged over {whom}. {quantity.means.caveat}".strip(),
-        column=column,
-        at=at,
-        own_rows=own_rows,
-        compared=compared,
-        over=over,
-    )
-
-
 def _averaged(
     state: FitState,
     quantity: Quantity,
@@ -160,33 +78,6 @@ def _averaged(
     built, table = rows(), None if over is None else read_table(over, "over")
     own_rows = rows if over is None else None
     return labelled(quantity, _estimand(state, built), built.weight, table, at, words, own_rows)
-
-
-def comparison_words(
-    quantity: Quantity, noun: str, column: str, a: Any, b: Any, scale: ContrastScale
-) -> tuple[str, str]:
-    suffix = "" if scale == "difference" else f" ({scale.replace('_', ' ')})"
-    label = quantity.labelled(f"{column}: {b} vs {a}{suffix}")
-    return label, f"{noun}, with {column} set to {b} against {a}"
-
-
-def comparison(quantity: Quantity, scale: ContrastScale) -> str:
-    check_choice("scale", scale, get_args(ContrastScale))
-    formula = quantity.sample.outcome_formula
-    is_logged = formula and formula.outcome and formula.outcome.is_logged
-    if scale == "ratio" and formula and is_logged and quantity.in_outcome_units:
-        raise DataError(
-            f"The outcome {formula.left} is a logarithm, and a ratio of mean logs changes with the "
-            'units. Use scale="difference", whose antilog is the ratio of geometric means, limits '
-            'included. For a ratio of means, fit the outcome itself with family="lognormal" in '
-            "place of its logarithm."
-        )
-    if scale == "odds_ratio" and not quantity.is_risk and quantity.measure.function is None:
-        raise DataError(
-            'scale="odds_ratio" compares risks, so it needs a binary outcome, or a probability '
-            "such as of=js.at_least(v)."
-        )
-    return f"{_COMPARISONS[scale]} {quantity.noun}"
 
 
 def for_scale(
@@ -215,7 +106,7 @@ def compare(
     over: Any,
 ) -> LabelledEstimand:
     label, what = comparison_words(quantity, comparison(quantity, scale), column, a, b, scale)
-    sample, at = quantity.sample, _settings(at)
+    sample, at = quantity.sample, by_column(at)
     check_moves(quantity, column, at)
     if np.ndim(a) == np.ndim(b) == 0 and a == b:
         raise DataError(f"{column!r} is compared at the same value twice: {a!r}.")
@@ -229,7 +120,7 @@ def compare(
 
 
 def mean(state: FitState, quantity: Quantity, at: Any, over: Any) -> LabelledEstimand:
-    sample, at = quantity.sample, _settings(at)
+    sample, at = quantity.sample, by_column(at)
     table, weight = sample.population(over, at)
     rows = partial(standardisation, quantity, [table], weight, "difference")
     return _averaged(state, quantity, rows, over, at, Words(quantity.label, f"The {quantity.noun}"))
@@ -239,7 +130,7 @@ def compare_at(
     state: FitState, quantity: Quantity, a: Any, b: Any, scale: ContrastScale
 ) -> LabelledEstimand:
     what, sample, tables = comparison(quantity, scale), quantity.sample, []
-    patterns = {"a": _settings(a, "a"), "b": _settings(b, "b")}
+    patterns = {"a": by_column(a, "a"), "b": by_column(b, "b")}
     offset_cancels = scale == "ratio" and quantity.means.offset_cancels
     needs_no_offset = offset_cancels and sample.offset not in {None, *patterns["a"], *patterns["b"]}
     for argument, values in patterns.items():
@@ -277,7 +168,7 @@ def _slope_rows(
 def marginal_effect(
     state: FitState, quantity: Quantity, column: str, at: Any, over: Any
 ) -> LabelledEstimand:
-    sample, at = quantity.sample, _settings(at)
+    sample, at = quantity.sample, by_column(at)
     check_moves(quantity, column, {})
     frame = sample.frame.take(sample.is_known(sample.frame))
     is_numeric = frame.column(column).is_numeric

@@ -1,21 +1,18 @@
 """From the arguments of `Imputation.compare` to a regression, and its limits by each variance."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
-import pandas as pd
 
-from jaxsel.api.arguments import number
+from jaxsel.api.arguments import by_column, degrees_of_freedom
 from jaxsel.api.contrasts.formatting import t_words
-from jaxsel.api.fits.averages import pattern
+from jaxsel.api.fits.average_words import pattern
 from jaxsel.api.imputation.state import ImputationState
-from jaxsel.api.interval import WaldInterval
 from jaxsel.api.many.averages import has_values
-from jaxsel.api.options import base_spec
+from jaxsel.api.options import base_spec, read_null, split_options
 from jaxsel.errors import DataError, check_choice, warn
 from jaxsel.frames.longitudinal.ancova import read_ancova, read_visit
 from jaxsel.frames.longitudinal.arms import visit_table
@@ -23,7 +20,7 @@ from jaxsel.inference.hypotheses.one_sided import one_sided_p_value, two_sided_l
 from jaxsel.inference.imputation.ancova import Ancova
 from jaxsel.inference.imputation.shifts import Limits, ShiftedEstimate
 from jaxsel.inference.imputation.variances import jackknife, rubin
-from jaxsel.inference.spec import Alternative, NullTest
+from jaxsel.inference.spec import Alternative
 from jaxsel.progress import progress
 
 ImputationVariance: TypeAlias = Literal["jackknife", "rubin"]
@@ -106,12 +103,10 @@ def read_analysis(
 
     There are none for a subgroup without a subject.
     """
-    if at is not None and not isinstance(at, Mapping | pd.Series):
-        raise DataError(f"at must be a dict from column names to values, not {at!r:.60}.")
     each_compared = [
         tuple(state.arms.find(arm, "The contrast") for arm in arms) for arms in contrasts
     ]
-    visit, settings = read_visit(state.sample, {} if at is None else dict(at))
+    visit, settings = read_visit(state.sample, by_column(at))
     members = has_values(visit_table(state.sample, state.arms, visit), subgroup or {}).astype(float)
     weight, used = state.imputer.weight, sorted({arm for arms in each_compared for arm in arms})
     basis, sides = read_ancova(state.sample, state.arms, weight, visit, adjust, used, settings)
@@ -132,18 +127,27 @@ def read_analysis(
     return list(map(analysis, each_compared)) if count else []
 
 
+def wald_options(method: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a table or a plot, which offers more than an imputation has."""
+    given, cutoff = split_options(options)
+    if method != "wald" or cutoff is not None or given.keys() - {"cov", "df"}:
+        raise DataError(
+            "An imputation has only Wald limits, with cov, df and alternative. To mix methods, "
+            "pass intervals."
+        )
+    return given | {"alternative": options.get("alternative")}
+
+
 def read_df(df: Any, ancova: Ancova) -> float | None:
     if isinstance(df, str):
         check_choice("df", df, ["residual"])
         return ancova.residual_df
-    if df is None:
-        return None
-    return math.inf if np.ndim(df) == 0 and df == math.inf else number(df, "df", 0)
+    return None if df is None else degrees_of_freedom(df)
 
 
 @dataclass(frozen=True, eq=False)
 class Request:
-    """An analysis with the options of its limits, checked."""
+    """An analysis whose shifts are to vary, with the options of its limits, checked."""
 
     analysis: Analysis
     estimate: ShiftedEstimate
@@ -158,7 +162,7 @@ class Request:
         cls, analysis: Analysis, level: Any, cov: Any, df: Any, null: Any, alternative: Any = None
     ) -> "Request":
         check_choice("cov", cov, get_args(ImputationVariance))
-        null, df = read_null(null), read_df(df, analysis.ancova)
+        null, df = read_null(null, is_ratio=False) or 0.0, read_df(df, analysis.ancova)
         spec = base_spec(level, null, alternative)
         estimate = analysis.by_rubin if cov == "rubin" else analysis.by_jackknife
         own = {} if cov == "rubin" else analysis.jackknife_messages()
@@ -185,26 +189,7 @@ class Request:
         opened = {"upper": edge} if self.alternative == "greater" else {"lower": -edge}
         return limits._replace(p_value=p_value, **opened)
 
-    def detail(self, df: float, shift_words: Sequence[str] = ()) -> str:
-        words = [self.analysis.imputation.assumption, *shift_words, self.variance_words]
+    def detail(self, df: float) -> str:
+        words = [self.analysis.imputation.assumption, self.variance_words]
         words += [t_words(df)] if df < np.inf else []
         return ", ".join(words + ["one-sided"] * (self.alternative != "two-sided"))
-
-    def interval(self) -> WaldInterval:
-        state = self.analysis.imputation
-        row = Limits(*(each.item() for each in self.limits(state.shifts[None])))._asdict()
-        return WaldInterval(
-            level=self.level,
-            method="wald",
-            null=self.null,
-            alternative=self.alternative,
-            label=self.analysis.label,
-            detail=self.detail(row["df"], state.shift_words),
-            messages=dict(self.messages),
-            _test=partial(NullTest, row.pop("p_value")),
-            **row,
-        )
-
-
-def read_null(null: Any) -> float:
-    return 0.0 if null is None else number(null, "null")

@@ -2,17 +2,15 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Executor
-from contextlib import closing
 from typing import Any, get_args
 
 import numpy as np
 
-from jaxsel.api.arguments import seed_or_fresh
+from jaxsel.api.contrasts.checkpoints import opened, seed_to_resume
 from jaxsel.api.imputation.analysis import Analysis
 from jaxsel.inference.imputation.bootstrap import Resamples, ResamplesIdentity
 from jaxsel.inference.spec import BootstrapKind
 from jaxsel.numerics.fingerprint import digest_of_numbers
-from jaxsel.runtime.checkpoint import Checkpoint
 from jaxsel.runtime.execution import run
 from jaxsel.runtime.resume import resume
 
@@ -41,13 +39,11 @@ def resampled_estimates(
 ) -> tuple[np.ndarray, int]:
     """As (replicates, analyses); and the seed."""
     model, ancovas = analyses[0].imputation.model, tuple(each.ancova for each in analyses)
-    if checkpoint is None:
-        job = Resamples(model, ancovas, seed_or_fresh(seed))
-        terms = run(job, replicates, executor)
-    else:
-        with closing(Checkpoint(checkpoint)) as store:
-            stored_seed = (store.description or {}).get("seed")
-            job = Resamples(model, ancovas, seed_or_fresh(stored_seed if seed is None else seed))
+    with opened(checkpoint) as store:
+        job = Resamples(model, ancovas, seed_to_resume(store, seed))
+        if store is None:
+            terms = run(job, replicates, executor)
+        else:
             identity = ResamplesIdentity(_facts(analyses), job)
             terms = resume(store, identity, job, job.columns, replicates, executor)
     return analyses[0].shifted(terms.reshape(replicates, len(analyses), -1)), job.seed

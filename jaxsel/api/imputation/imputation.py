@@ -11,6 +11,7 @@ from jaxsel.api.imputation.completed import conditional_means, random_imputation
 from jaxsel.api.imputation.contrast import ImputedContrast
 from jaxsel.api.imputation.many import ImputedContrasts, of_arms, of_given
 from jaxsel.api.imputation.state import ImputationState
+from jaxsel.api.imputation.together import Formula
 from jaxsel.api.report import Report, Reported, warning_lines
 from jaxsel.inference.imputation.strategies import STRATEGIES
 
@@ -47,7 +48,7 @@ class Imputation(Reported):
             >>> round(imputation.compare(1, 4).estimate, 1)
             60.1
         """
-        return ImputedContrast(read_analysis(self._state, [[a, b]], at, adjust)[0])
+        return ImputedContrast(Formula.of(*read_analysis(self._state, [[a, b]], at, adjust)))
 
     def mean(
         self, arm: Any, *, at: Mapping[str, Any] | None = None, adjust: str | None = None
@@ -72,7 +73,7 @@ class Imputation(Reported):
             >>> round(imputation.mean(4).estimate, 1)
             228.3
         """
-        return ImputedContrast(read_analysis(self._state, [[arm]], at, adjust)[0])
+        return ImputedContrast(Formula.of(*read_analysis(self._state, [[arm]], at, adjust)))
 
     def compare_all(
         self,

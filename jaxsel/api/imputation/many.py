@@ -1,15 +1,14 @@
 """Several contrasts of one imputation."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxsel.api.imputation.analysis import Analysis, ImputationVariance, read_analysis
+from jaxsel.api.imputation.analysis import Analysis, ImputationVariance, read_analysis, wald_options
 from jaxsel.api.imputation.contrast import ImputedContrast
-from jaxsel.api.imputation.derived import DerivedContrast, ImputedOperators
 from jaxsel.api.imputation.state import ImputationState
 from jaxsel.api.imputation.together import (
     Formula,
@@ -33,22 +32,20 @@ def _line(each: Interval, df: float) -> Line:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class ImputedContrasts(ContrastTable[ImputedContrast | DerivedContrast]):
+class ImputedContrasts(ContrastTable[ImputedContrast]):
     """Like `Contrasts`, with an imputation's options. They share their refits."""
 
     _formulas: list[Formula]
-    is_ratio = False
 
-    def _member(self, position: int) -> ImputedContrast | DerivedContrast:
-        formula = self._formulas[position]
-        if isinstance(formula.operation, Analysis):
-            return ImputedContrast(formula.operation)
-        return DerivedContrast(formula)
+    def _member(self, position: int) -> ImputedContrast:
+        return ImputedContrast(self._formulas[position])
 
-    def _subset(self, positions: list[int]) -> Self:
-        names = ("labels", "_settings", "_formulas")
-        chosen: dict[str, Any] = {n: [getattr(self, n)[k] for k in positions] for n in names}
-        return replace(self, **chosen)
+    def _by_method(
+        self, method: str, level: float = 0.95, simultaneous: bool = False, **options: Any
+    ) -> pd.DataFrame:
+        null = options.pop("null", None)
+        given = wald_options(method, options)
+        return self.wald(level, simultaneous=simultaneous, null=null, **given)
 
     @property
     def estimates(self) -> pd.Series:
@@ -184,7 +181,7 @@ def of_arms(
         for arms, analysis in zip(sides, found, strict=False):
             shown = dict(zip((column, "reference"), arms[::-1], strict=False))
             settings.append(shown | cell if is_compared else cell | shown)
-            formulas.append(Formula(analysis.label, analysis))
+            formulas.append(Formula.of(analysis))
     labels, measure = [each.label for each in formulas], f"mean {state.sample.outcome_name}"
     return ImputedContrasts(labels, column if is_compared else None, measure, settings, formulas)
 
@@ -194,7 +191,7 @@ def of_given(state: ImputationState, contrasts: Any) -> ImputedContrasts:
     listed = list(given) if isinstance(contrasts, Mapping) or is_list(given) else [given]
     formulas, settings = list[Formula](), list[Setting]()
     for each in listed:
-        if isinstance(each, ImputedOperators):
+        if isinstance(each, ImputedContrast):
             formulas.append(each._formula)
             settings.append({})
         elif isinstance(each, ImputedContrasts) and not isinstance(contrasts, Mapping):

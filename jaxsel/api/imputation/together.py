@@ -9,13 +9,13 @@ from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
-from jaxsel.api.arguments import count, number
+from jaxsel.api.arguments import count
 from jaxsel.api.contrasts.formatting import detail
 from jaxsel.api.imputation.analysis import VARIANCE_WORDS, Analysis, ImputationVariance, read_df
 from jaxsel.api.imputation.bootstrap import KINDS, resampled_estimates
 from jaxsel.api.imputation.state import ImputationState
 from jaxsel.api.interval import BootstrapInterval, WaldInterval
-from jaxsel.api.options import base_spec
+from jaxsel.api.options import base_spec, read_null
 from jaxsel.errors import check_choice, warn
 from jaxsel.inference.estimands.arithmetic import Arithmetic, Operand, Operator
 from jaxsel.inference.estimands.transforms import Affine, Transform, carried_over
@@ -34,6 +34,15 @@ class Formula:
     label: str
     operation: Analysis | Operator | Transform
     operands: tuple["Formula", ...] = ()
+
+    @classmethod
+    def of(cls, analysis: Analysis) -> "Formula":
+        return cls(analysis.label, analysis)
+
+    @property
+    def description(self) -> str:
+        own = [] if isinstance(self.operation, Analysis) else [f"{self.label}."]
+        return "\n".join([*own, *(each.description for each in self.analyses)])
 
     @cached_property
     def analyses(self) -> list[Analysis]:
@@ -94,6 +103,10 @@ def _estimates(analyses: Sequence[Analysis]) -> np.ndarray:
     return np.array([[each.shifted(each.terms) for each in analyses]])
 
 
+def jackknife_replicates(analyses: Sequence[Analysis]) -> np.ndarray:
+    return np.column_stack([each.shifted(each.replicates) for each in analyses])
+
+
 class Errors(NamedTuple):
     variance: JointVariance
     messages: dict[str, str]
@@ -105,7 +118,7 @@ def joint_errors(formulas: Sequence[Formula], cov: Any, df: Any) -> Errors:
     if cov == "rubin":
         variance = joint_rubin(state.model, [each.ancova for each in analyses], state.shifts)
     else:
-        replicates = np.column_stack([each.shifted(each.replicates) for each in analyses])
+        replicates = jackknife_replicates(analyses)
         within = jackknife(replicates[0], replicates, state.imputer.weight).form
         variance = JointVariance(within, np.zeros_like(within), np.inf)
         for each in analyses:
@@ -150,15 +163,11 @@ def _fields(
     }
 
 
-def _spec(level: Any, null: Any, alternative: Any) -> IntervalSpec:
-    return base_spec(level, None if null is None else number(null, "null"), alternative)
-
-
 @np.errstate(divide="ignore", invalid="ignore")
 def wald_intervals(
     formulas: Sequence[Formula], level: Any, cov: Any, df: Any, null: Any, alternative: Any
 ) -> list[WaldInterval]:
-    spec, results = _spec(level, null, alternative), []
+    spec, results = base_spec(level, read_null(null, False), alternative), []
     plain, nulls = zip(*(each.untransformed(spec.null) for each in formulas), strict=True)
     variance, messages = joint_errors(plain, cov, df)
     columns = plain, nulls, np.sqrt(np.diag(variance.total)), variance.df.tolist()
@@ -199,7 +208,10 @@ def bootstrap_intervals(
     alternative: Alternative = "two-sided",
     checkpoint: str | os.PathLike[str] | None = None,
 ) -> list[BootstrapInterval]:
-    replicates, spec = count(replicates, "replicates", 2), _spec(level, null, alternative)
+    replicates, spec = (
+        count(replicates, "replicates", 2),
+        base_spec(level, read_null(null, False), alternative),
+    )
     check_choice("kind", kind, KINDS)
     analyses, own_level = _analyses(formulas), two_sided_level(spec.level, spec.alternative)
     plain = [each.untransformed(spec.null) for each in formulas]

@@ -4,23 +4,20 @@ from collections.abc import Iterator, Mapping, Sequence, ValuesView
 from dataclasses import replace
 from typing import Any
 
+from jaxsel.api.arguments import name_of
 from jaxsel.api.contrasts.contrast import Contrast
+from jaxsel.api.fits.contrast_calls import ContrastCalls
 from jaxsel.api.fits.measures import Of
 from jaxsel.api.many import averages
 from jaxsel.api.many.averages import Built, Row
 from jaxsel.api.many.contrasts import Contrasts
 from jaxsel.api.many.grid import check_size, is_list
-from jaxsel.api.state import FitState, LabelledEstimand
+from jaxsel.api.state import LabelledEstimand
 from jaxsel.errors import DataError
 from jaxsel.inference.estimands.estimand import ContrastScale, functions_of_parameters
 
 
-class ManyCalls:
-    _state: FitState
-
-    def contrast(self, g: Any) -> Contrast:
-        raise NotImplementedError
-
+class ManyCalls(ContrastCalls):
     def compare_all(
         self,
         column: str,
@@ -133,7 +130,7 @@ class ManyCalls:
 
     def _rows(self, given: Any) -> list[Row]:
         if callable(given):
-            name = getattr(given, "__name__", "<lambda>").replace("<lambda>", "g")
+            name = name_of(given, "g")
             return [
                 Row(
                     LabelledEstimand(each, f"{name}[{k}]", f"Element {k} of the function {name}."),

@@ -56,10 +56,13 @@ class Contrasts(ContrastTable[Contrast]):
     def _member(self, position: int) -> Contrast:
         return Contrast(self._states[position])
 
-    def _subset(self, positions: list[int]) -> Self:
-        names = ("labels", "_settings", "_states", "_members")
-        chosen: dict[str, Any] = {n: [getattr(self, n)[k] for k in positions] for n in names}
-        return replace(self, **chosen)
+    def _by_method(
+        self, method: str, level: float = 0.95, simultaneous: bool = False, **options: Any
+    ) -> pd.DataFrame:
+        self._spec(method, level, **options)  # This refuses an option that does not suit.
+        call: Any = self.wald if method == "wald" else self.profile
+        given = {name: value for name, value in options.items() if value is not None}
+        return call(level, simultaneous=simultaneous, **given)
 
     @property
     def _fit(self) -> FitState:

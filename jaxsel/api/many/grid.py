@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from jaxsel.api.arguments import by_column, plain
 from jaxsel.errors import DataError, suggestion
 from jaxsel.frames.sample import Sample
 
@@ -28,7 +29,7 @@ def listed(values: Any, argument: str) -> list[Any]:
     each = list(values) if is_list(values) else [values]
     if not each or any(is_list(value) or value is None or pd.isna(value) for value in each):
         raise DataError(f"{argument} must be one value or a flat list of them, not {values!r:.60}.")
-    each = [value.item() if hasattr(value, "item") else value for value in each]
+    each = list(map(plain, each))
     if len(set(each)) < len(each):
         raise DataError(f"{argument} lists a value twice: {values!r:.60}.")
     return each
@@ -87,9 +88,7 @@ class Grid:
     @classmethod
     def read(cls, sample: Sample, by: Any, at: Any, taken: Sequence[str]) -> "Grid":
         """`taken` are the columns that the call itself varies."""
-        if at is not None and not isinstance(at, Mapping | pd.Series):
-            raise DataError(f"at must be a dict from column names to values, not {at!r:.60}.")
-        given = {} if at is None else {sample.frame.resolve(k, "at"): v for k, v in at.items()}
+        given = {sample.frame.resolve(k, "at"): v for k, v in by_column(at).items()}
         names = [] if by is None else [sample.frame.resolve(n, "by") for n in listed(by, "by")]
         every = [*taken, *names, *given]
         for name in every:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -106,11 +106,31 @@ class ContrastTable(Reported, ABC, Generic[Member]):
     def _member(self, position: int) -> Member: ...
 
     @abstractmethod
-    def _subset(self, positions: list[int]) -> Self: ...
+    def _by_method(
+        self, method: str, level: float = 0.95, simultaneous: bool = False, **options: Any
+    ) -> pd.DataFrame:
+        """For a table or a plot, which names the method."""
 
     @abstractmethod
     def _lines(self, level: float, simultaneous: bool, **options: Any) -> list[Line]:
         """By Wald's method."""
+
+    @abstractmethod
+    def counts(self) -> pd.DataFrame: ...
+
+    @property
+    def is_ratio(self) -> bool:
+        """Whether all are ratios."""
+        return False
+
+    def _subset(self, positions: list[int]) -> Self:
+        """Every field that is a list has an entry for each contrast."""
+        given = {each.name: vars(self)[each.name] for each in fields(self)}
+        lists = {name: each for name, each in given.items() if isinstance(each, list)}
+        chosen: dict[str, Any] = {
+            name: [each[k] for k in positions] for name, each in lists.items()
+        }
+        return replace(self, **chosen)
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -8,16 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxsel.api.contrasts.contrast import Contrast
-from jaxsel.api.contrasts.summary import interval_of
+from jaxsel.api.contrasts.arithmetic import BaseContrast
 from jaxsel.api.fits.fit import Fit
 from jaxsel.api.fits.parameter_table import assumption, parameter_table
-from jaxsel.api.imputation.contrast import ImputedContrast
-from jaxsel.api.imputation.derived import DerivedContrast
 from jaxsel.api.interval import Interval
-from jaxsel.api.many.contrasts import Contrasts
 from jaxsel.api.many.table import ContrastTable
-from jaxsel.api.options import read_specs
 from jaxsel.api.report import flag_text
 from jaxsel.errors import DataError
 
@@ -28,9 +23,6 @@ FIELDS: dict[str, Any] = {
     "exponentiated": False,
     **dict.fromkeys(["method", "detail", "flags"], ""),
 }
-
-_IMPUTED = ImputedContrast | DerivedContrast
-_SINGLE = Contrast | _IMPUTED | Interval
 
 
 class Request(NamedTuple):
@@ -99,28 +91,14 @@ def _plain(value: Any) -> str:
     return f"{value:z.6g}" if isinstance(value, float) else str(value)
 
 
-def _imputed(result: Any, request: Request) -> Any:
-    if request.method != "wald" or request.options.keys() - {"cov", "df", "alternative"}:
-        raise DataError("An imputation has only Wald limits, with cov, df and alternative.")
-    return result.wald(request.level, **request.options)
-
-
 def _of_contrasts(contrasts: ContrastTable[Any], request: Request) -> Column:
-    level, method, options = request
-    if isinstance(contrasts, Contrasts):
-        # This refuses an option that does not suit the method.
-        read_specs(contrasts._fit, [method], level, None, options)
-        frame = (contrasts.wald if method == "wald" else contrasts.profile)(level, **options)
-    else:
-        frame = _imputed(contrasts, request)
-    return Column(_of_frame(frame).rows.assign(method=method))
+    frame = contrasts._by_method(request.method, request.level, **request.options)
+    return Column(_of_frame(frame).rows.assign(method=request.method))
 
 
 def _interval(result: Any, request: Request) -> Interval:
-    if isinstance(result, Contrast):
-        return interval_of(result._state, request.method, request.options, request.level)
-    if isinstance(result, _IMPUTED):
-        return _imputed(result, request)
+    if isinstance(result, BaseContrast):
+        return result._by_method(request.method, request.level, **request.options)
     if not isinstance(result, Interval):
         raise DataError(
             "A column must be a fit, a frame of results, or contrasts or intervals in a list or "
@@ -142,7 +120,7 @@ def _of_intervals(results: Any, request: Request) -> Column:
     notes = [
         f"The profile set of {each.label} is in pieces, and its limits span them all."
         for each in intervals
-        if len(getattr(each, "pieces", ())) > 1
+        if len(each._pieces) > 1
     ]
     rows = _rows(frame, results) if isinstance(results, Mapping) else _of_frame(frame).rows
     return Column(rows, notes=notes)
@@ -151,7 +129,7 @@ def _of_intervals(results: Any, request: Request) -> Column:
 def by_heading(results: Any) -> dict[str, Any]:
     """What each column is to show. Contrasts and intervals alone are the rows of one."""
     members = _members(results)
-    if all(isinstance(each, _SINGLE) for each in members):
+    if all(isinstance(each, BaseContrast | Interval) for each in members):
         return {"": results}
     if not isinstance(results, Mapping):
         numbered = {f"({number})": each for number, each in enumerate(members, 1)}
