@@ -32,19 +32,24 @@ def digest_of_numbers(values: Array) -> str:
     return digest(str(numbers.shape), numbers.astype("<f8", copy=False).tobytes())
 
 
-def _software() -> str | None:
+def _source() -> str | None:
     package = Path(__file__).parents[1]
     try:
         sources = [path.read_bytes() for path in sorted(package.rglob("*.py"))]
     except OSError:
         return None
+    return digest(*sources) if sources else None
+
+
+def _software(source: str | None) -> str | None:
     versions = jax.__version__, jaxlib.__version__, np.__version__, scipy.__version__
-    return digest(*versions, *sources) if sources else None
+    return source and digest(source, *versions)
 
 
 # Read at import, since the files may be replaced while this process still runs the old code. None
 # if jaxsel was installed without its source.
-SOFTWARE = _software()
+SOURCE = _source()
+SOFTWARE = _software(SOURCE)
 
 
 class Fingerprint(NamedTuple):

@@ -91,8 +91,18 @@ def test_a_changed_variable_is_refused_while_the_fit_is_still_at_hand():
         pickle.dumps(fit)
 
 
-def test_another_version_is_refused(monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [("version", lambda _: "99", "this is 99"), ("SOURCE", "abc", r"this is \S+\+abc")],
+)
+def test_another_version_is_refused(monkeypatch, name, value, message):
     content = pickle.dumps(FITS["glm"]())
-    monkeypatch.setattr(pickling, "version", lambda _: "99")
-    with pytest.raises(js.DataError, match="this is 99"):
+    monkeypatch.setattr(pickling, name, value)
+    with pytest.raises(js.DataError, match=message):
         pickle.loads(content)
+
+
+@pytest.mark.parametrize("named", [b"jaxsel.api.fit\nFit", b"jaxsel.api.contrast\nContrast"])
+def test_a_pickle_of_a_class_that_has_moved_says_why_it_fails(named):
+    with pytest.raises(ImportError, match="another version of jaxsel"):
+        pickle.loads(pickle.GLOBAL + named + b"\n" + pickle.STOP)

@@ -116,13 +116,13 @@ def test_another_environment_compiles_again(change, compiles, monkeypatch):
 def test_the_software_is_known_by_its_source_and_its_versions(tmp_path, monkeypatch):
     package = Path(shutil.copytree(Path(fingerprint.__file__).parents[1], tmp_path / "jaxsel"))
     monkeypatch.setattr(fingerprint, "__file__", str(package / "numerics" / "fingerprint.py"))
-    seen = [fingerprint._software()]
+    seen = [fingerprint._software(fingerprint._source())]
     with (package / "models" / "links.py").open("a") as file:
         file.write("\n")
-    seen.append(fingerprint._software())
+    seen.append(fingerprint._software(fingerprint._source()))
     for library in (fingerprint.jax, fingerprint.jaxlib):
         monkeypatch.setattr(library, "__version__", "0")
-        seen.append(fingerprint._software())
+        seen.append(fingerprint._software(fingerprint._source()))
     assert len(set(seen)) == 4
 
 
