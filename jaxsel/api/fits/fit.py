@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from jaxsel.api.contrasts.bootstrap import bootstrap
 from jaxsel.api.contrasts.contrast import Contrast
 from jaxsel.api.contrasts.sensitivity import departure_curve
+from jaxsel.api.fits.aic import aic
 from jaxsel.api.fits.clusters import declare
 from jaxsel.api.fits.nested import LikelihoodRatioTest, lr_test
 from jaxsel.api.fits.parameter_table import fit_summary, maxima, parameter_table
@@ -24,7 +25,6 @@ from jaxsel.api.state import FitState
 from jaxsel.errors import DataError
 from jaxsel.frames.sample import Sample
 from jaxsel.inference.diagnostics import Diagnostics
-from jaxsel.inference.hypotheses.nested import akaike
 from jaxsel.inference.spec import Variance
 from jaxsel.inference.variances.variance import parameter_covariance
 from jaxsel.models.model import Model
@@ -77,8 +77,11 @@ class Fit(ManyCalls, Reported):
 
     @property
     def aic(self) -> float:
-        """Akaike's criterion. By REML it counts only the covariance, and compares only those."""
-        return akaike(self._state.mle)
+        """Akaike's criterion. By REML it counts only the covariance, and compares only those.
+
+        It warns if the last one asked for of the same outcomes cannot be compared with it.
+        """
+        return aic(self._state)
 
     def with_variance(
         self, cov: Variance | None = None, cluster: Any = None, strata: Any = None
