@@ -37,6 +37,14 @@ def test_curves_are_standardised_means_with_log_log_limits():
     assert (profile["lower"], profile["upper"]) == approx(limits(survival.profile()))
 
 
+def test_one_sided_limits_are_those_of_the_two_sided_with_the_same_tail():
+    fit = recurrence()
+    both = fit.curves(times=1000, level=0.9).iloc[0]
+    above, below = (fit.curves(times=1000, alternative=way).iloc[0] for way in ("greater", "less"))
+    assert limits(above) == approx((both.lower, 1))
+    assert limits(below) == approx((0, both.upper))
+
+
 def test_unstandardised_curves_are_of_each_groups_own_subjects():
     data, fit = load_gbsg(), recurrence()
     table = fit.curves("grade", [1000], standardise=False)

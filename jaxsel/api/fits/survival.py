@@ -15,7 +15,7 @@ from jaxsel.api.options import IntervalOptions, LimitMethod, read_specs
 from jaxsel.api.report import flag_text
 from jaxsel.errors import DataError, warn
 from jaxsel.frames.survival import EVENT, SurvivalSample
-from jaxsel.inference.spec import IntervalResult, IntervalSpec
+from jaxsel.inference.spec import Alternative, IntervalResult, IntervalSpec
 from jaxsel.models.model import Model
 from jaxsel.models.survival.censoring import KaplanMeier, kaplan_meier
 
@@ -25,14 +25,15 @@ _USUAL_TIMES = 50
 _MOST_CURVES = 12
 
 
-def _log_log_limits(result: IntervalResult) -> tuple[float, float]:
-    """A Wald interval's half-width, carried to log(-log S), whose limits stay from 0 to 1."""
-    survival, half_width = result.estimate, (result.upper - result.lower) / 2
+def _log_log_limits(result: IntervalResult, alternative: Alternative) -> tuple[float, float]:
+    """A Wald interval's margins, carried to log(-log S), whose limits stay from 0 to 1."""
+    survival = result.estimate
     if not 0 < survival < 1:
         return max(result.lower, 0.0), min(result.upper, 1.0)
+    margins = survival - np.array([result.lower, result.upper])
     with np.errstate(over="ignore", divide="ignore"):
-        factor = np.exp(half_width / (survival * -np.log(survival)))
-        return float(survival**factor), float(survival ** (1 / factor))
+        lower, upper = (survival ** np.exp(margins / (survival * -np.log(survival)))).tolist()
+    return 0.0 if alternative == "less" else lower, 1.0 if alternative == "greater" else upper
 
 
 class SurvivalFit(Fit):
@@ -143,6 +144,8 @@ class SurvivalFit(Fit):
             return 1.0, 0.0, 1.0, 1.0, ""
         contrast = self.mean(at, over, of=at_least(time))._state
         [[found]] = self._state.intervals(lambda: [contrast.estimates], [spec])
-        limits = _log_log_limits(found) if spec.method == "wald" else (found.lower, found.upper)
+        limits = found.lower, found.upper
+        if spec.method == "wald":
+            limits = _log_log_limits(found, spec.alternative)
         flags = set(found.all_messages) - {"outside_range"}
         return found.estimate, found.se, *limits, flag_text(flags)
