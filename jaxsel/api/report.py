@@ -4,12 +4,13 @@ import html
 import textwrap
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
 
 # Between these, four digits would need an exponent, and all of them are still easy to read.
 _WHOLE_NUMBERS = (1e4, 1e9)
 _LINE_WIDTH = 88
+# Tables and figures for papers write a smaller p-value as "<0.001".
+SMALLEST_P = 0.001
 
 
 def digits(value: Any) -> str:
@@ -92,4 +93,4 @@ def warning_lines(messages: dict[str, str]) -> str:
 
 
 def percent(level: float) -> str:
-    return f"{np.round(100 * level, 8):g}%"
+    return f"{100 * level:g}%"

@@ -10,6 +10,7 @@ import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from pytest import approx
+from scipy import stats
 from support import load_birthwt, load_btheb
 
 import jaxsel as js
@@ -192,3 +193,9 @@ def test_labels_stay_text_in_csv(awkward):
 def test_what_cannot_be_shown_truly_is_refused(fits, call, message):
     with pytest.raises(js.DataError, match=message):
         call(fits["Crude"])
+
+
+def test_a_number_as_cutoff_sets_the_level_in_the_headings(fits):
+    fit, cutoff = fits["Crude"], stats.chi2(1).ppf(0.9)
+    assert "(90% CI)" in str(js.table(fit, method="profile", cutoff=cutoff))
+    assert "90% lower" in fit.summary(exponentiate=True, cutoff=cutoff)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from jaxsel.api.contrasts.formatting import detail
 from jaxsel.api.options import read_specs
-from jaxsel.api.report import Report, maxima_table, warning_lines
+from jaxsel.api.report import Report, maxima_table, percent, warning_lines
 from jaxsel.api.state import FitState
 from jaxsel.errors import DataError, suggestion
 from jaxsel.inference.estimands.estimand import linearised_parameters, parameter
@@ -74,6 +74,7 @@ def parameter_table(
         [detail(each, spec, state.model) for each in results], estimated, dtype=object
     )
     table = table.assign(fixed=known.fixed, detail=details.reindex(table.index, fill_value=""))
+    table.attrs["level"] = spec.level
     return table if exponentiate is False else _exponentiated(table, chosen)
 
 
@@ -118,14 +119,15 @@ def _facts(state: FitState) -> list[str]:
 def fit_summary(state: FitState, options: Mapping[str, Any], exponentiate: Any = False) -> Report:
     method = "wald" if options.get("cutoff") is None else "profile"
     tidy = parameter_table(state, 0.95, method, options, exponentiate)
+    lower, upper = (f"{percent(tidy.attrs['level'])} {side}" for side in ("lower", "upper"))
     tidy, has_ratios = tidy.set_index("parameter").rename_axis(None), "exponentiated" in tidy
     # A ratio's limits are not even about it, so its error does not tell them.
-    limits = {"lower": "95% lower", "upper": "95% upper", "null": "null"} if has_ratios else {}
+    limits = {"lower": lower, "upper": upper, "null": "null"} if has_ratios else {}
     headings = {"estimate": "estimate", "se": "SE", **limits, "p_value": "p"}
     table = tidy[list(headings)].astype(object).rename(columns=headings)
     if has_ratios:
         table["null"] = ["" if np.isnan(null) else f"{null:g}" for null in tidy["null"]]
-        table.loc[tidy["fixed"], ["95% lower", "95% upper"]] = ""
+        table.loc[tidy["fixed"], [lower, upper]] = ""
     table.loc[tidy["fixed"], "SE"] = "fixed"
     table.loc[tidy["p_value"].isna(), "p"] = ""
     details, facts = set(tidy.loc[~tidy["fixed"], "detail"]), _facts(state)

@@ -57,7 +57,7 @@ def _of_fit(fit: Fit, request: Request, exponentiate: Any) -> Column:
     state = fit._state
     table = parameter_table(state, *request, exponentiate)
     flags = flag_text(fit.diagnostics.flags)
-    table = table.assign(level=request.level, method=request.method, flags=flags)
+    table = table.assign(level=table.attrs["level"], method=request.method, flags=flags)
     declared = state.model.declared
     notes = [assumption(state), declared.description if declared else ""]
     if state.model.rows is not None and state.model.rows.groups is not None:

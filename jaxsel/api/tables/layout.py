@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 import pandas as pd
 
-from jaxsel.api.report import percent
+from jaxsel.api.report import SMALLEST_P, percent
 from jaxsel.api.tables.columns import Column
 from jaxsel.errors import DataError
 
@@ -23,7 +23,6 @@ _MOST_FURTHER_DECIMALS = 3
 # Beyond these, a number is easier to read with an exponent.
 _MOST_DECIMALS = 8
 _LARGEST = 1e12
-_SMALLEST_P = 0.001
 _DEGREES_OF_FREEDOM = re.compile(r"t on ([\d.,]+) df")
 
 
@@ -56,7 +55,7 @@ def _number(value: float, decimals: int) -> str:
 def _p_value(p: float) -> str:
     if math.isnan(p):
         return ""
-    return f"<{_SMALLEST_P}" if p < _SMALLEST_P else f"{p:.3f}"
+    return f"<{SMALLEST_P}" if p < SMALLEST_P else f"{p:.3f}"
 
 
 def _cells(row: Any, digits: int | None, with_limits: bool) -> dict[str, str]:
