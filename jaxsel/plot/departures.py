@@ -64,11 +64,6 @@ def _interval_words(table: pd.DataFrame) -> str:
     return f"{percent(table.attrs['level'])} interval" + (f" ({variance})" if variance else "")
 
 
-def _origin(table: pd.DataFrame) -> str:
-    """What is assumed where there is no departure."""
-    return table.attrs.get("origin", "Missing at random")
-
-
 def _note_held(ax: "Axes", table: pd.DataFrame, varying: list[str]) -> bool:
     """Put in the legend any departures that stay put, away from zero."""
     row = table.iloc[0]
@@ -153,7 +148,7 @@ def sensitivity(
     lower, upper = within_range(ax, table[["lower", "upper"]].to_numpy().T, facts["is_log"])
     label = _interval_words(table)
     ax.fill_between(table[x], lower, upper, color=BLUE, alpha=0.18, linewidth=0, label=label)
-    origin = _origin(table) + (" in this arm" if _note_held(ax, table, [varying]) else "")
+    origin = facts["origin"] + (" in this arm" if _note_held(ax, table, [varying]) else "")
     ax.axvline(0, label=origin, **REFERENCE)
     if (point := _crossing(table, varying, null)) is None:
         _note_no_tipping(ax, grid)
@@ -228,7 +223,7 @@ def tipping(
         ax.fill(
             [], [], facecolor="none", edgecolor=GREY, hatch="\\" * 3, linewidth=0.5, label=label
         )
-    origin = _origin(table)
+    origin = facts["origin"]
     if _note_held(ax, table, varying):
         origin += " in these arms"
     ax.plot(0, 0, "o", color="black", markerfacecolor="white", label=origin)

@@ -11,11 +11,11 @@ import pandas as pd
 from jaxsel.api.contrasts.arithmetic import BaseContrast
 from jaxsel.api.interval import Interval
 from jaxsel.api.many.table import ContrastTable
+from jaxsel.api.report import SMALLEST_P
 from jaxsel.errors import DataError, FitWarning
 
 Result: TypeAlias = Interval | BaseContrast | ContrastTable
 
-_SMALLEST_P = 0.001
 # Those that a joint test shares with Wald limits.
 _TEST_OPTIONS = ("cov", "cluster", "covariates", "df")
 
@@ -119,7 +119,7 @@ def _interaction(table: Any, options: Mapping[str, Any]) -> str:
             p_value = table.test(equal=table.by, **shared).p_value
     except (DataError, FitWarning):
         return "not tested"
-    return f"<{_SMALLEST_P}" if p_value < _SMALLEST_P else f"{p_value:#.2g}"
+    return f"<{SMALLEST_P}" if p_value < SMALLEST_P else f"{p_value:#.2g}"
 
 
 def _table_rows(

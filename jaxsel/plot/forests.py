@@ -9,7 +9,16 @@ from jaxsel.api.many.table import ContrastTable
 from jaxsel.api.options import LimitMethod, read_null
 from jaxsel.api.report import flag_text, percent
 from jaxsel.plot.forest_rows import Estimate, Result, Row, forest_rows, interval_words
-from jaxsel.plot.style import BLUE, GREY, REFERENCE, literal, log_axis, new_axes, require
+from jaxsel.plot.style import (
+    BLUE,
+    GREY,
+    POINTS_PER_INCH,
+    REFERENCE,
+    literal,
+    log_axis,
+    new_axes,
+    require,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,7 +30,6 @@ _GAP = 12
 _PLOT_WIDTH = 3.6
 _MARGIN_HEIGHT = 1.4
 _ROW_HEIGHT = 0.3
-_POINTS_PER_INCH = 72
 
 
 def forest(
@@ -74,7 +82,7 @@ def forest(
     labels = [row.name + (" †" if row.estimate and row.estimate.flags else "") for row in rows]
 
     text = sum(_width([*cells, name]) for name, cells in [*counts.items(), *numbers.items()])
-    width = _PLOT_WIDTH + (text + _width(labels)) / _POINTS_PER_INCH
+    width = _PLOT_WIDTH + (text + _width(labels)) / POINTS_PER_INCH
     ax = new_axes(ax, (width, _MARGIN_HEIGHT + _ROW_HEIGHT * len(rows)))
     _write(ax, numbers, 1)
     ax.tick_params(axis="y", length=0, pad=_write(ax, dict(reversed(counts.items())), -1))

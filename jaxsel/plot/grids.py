@@ -19,6 +19,8 @@ _PAST_TIPPING = 1.6
 _FURTHER_STEPS = 8
 # A map leaves out one arm's tipping point if it is this many times as far as the other's.
 _FAR = 4
+# A risk's shift levels off, where rounding may turn it back by this share of its range.
+_ROUNDING = 1e-6
 
 
 class Grid(NamedTuple):
@@ -120,8 +122,7 @@ def _in_outcome_units(table: pd.DataFrame, varying: list[str]) -> list[str]:
             return varying
         along = table.groupby(name)[shift].median().to_numpy()
         steps, span = np.diff(along), along[-1] - along[0]
-        # A risk's shift levels off, where rounding may turn it back.
-        if not np.isfinite(table[shift]).all() or not span or (steps / span < -1e-6).any():
+        if not np.isfinite(table[shift]).all() or not span or (steps / span < -_ROUNDING).any():
             return varying
         shown.append(shift)
     return shown

@@ -9,6 +9,7 @@ from jaxsel.api.interval import BootstrapInterval, PosteriorInterval, ProfileInt
 from jaxsel.api.options import IntervalOptions, read_null, split_options
 from jaxsel.api.report import percent
 from jaxsel.errors import DataError
+from jaxsel.inference.hypotheses.one_sided import two_sided_level
 from jaxsel.inference.references.reference import NORMAL, Reference
 from jaxsel.inference.wald import wald_statistic
 from jaxsel.plot.style import (
@@ -24,6 +25,11 @@ from jaxsel.plot.style import (
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_CURVE_POINTS = 81
+_HEIGHT_IN_CUTOFFS = 2.2
+# The fewest and the most in a histogram.
+_BINS = (10, 60)
 
 
 def _null_line(ax: "Axes", null: float) -> None:
@@ -47,13 +53,14 @@ def profile(
         level: The confidence level.
         interval: A profile interval to show in place of the default, such as a calibrated one.
         null: Where to draw a reference line, if it is in view; by default, the interval's null.
-        **options: `cutoff` for the set; `df`, `cov`, `cluster` and `covariates` for the parabola.
+        **options: `cutoff` and `alternative` for the set; `df`, `cov`, `cluster` and
+            `covariates` for the parabola.
 
     Returns:
         The axes.
 
     Raises:
-        DataError: If both `interval` and `cutoff` are given.
+        DataError: If `interval` comes with an option for the set.
 
     Examples:
         >>> js.plot.profile(js.two_binomial((4, 12), (20, 20))).get_ylabel()
@@ -61,9 +68,11 @@ def profile(
     """
     require(contrast, Contrast, "a Contrast")
     for_wald, cutoff = split_options(options)
-    if interval is not None and cutoff is not None:
-        raise DataError("The interval is already computed, so cutoff cannot apply.")
-    interval = contrast.profile(level, cutoff=cutoff) if interval is None else interval
+    alternative = options.get("alternative")
+    if interval is None:
+        interval = contrast.profile(level, cutoff=cutoff, alternative=alternative or "two-sided")
+    elif cutoff is not None or alternative is not None:
+        raise DataError("The interval is already computed, so cutoff and alternative cannot apply.")
     require(interval, ProfileInterval, "an interval from .profile()")
     estimand = contrast._state.labelled.estimand
     is_log, span = estimand.is_log, contrast.curve()["value"].to_numpy()
@@ -71,21 +80,23 @@ def profile(
     marks = marks[np.isfinite(marks) & ((marks > 0) | (not is_log))]
     ends = np.r_[span[0], span[-1], marks]
     spaced = np.geomspace if is_log else np.linspace
-    curve = contrast.curve(np.union1d(spaced(ends.min(), ends.max(), 81), marks))
+    curve = contrast.curve(np.union1d(spaced(ends.min(), ends.max(), _CURVE_POINTS), marks))
     values = curve["value"].to_numpy()
 
-    nominal = interval.cutoffs[0] if interval.calibration is None else NORMAL.cutoff(interval.level)
+    level = two_sided_level(interval.level, interval.alternative)
+    drawn_cutoff = interval.cutoffs[interval.alternative == "less"]
+    nominal = drawn_cutoff if interval.calibration is None else NORMAL.cutoff(level)
 
     ax = new_axes(ax)
     ax.plot(values, curve["lr"], color=BLUE, linewidth=2, label="Profile")
     if np.isfinite(estimate := interval.estimate) and (estimate > 0 or not estimand.is_ratio):
-        wald = contrast.wald(interval.level, **for_wald)
+        wald = contrast.wald(level, **for_wald)
         if 0 < wald.se < np.inf:
             statistics = wald_statistic(estimand, estimate, wald.se, values)
-            parabola = Reference(wald.df).as_statistic(statistics, interval.level, nominal)
+            parabola = Reference(wald.df).as_statistic(statistics, level, nominal)
             ax.plot(values, parabola, "--", color=VERMILION, label="Wald")
     if interval.calibration is None:
-        ax.axhline(interval.cutoffs[0], label="Cutoff", **REFERENCE)
+        ax.axhline(drawn_cutoff, label="Cutoff", **REFERENCE)
     else:
         calibrated = interval.calibration
         ax.plot(calibrated["value"], calibrated["cutoff"], ".", color=GREY, label="Cutoff")
@@ -98,7 +109,7 @@ def profile(
         _null_line(ax, null)
     ax.set(
         xlim=(values[0], values[-1]),
-        ylim=(0, 2.2 * np.nanmax([*interval.cutoffs, NORMAL.cutoff(0.95)])),
+        ylim=(0, _HEIGHT_IN_CUTOFFS * np.nanmax([*interval.cutoffs, NORMAL.cutoff(0.95)])),
     )
     if is_log:
         log_axis(ax, "x")
@@ -135,7 +146,7 @@ def bootstrap(interval: BootstrapInterval | PosteriorInterval, ax: "Axes | None"
     label = f"{len(interval.draws):,} draws" + (f" ({hidden:,} not shown)" if hidden else "")
 
     ax = new_axes(ax)
-    bins = int(np.clip(np.sqrt(len(shown)), 10, 60))
+    bins = int(np.clip(np.sqrt(len(shown)), *_BINS))
     ax.hist(shown, bins, color=BLUE, alpha=0.55, edgecolor="white", linewidth=0.4, label=label)
     ax.axvline(interval.estimate, color="black", label="Estimate")
     for limit, name in [

@@ -7,18 +7,16 @@ import numpy as np
 
 from jaxsel.api.fits.fit import Fit
 from jaxsel.inference.sensitivity.refits import require_sensitivity
-from jaxsel.plot.departures import departure_label
-from jaxsel.plot.style import (
-    REFERENCE,
-    SERIES,
-    finish,
-    literal,
-    new_axes,
-    require,
-)
+from jaxsel.plot.departures import departure_label, in_greek
+from jaxsel.plot.style import REFERENCE, SERIES, finish, literal, new_axes, require
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+# The axis ends this far below the lowest maximum and the origin. The steep tails beyond would
+# flatten the part that matters.
+_BELOW_MAXIMA = 8
+_BELOW_ORIGIN = 2
 
 
 def likelihood(fit: Fit, ax: "Axes | None" = None, *, values: Any = None) -> "Axes":
@@ -48,11 +46,7 @@ def likelihood(fit: Fit, ax: "Axes | None" = None, *, values: Any = None) -> "Ax
     ax = new_axes(ax)
     for name, (colour, style) in zip(names, cycle(SERIES)):
         curve = curves[curves["parameter"] == name].sort_values("value")
-        label = (
-            literal(name.replace("delta", "δ", 1).replace("rho[", "ρ[", 1))
-            if len(names) > 1
-            else None
-        )
+        label = literal(in_greek(name)) if len(names) > 1 else None
         ax.plot(curve["value"], curve["loglik"], style, color=colour, linewidth=2, label=label)
     parameter = require_sensitivity(fit._state.model)
     ax.axvline(0, label=parameter.origin.capitalize(), **REFERENCE)
@@ -74,9 +68,8 @@ def likelihood(fit: Fit, ax: "Axes | None" = None, *, values: Any = None) -> "Ax
                     color=colour,
                     markerfacecolor=face or colour,
                 )
-    # The steep tails would flatten the part that matters.
     at_random = curves["loglik"].iloc[curves["value"].abs().argmin()]
-    floor = np.fmin(maxima["loglik"].min() - 8, at_random - 2)
+    floor = np.fmin(maxima["loglik"].min() - _BELOW_MAXIMA, at_random - _BELOW_ORIGIN)
     if curves["loglik"].min() < floor:
         top = np.nanmax([curves["loglik"].max(), fit.loglik])
         ax.set_ylim(floor, top + 0.05 * (top - floor))

@@ -1,6 +1,6 @@
 """The look that all figures share."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -15,6 +15,10 @@ YELLOW = "#F0E442"
 MARKERS = "os^Dv"
 SERIES = [(BLUE, "-"), (VERMILION, "--"), (GREEN, "-."), (PURPLE, ":")]
 REFERENCE: dict[str, Any] = {"color": GREY, "linewidth": 1.2, "linestyle": ":"}
+POINTS_PER_INCH = 72
+# A logarithmic axis whose ends differ by these factors has ticks at 1, 2 and 5; or only at 1.
+_WIDE = 8
+_VERY_WIDE = 3000
 
 
 def new_axes(ax: "Axes | None", size: tuple[float, float] = (6.0, 4.2)) -> "Axes":
@@ -52,8 +56,8 @@ def plain_ticks(axis: Any, low: float, high: float) -> None:
     """Write the ticks of a logarithmic axis as 0.5, 1, 2 and not as powers of ten."""
     from matplotlib import ticker
 
-    steps = [1.0] if high > 3000 * low else [1.0, 2.0, 5.0]
-    is_wide = high > 8 * low
+    steps = [1.0] if high > _VERY_WIDE * low else [1.0, 2.0, 5.0]
+    is_wide = high > _WIDE * low
     # These steps put a tick at 1, which is no effect.
     even = ticker.MaxNLocator(6, steps=[1, 2, 5, 10])
     axis.set_major_locator(ticker.LogLocator(subs=steps) if is_wide else even)
@@ -61,9 +65,9 @@ def plain_ticks(axis: Any, low: float, high: float) -> None:
     axis.set_minor_locator(ticker.NullLocator())
 
 
-def log_axis(ax: "Axes", name: str) -> None:
-    getattr(ax, f"set_{name}scale")("log")
-    axis = getattr(ax, f"{name}axis")
+def log_axis(ax: "Axes", name: Literal["x", "y"]) -> None:
+    ax.set(**{f"{name}scale": "log"})
+    axis = ax.xaxis if name == "x" else ax.yaxis
     plain_ticks(axis, *axis.get_view_interval())
 
 

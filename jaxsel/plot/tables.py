@@ -15,6 +15,7 @@ from jaxsel.errors import DataError, check_choice
 from jaxsel.plot.forest_rows import counts_of, interval_words, quantity_of
 from jaxsel.plot.style import (
     MARKERS,
+    POINTS_PER_INCH,
     REFERENCE,
     SERIES,
     finish,
@@ -135,7 +136,7 @@ def means(
     counts = counts if counts is not None and counts["subjects"].all() else None
     count = names.nunique()
 
-    ax = new_axes(ax, (6.4, 4.2 + (0 if counts is None else (count + 1) * _LINE / 72)))
+    ax = new_axes(ax, (6.4, 4.2 + (0 if counts is None else (count + 1) * _LINE / POINTS_PER_INCH)))
     if table.column is not None and limits["null"].nunique() == 1:
         ax.axhline(limits["null"].max(), **REFERENCE)
     ends = within_range(ax, limits[["lower", "estimate", "upper"]].to_numpy().T, table.is_ratio)[

@@ -42,6 +42,14 @@ def test_a_profile():
     assert drawn(js.plot.profile, ratio, null=0.9) == ["Null, 0.9"]
 
 
+@pytest.mark.parametrize("alternative", ["less", "greater"])
+def test_a_one_sided_profile_is_cut_at_its_own_tail(alternative):
+    options = {"cutoff": "chi2", "alternative": alternative}
+    ax = js.plot.profile(risks("ratio"), Figure().subplots(), **options)
+    [line] = [each for each in ax.lines if each.get_label() == "Cutoff"]
+    assert line.get_ydata()[0] == pytest.approx(1.6448536**2)
+
+
 def test_draws():
     draws = risks("ratio").bootstrap(50, seed=1)
     assert drawn(js.plot.bootstrap, replace(draws, null=1.0)) == ["Null, 1"]
