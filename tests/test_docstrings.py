@@ -19,7 +19,6 @@ from jaxsel.api.fits.survival import SurvivalFit
 from jaxsel.api.fits.treatment import TreatmentFit
 from jaxsel.api.imputation.contrast import ImputedContrast
 from jaxsel.api.imputation.imputation import Imputation
-from jaxsel.api.imputation.shifts import TippingShift
 from jaxsel.api.many.table import JointTest
 from jaxsel.api.planning.contrast import PlannedContrast
 from jaxsel.api.planning.plan import Plan
@@ -37,7 +36,6 @@ RESULTS = [
     TreatmentFit,
     Imputation,
     ImputedContrast,
-    TippingShift,
     Plan,
     PlannedContrast,
 ]

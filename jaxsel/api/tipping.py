@@ -76,24 +76,25 @@ class TippingPoint(Reported):
             There the mean of the missing outcomes differs from what missing at random implies by
               +2.53 (all).
         """
-        if self.reason:
-            return Report(f"No tipping point in {self._name}. {self.reason}")
-        shown = self.shift.mask(self.shift.abs() < _ROUNDING * self.shift.abs().max(), 0.0).dropna()
-        shifts = ", ".join(f"{value:+.3g} ({level})" for level, value in shown.items())
         detail = self._row["detail"].iloc[0]
-        limit = f"{percent(self.level)} limit" + (f" ({detail})" if detail else "")
+        how = f" ({detail})" if detail else ""
+        if self.reason:
+            return Report(f"No tipping point in {self._name}{how}. {self.reason}")
         lines = [
             f"Tipping point: {self._name} = {digits(self.delta)}, where the estimate is "
-            f"{digits(self.estimate)} and a {limit} meets {self.null:g}."
+            f"{digits(self.estimate)} and a {percent(self.level)} limit{how} meets {self.null:g}.",
+            self._shift_words(),
+            f"Flags: {flag_text(self.flags)}." if self.flags else "",
         ]
-        if shifts:
-            lines.append(
-                "There the mean of the missing outcomes differs from what missing at random "
-                f"implies by {shifts}."
-            )
-        if self.flags:
-            lines.append(f"Flags: {flag_text(self.flags)}.")
-        return Report("\n".join(lines))
+        return Report("\n".join(filter(None, lines)))
+
+    def _shift_words(self) -> str:
+        shown = self.shift.mask(self.shift.abs() < _ROUNDING * self.shift.abs().max(), 0.0).dropna()
+        shifts = ", ".join(f"{value:+.3g} ({level})" for level, value in shown.items())
+        return shifts and (
+            "There the mean of the missing outcomes differs from what missing at random implies "
+            f"by {shifts}."
+        )
 
 
 def _moving(levels: list[Any], group: Any) -> np.ndarray:

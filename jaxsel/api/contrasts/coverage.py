@@ -16,7 +16,7 @@ from jaxsel.api.state import ContrastState, FitState
 from jaxsel.errors import DataError, check_choice
 from jaxsel.inference.simulation.identities import CoverageIdentity
 from jaxsel.inference.spec import BootstrapKind, IntervalSpec, Method, Simulation
-from jaxsel.inference.studies.coverage import Performance, coverage_study
+from jaxsel.inference.studies.coverage import Measure, coverage_study
 
 # The options that Wald limits and the bootstrap share.
 _SHARED_OPTIONS = ("cluster", "covariates")
@@ -51,11 +51,11 @@ def study_specs(
     return [specs[method] for method in methods]
 
 
-def _row(method: str, performance: Performance) -> dict[str, Any]:
-    row: dict[str, Any] = {"method": method, "trials": performance.trials}
-    for name, measure in performance.measures.items():
-        row |= {name: measure.mean, f"{name}_mc_error": measure.monte_carlo_error}
-    return row
+def measure_columns(measures: Mapping[str, Measure]) -> dict[str, float]:
+    columns = {}
+    for name, measure in measures.items():
+        columns |= {name: measure.mean, f"{name}_mc_error": measure.monte_carlo_error}
+    return columns
 
 
 class CoverageCalls:
@@ -128,4 +128,8 @@ class CoverageCalls:
             identity = partial(CoverageIdentity, [estimates], seed=seed, specs=specs, truths=truths)
             run = runner(store, fit, identity, executor)
             truth, found = coverage_study(estimates, specs, truths, trials, seed, run)
-        return pd.DataFrame([_row(*each) for each in found]).assign(truth=truth, seed=seed)
+        rows = [
+            {"method": method, "trials": each.trials, **measure_columns(each.measures)}
+            for method, each in found
+        ]
+        return pd.DataFrame(rows).assign(truth=truth, seed=seed)

@@ -1,8 +1,7 @@
 """Sensitivity analysis as users call it: their grids, and the tables that come back."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -45,6 +44,30 @@ def departure_levels(state: FitState) -> list[Any]:
         return state.sample.frame.factor(by, "by")[1]
     count = len(require_sensitivity(state.model).names)
     return list(range(count)) if count > 1 else []
+
+
+def combinations(lists: Sequence[np.ndarray], argument: str, most: int) -> np.ndarray:
+    """A row for each, with the last list varying fastest."""
+    if any(each.ndim > 1 for each in lists):
+        raise DataError(
+            f"{argument} must be a flat list of numbers, or a dict of such lists by level."
+        )
+    if (size := np.prod([float(each.size) for each in lists])) > most:
+        raise DataError(f"{argument} asks for {size:,.0f} rows, over the limit of {most:,}.")
+    return np.stack(np.meshgrid(*lists, indexing="ij"), axis=-1).reshape(-1, len(lists))
+
+
+def read_departures(state: FitState, values: Any, argument: str) -> np.ndarray:
+    """Every combination of the values by level; or one list, for all slopes together."""
+    lists = [values]
+    if isinstance(values, Mapping):
+        if not (levels := departure_levels(state)):
+            raise DataError(
+                f"{argument} has values by level, so the model needs by= naming their column."
+            )
+        column = state.sample.by or require_sensitivity(state.model).label
+        lists = by_level(values, levels, argument, str(column))
+    return combinations([numbers(each, argument) for each in lists], argument, MOST_REFITS)
 
 
 def check_bounds(parameter: SensitivityParameter, values: np.ndarray) -> None:
@@ -116,29 +139,6 @@ class Sensitivity:
         grid = np.outer(self.parameter.scale.forward(values), np.ones(len(self.parameter.names)))
         return self._shifts(pooled=True).of(self.analysis.refits.at(grid).modes)[:, 0]
 
-    def _product(self, values: Any, argument: str) -> np.ndarray:
-        """Every combination of the values by level; or one list, for all slopes together."""
-        if not isinstance(values, Mapping):
-            lists = [numbers(values, argument)]
-        elif not self.levels:
-            raise DataError(
-                f"{argument} has values by level, so fit the model with by= naming their column."
-            )
-        else:
-            given = by_level(
-                values, self.levels, argument, str(self.sample.by or self.parameter.label)
-            )
-            lists = [numbers(each, argument) for each in given]
-        if any(each.ndim > 1 for each in lists):
-            raise DataError(
-                f"{argument} must be a flat list of numbers, or a dict of such lists by level."
-            )
-        if (size := np.prod([float(each.size) for each in lists])) > MOST_REFITS:
-            raise DataError(
-                f"{argument} asks for {size:,.0f} refits, over the limit of {MOST_REFITS:,}."
-            )
-        return np.array(list(product(*map(np.atleast_1d, lists))))
-
     @progress("Sensitivity analysis")
     def table(self, values: np.ndarray) -> pd.DataFrame:
         """A row for each row of natural departures. One of NaN keeps its row."""
@@ -176,10 +176,10 @@ class Sensitivity:
             delta = dict.fromkeys(self.levels, delta) if len(self.levels) == 2 else delta
         is_by_level = isinstance(delta if shift is None else shift, Mapping)
         if shift is None:
-            values = stated = self._product(delta, "delta")
+            values = stated = read_departures(self.state.fit, delta, "delta")
             check_bounds(parameter, values)
         else:
-            stated = self._product(shift, "shift")
+            stated = read_departures(self.state.fit, shift, "shift")
             values = parameter.scale.inverse(self._shifts(pooled=not is_by_level).solve(stated))
         table = self.table(values)
         if self.levels and not is_by_level:

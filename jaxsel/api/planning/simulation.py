@@ -4,16 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from jaxsel.api.arguments import by_level, numbers
-from jaxsel.api.contrasts.coverage import study_specs
-from jaxsel.api.contrasts.sensitivity import check_bounds, departure_levels
+from jaxsel.api.contrasts.coverage import measure_columns, study_specs
+from jaxsel.api.contrasts.sensitivity import check_bounds, read_departures
 from jaxsel.api.planning.identity import PlanIdentity, job_name
 from jaxsel.api.planning.state import PlanState, Study, read_params
 from jaxsel.api.state import ContrastState
@@ -83,14 +81,8 @@ class Request:
 
     def _departures(self, delta: Any) -> list[dict[str, float]]:
         state = self.plan.reference.fit._state
-        parameter, levels = require_sensitivity(state.model), departure_levels(state)
-        names, lists = [parameter.label], [delta]
-        if isinstance(delta, Mapping):
-            if not levels:
-                raise DataError("delta has values by level, so plan with by= naming their column.")
-            names = list(parameter.names)
-            lists = by_level(delta, levels, "delta", str(state.sample.by or parameter.label))
-        grid = np.array(list(product(*(numbers(each, "delta").ravel() for each in lists))))
+        parameter, grid = require_sensitivity(state.model), read_departures(state, delta, "delta")
+        names = parameter.names if isinstance(delta, Mapping) else [parameter.label]
         check_bounds(parameter, grid)
         return [dict(zip(names, row, strict=True)) for row in grid.tolist()]
 
@@ -157,9 +149,7 @@ class Request:
             found = operating_characteristics(job, table, under_null)
             for spec, measures in zip(job.specs, found, strict=True):
                 row = {"n": size, **scenario.departure, "method": spec.method}
-                for name, measure in measures.items():
-                    row |= {name: measure.mean, f"{name}_mc_error": measure.monte_carlo_error}
-                rows.append(row | facts)
+                rows.append(row | measure_columns(measures) | facts)
         return rows
 
     def _first_guess(self, scenario: Scenario, distance: float) -> float:
