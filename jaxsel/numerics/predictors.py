@@ -1,6 +1,6 @@
 """Sums over rows of a function of linear predictors, with row-wise derivatives.
 
-Autodiff sees one row and its few predictors; matrix products assemble the full gradient and
+Autodiff sees one row and its few predictors, and the chain rule gives the full gradient and
 Hessian. The column `design` has an entry for each coefficient: the predictors' design columns,
 and ones for a scalar.
 """
@@ -9,16 +9,30 @@ from collections.abc import Callable
 from itertools import pairwise
 from typing import TypeAlias
 
+import jax.numpy as jnp
 import numpy as np
 
+from jaxsel.numerics import devices
+from jaxsel.numerics.batching import sum_batch
 from jaxsel.numerics.blocks import Block, Data, map_blocks, sum_blocks, weighted
-from jaxsel.numerics.derivatives import Derivatives, elementwise_derivatives, stored
+from jaxsel.numerics.derivatives import (
+    Derivatives,
+    elementwise_derivatives,
+    places_of_pairs,
+    stored,
+)
+from jaxsel.numerics.lanes import lane_count, product_sums
 from jaxsel.numerics.types import Array
 
 # The number of coefficients in each predictor. Zero marks a scalar, which all rows share.
 Widths: TypeAlias = tuple[int, ...]
 Predictors: TypeAlias = tuple[Array, ...]
 RowFunction: TypeAlias = Callable[[Predictors, Block], Array]
+_RowDerivatives: TypeAlias = Callable[[Block], Derivatives]
+
+# On a CPU matrix products are quicker than lanes from this many columns, and as many again for
+# each predictor, since every predictor adds to the products' work.
+_COLUMNS_FOR_PRODUCTS = 8
 
 
 def _spans(widths: Widths) -> list[slice]:
@@ -59,17 +73,12 @@ def _pairing(widths: Widths) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return predictor, column, np.where(is_needed[owners], places, places.T)
 
 
-def total_derivatives(
-    row: RowFunction, widths: Widths, coefficients: Array, data: Data
-) -> Derivatives:
-    """The weighted sum of `row`, with its gradient and Hessian in the leading coefficients."""
+def _by_matrix_products(by_row: _RowDerivatives, widths: Widths, data: Data) -> Derivatives:
     owners = _owners(widths)
     predictor, column, places = _pairing(widths)
 
     def block_sums(block: Block) -> Derivatives:
-        design = block["design"]
-        by_row = _row_derivatives(row, widths, coefficients, block)
-        value, gradient, hessian = stored([weighted(part, block["weight"]) for part in by_row])
+        design, (value, gradient, hessian) = block["design"], stored(by_row(block))
         pairs = hessian[predictor, owners[column]] * design[column]
         return Derivatives(value.sum(), design @ gradient.T, design @ pairs.T)
 
@@ -77,6 +86,40 @@ def total_derivatives(
     sums = sum_blocks(block_sums, data, shapes)
     gradient = sums.gradient[np.arange(len(owners)), owners]
     return Derivatives(sums.value, gradient, sums.hessian.ravel()[places])
+
+
+def _in_lanes(by_row: _RowDerivatives, widths: Widths, data: Data) -> Derivatives:
+    """Each distinct sum is of one of a row's derivatives, times two design columns or ones."""
+    owners = _owners(widths)
+    size, lanes = len(owners), lane_count(data.weight.shape[-1])
+    left, right = np.triu_indices(size)
+    derivative = np.r_[0, 1 + owners, places_of_pairs(len(widths))[owners[left], owners[right]]]
+    left, right = np.r_[size, :size, left], np.r_[np.full(1 + size, size), right]
+
+    def block_sums(block: Block) -> Array:
+        value, gradient, hessian = by_row({**data.shared, **block})
+        distinct = jnp.concatenate([value[None], gradient, hessian[np.triu_indices(len(widths))]])
+        with_ones = jnp.pad(block["design"], ((0, 1), (0, 0)), constant_values=1.0)
+        distinct, design = stored((distinct, with_ones))
+        return stored(product_sums([(distinct, derivative), (design, left), (design, right)]))
+
+    by_lane = sum_batch(block_sums, data.blocked, data.n_blocks, 1, jnp.zeros((len(left), lanes)))
+    sums = by_lane @ jnp.ones(lanes)
+    return Derivatives(sums[0], sums[1 : 1 + size], sums[places_of_pairs(size)])
+
+
+def total_derivatives(
+    row: RowFunction, widths: Widths, coefficients: Array, data: Data
+) -> Derivatives:
+    """The weighted sum of `row`, with its gradient and Hessian in the leading coefficients."""
+
+    def by_row(block: Block) -> Derivatives:
+        found = _row_derivatives(row, widths, coefficients, block)
+        return Derivatives(*(weighted(part, block["weight"]) for part in found))
+
+    is_narrow = len(_owners(widths)) < _COLUMNS_FOR_PRODUCTS * (1 + len(widths))
+    assemble = _in_lanes if is_narrow and not devices.on_accelerator() else _by_matrix_products
+    return assemble(by_row, widths, data)
 
 
 def row_gradients(row: RowFunction, widths: Widths, coefficients: Array, data: Data) -> Array:

@@ -15,7 +15,10 @@ def row(values, block):
     return jnp.sin(mixed * block["y"]) + values[0] * jnp.exp(0.3 * values[-1])
 
 
-@pytest.mark.parametrize("widths, count", [((3,), 5), ((2, 0, 4, 0), 300), ((0, 1, 3, 3), 512)])
+@pytest.mark.parametrize(
+    "widths, count",
+    [((3,), 5), ((2, 0, 4, 0), 300), ((0, 1, 3, 3), 512), ((16,), 40), ((25, 0), 300)],
+)
 def test_assembly_equals_autodiff(widths, count):
     rng = np.random.default_rng(count)
     lines = [rng.normal(size=(w, count)) if w else np.ones((1, count)) for w in widths]
