@@ -9,6 +9,11 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
 
+# How alike, by difflib's ratio, a name must be to be offered. An option must be all but the same
+# word: "risk_ratio" is no slip for "odds_ratio", nor "log" for "logit", nor "median" for "mean".
+_SLIP, SAME_WORD = 0.6, 0.81
+_MOST_LISTED = 12
+
 
 class DataError(ValueError):
     """Input that cannot be analysed. The message names the column or argument, and the cause."""
@@ -27,16 +32,19 @@ def warn(message: str) -> None:
     warnings.warn(message, FitWarning, stacklevel=level)
 
 
-def suggestion(name: object, known: Iterable[object]) -> str:
+def suggestion(name: object, known: Iterable[object], likeness: float = _SLIP) -> str:
     """A sentence that offers the nearest known name, or else lists some."""
-    names = [str(each) for each in known]
-    if (close := get_close_matches(str(name), names, n=1)) and close[0] != str(name):
-        return f"Did you mean {close[0]!r}?"
-    shown = ", ".join(map(repr, list(known)[:12]))
-    return f"Choose from {shown}{', ...' if len(names) > 12 else ''}."
+    known = list(known)
+    names = {str(each).casefold(): str(each) for each in known}
+    close = get_close_matches(str(name).casefold(), names, n=1, cutoff=likeness)
+    if close and names[close[0]] != str(name):
+        return f"Did you mean {names[close[0]]!r}?"
+    shown = ", ".join(map(repr, known[:_MOST_LISTED]))
+    return f"Choose from {shown}{', ...' if len(known) > _MOST_LISTED else ''}."
 
 
 def check_choice(argument: str, value: object, choices: Iterable[object]) -> None:
     known = list(choices)
     if not any(isinstance(value, type(choice)) and value == choice for choice in known):
-        raise DataError(f"{argument}={value!r} is not available. {suggestion(value, known)}")
+        advice = suggestion(value, known, SAME_WORD)
+        raise DataError(f"{argument}={value!r} is not available. {advice}")

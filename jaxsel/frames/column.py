@@ -14,6 +14,7 @@ from typing import Any, Literal
 import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
+from pandas.io.stata import StataMissingValue
 
 from jaxsel.errors import DataError
 
@@ -39,6 +40,8 @@ UNKNOWN_OUTCOME = {"unknown", "unk", "not known", "not available", "not recorded
 # Beside these, "None" is Python's missing value. Elsewhere it is a dose or a severity.
 TWO_WAY_ANSWERS = {"yes", "no", "y", "n", "true", "false", "t", "f", "m", "male", "female"}
 TWO_WAY_ANSWERS |= {"dead", "alive", "success", "failure", "positive", "negative"}
+# Text that says for itself which is the event. Any other pair could be meant either way round.
+ANSWERS = {"no": 0.0, "n": 0.0, "false": 0.0, "yes": 1.0, "y": 1.0, "true": 1.0}
 MOST_NUMBERED_LEVELS = 12  # Enough for months and for rating scales; more are measurements.
 EXACT_IN_FLOAT = 2**53  # From here on, float64 merges neighbouring integers.
 
@@ -103,6 +106,21 @@ class Column:
             return np.array([*levels, np.nan], dtype=np.float64)[codes]
         self.check_readable(what)
         raise DataError(f"{what} must hold numbers, but {_describe_text(levels)}")
+
+    def floats_or_answers(self, what: str) -> np.ndarray:
+        """As `floats`, with yes as 1 and no as 0."""
+        codes, levels = (self.values, []) if self.is_numeric else self.factorize()
+        if not levels or not all(isinstance(level, str) for level in levels):
+            return self.floats(what)
+        answers = [ANSWERS.get(level.strip().lower()) for level in levels]
+        if None not in answers:
+            return np.array([*answers, np.nan])[codes]
+        if len(levels) != 2 or missing_markers(levels) or _spells_quantities(levels):
+            return self.floats(what)
+        raise DataError(
+            f"{what} must hold numbers, or yes and no, but it holds {examples(levels)}. Say which "
+            f"is the event: in a formula, with I(column == {levels[1]!r}), or else in a new column."
+        )
 
     def checked_levels(self, what: str, named: Container[str] | None = None) -> list[Any]:
         """The levels that occur, provided none looks like a slip in typing or reading.
@@ -172,6 +190,9 @@ def read_column(values: pd.Series | np.ndarray) -> Column:
     try:
         codes, unique = pd.factorize(values)
     except (TypeError, NotImplementedError):  # Lists, dicts and the like.
+        if any(isinstance(value, StataMissingValue) for value in values):
+            kept = [None if isinstance(value, StataMissingValue) else value for value in values]
+            return read_column(np.fromiter(kept, object, len(kept)))
         shown = np.array([None if v is None else repr(v) for v in values], dtype=object)
         codes, unique = pd.factorize(shown)
         return Column("other", codes, list(unique))

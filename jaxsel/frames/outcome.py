@@ -32,7 +32,7 @@ def read_outcome(formula: Formula, table: Table, only: np.ndarray | None = None)
     what = f"The outcome {expression.text!r}"
     columns = {name: rows.complete(name, "the outcome") for name in expression.variables()}
     if expression.code is None:
-        return _in_rows(columns[expression.text].floats(what), recorded)
+        return _in_rows(columns[expression.text].floats_or_answers(what), recorded)
     for name, column in columns.items():
         if not column.is_numeric:  # In I(y == "yes"), a "Yes" or a "." must not pass as "no".
             levels = column.checked_levels(f"Column {name!r}", expression.strings)

@@ -66,8 +66,9 @@ class Endings(NamedTuple):
 
     def read(self, table: Table) -> np.ndarray:
         """`CENSORED`, `EVENT` or `LOST`, by row."""
-        events = table.numbers(self.event, "event")
-        status = _indicator(events, table, f"The event column {self.event!r}", "an event")
+        what = f"The event column {self.event!r}"
+        events = table.complete(self.event, "event").floats_or_answers(what)
+        status = _indicator(events, table, what, "an event")
         if self.dropout is None:
             return status.astype(np.int8)
         name = self.dropout.left

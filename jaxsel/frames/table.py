@@ -1,5 +1,6 @@
 """A private snapshot of a data frame, whose columns are read and checked only when used."""
 
+import os
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -237,6 +238,10 @@ def read_table(data: object, argument: str = "data") -> Table:
         is_text = [not dtype.is_numeric() for dtype in frame.schema.dtypes()]
     else:
         fix = "Try pandas.DataFrame(...)."
+        if isinstance(data, str | os.PathLike) and argument == "data":
+            fix = "Read the file first, as with pandas.read_csv, read_excel or read_stata."
+        if argument == "over":
+            fix = "Give the rows themselves, as in over=data[data.age > 50]."
         if wrapped is not None:
             fix = "It is lazy: load it first, as with .collect()."
         raise DataError(

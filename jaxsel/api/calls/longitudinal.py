@@ -89,6 +89,7 @@ def _staying_design(
     long: LongData, staying: Formula, needed: np.ndarray
 ) -> tuple[Design, OrthonormalDesign, Predictor]:
     """Its rows are the visits after the first."""
+    check_response(long.formula, staying)
     table, weight = long.rows[:2]
     is_later = np.arange(len(table)) % needed.shape[1] > 0
     known = table.has_values(long.partly_known(staying, needed.ravel() & is_later))
@@ -99,7 +100,6 @@ def _staying_design(
         "among the visits at risk of dropout",
         known[is_later],
     )
-    check_response(long.formula, design)
     return design, orthonormal, Predictor(staying, is_later & known)
 
 

@@ -53,8 +53,8 @@ def _read_parts(
     family.check(y[observed], name)
     known, context = rows.table.has_values(partly_known), "among the rows with an outcome"
     design, orthonormal = read_design(outcome, rows, observed, context, known)
+    check_response(outcome, response)
     response_design, response_orthonormal = read_design(response, rows)
-    check_response(outcome, response_design)
     return _Parts(
         outcome=Outcome(family, orthonormal, y, rows.offsets(offset), rows.weight, name),
         response=response_orthonormal,

@@ -103,8 +103,9 @@ def has_two_values(y: np.ndarray) -> bool:
     return len(observed) > 2 and bool(is_end.all() and np.ptp(observed) > 0)
 
 
-def check_response(outcome: Formula, response: Design) -> None:
-    if used := outcome_columns(outcome) & response.variables:
+def check_response(outcome: Formula, response: Formula) -> None:
+    variables = {name for factor in response.right.factors for name in factor.variables()}
+    if used := outcome_columns(outcome) & variables:
         raise DataError(f"response must not hold the outcome {min(used)!r}: its slope is `delta`.")
 
 

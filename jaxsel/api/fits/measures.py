@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxsel.api.arguments import number
 from jaxsel.api.state import FitState
-from jaxsel.errors import DataError, suggestion, warn
+from jaxsel.errors import SAME_WORD, DataError, suggestion, warn
 from jaxsel.frames.longitudinal.every_visit import EveryVisit
 from jaxsel.frames.sample import Sample
 from jaxsel.inference.estimands.estimand import require_means
@@ -94,7 +94,7 @@ def _read(of: Any) -> Measure:
             raise DataError(f"{maker.__name__} needs its value, as in of=js.{maker.__name__}(10).")
     if callable(of):
         return Measure("function", function=of)
-    nearest = f"{suggestion(of, _NAMED)} Or use" if isinstance(of, str) else "Use one of"
+    nearest = f"{suggestion(of, _NAMED, SAME_WORD)} Or use" if isinstance(of, str) else "Use one of"
     raise DataError(
         f"of={of!r:.60} is not a measure. {nearest} js.at_most(v), js.at_least(v) and "
         "js.restricted_mean(v)."

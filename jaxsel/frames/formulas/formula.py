@@ -13,7 +13,7 @@ from jaxsel.frames.formulas.formulaic_compat import (
     parse,
 )
 from jaxsel.frames.formulas.random_terms import split_random_terms
-from jaxsel.frames.formulas.syntax import check_syntax
+from jaxsel.frames.formulas.syntax import advice_on_habits, check_syntax
 
 CACHED_FORMULAS = 256  # Far more than one analysis uses; a simulation repeats the same few.
 
@@ -79,6 +79,8 @@ def _parse(text: str, argument: str) -> Formula:
         parsed = parse(fixed)
         read = [] if parsed is None else [_read_terms(side) for side in parsed.sides]
     except Exception as error:  # The parser lets Python's own errors through.
+        if advice := advice_on_habits(text):
+            raise DataError(f"{what} cannot be read. {advice}") from error
         raise DataError(
             f"{what} cannot be read: {str(error).partition(chr(10))[0].rstrip('.')}. Name each "
             "column, with `back quotes` if it has spaces or symbols, and put arithmetic in I(...)."

@@ -1,6 +1,7 @@
 """Refusing formulas that parse, but do not mean what their author surely meant."""
 
 import ast
+import re
 
 import numpy as np
 
@@ -21,7 +22,22 @@ FROM_R = {
     "pmin": "np.minimum(a, b)",
     "sqrt": "np.sqrt(x)",
     "c": "a list, as in [1, 2]",
+    **dict.fromkeys(("us", "toep", "ar1", "cs", "ad"), "js.mmrm's argument covariance="),
+    "strata": "the column as a term, or fit each stratum apart",
+    "cluster": "fit.with_variance(cluster=...)",
 }
+# What to write for the habits of R and Stata that are no formula here.
+_HABITS = {
+    r"\bas\.factor\(": "For R's as.factor(), write C(x).",
+    r"#|\b(c|i|ib\d+)\.[A-Za-z_]": "For Stata's i.x write C(x), for c.x just x, for # a colon, and "
+    "for ## a star.",
+    r"(^|[~+\s])\.($|[-+\s])": "Name each term, in place of the '.'.",
+    r"^[^~(]*[=<>][^~]*~": "Put a comparison in I(...), as in I(status == 2).",
+}
+
+
+def advice_on_habits(text: str) -> str | None:
+    return next((advice for habit, advice in _HABITS.items() if re.search(habit, text)), None)
 
 
 def check_syntax(parsed: Parsed, what: str) -> None:

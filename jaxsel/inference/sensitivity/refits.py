@@ -31,7 +31,7 @@ def require_sensitivity(model: Model) -> SensitivityParameter:
         raise DataError(
             "Sensitivity analysis needs a fit from js.selection, js.heckman or "
             "js.diggle_kenward, from js.endogenous_treatment, from js.survival with dropout=, or "
-            "your own model with departure=."
+            "your own model with departure=. After js.mmrm, take the contrast from fit.impute(...)."
         )
     return model.sensitivity
 
