@@ -42,9 +42,11 @@ class DeclaredVariance:
         design: If it is None, the sandwich is the bias-reduced one.
         strata: The column or labels that the design was read from.
         description: A sentence for summaries.
+        cluster: The column or labels that the clusters were read from.
     """
 
     clusters: np.ndarray | None
     design: SurveyDesign | None
     strata: Any
     description: str
+    cluster: Any = None

@@ -257,7 +257,7 @@ def test_repeated_measures_take_clusters_and_strata():
     )
     assert fit.with_variance(cluster="pen", strata="barn").compare("Diet", 1, 4).wald().df == 8
     with pytest.raises(js.DataError, match="cannot honour"):
-        clustered.impute("jump_to_reference", arm="Diet", reference=1)
+        clustered.impute("jump_to_reference", arm="Diet", reference=1).draw(2)
     with pytest.raises(js.DataError, match="strata 'Time' changes within a subject"):
         fit.with_variance(strata="Time")
 

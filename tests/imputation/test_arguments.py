@@ -152,3 +152,27 @@ def test_labels_stay_text_and_results_can_be_pickled():
     for result in (imputation, effect, effect.summary(), effect.tipping_point("<b>")):
         assert "&lt;b&gt;" in result._repr_html_() and "<b>" not in result._repr_html_()
     assert pickle.loads(pickle.dumps(effect)).wald().se == effect.wald().se
+
+
+def test_the_arms_column_may_come_first_as_for_a_fit():
+    imputation = jump(fitted("small_trial"))
+    expected = imputation.compare("placebo", "drug").estimate
+    assert imputation.compare("arm", "placebo", "drug").estimate == expected
+    assert list(imputation.compare_all("arm", "placebo").estimates) == [expected]
+    assert list(imputation.means("arm").estimates) == list(imputation.means().estimates)
+
+
+def test_only_the_strategies_that_have_a_reference_need_one():
+    fit = fitted("small_trial")
+    plain = fit.impute("missing_at_random", arm="arm")
+    named = fit.impute("missing_at_random", arm="arm", reference="placebo")
+    assert drug_effect(plain).estimate == drug_effect(named).estimate
+    assert "reference" not in plain.summary()
+    with pytest.raises(js.DataError, match="'copy_reference' needs the reference arm"):
+        fit.impute("copy_reference", arm="arm")
+
+
+def test_with_no_arm_named_all_shifts_move_to_the_tipping_point():
+    effect = drug_effect(jump(fitted("small_trial")))
+    null = effect.sensitivity([1.0])["lower"][0]
+    assert list(effect.tipping_point(null=null).shift) == approx([1.0, 1.0])

@@ -102,7 +102,7 @@ def _survey(state: FitState, rows: Rows, cluster: Any, strata: Any) -> DeclaredV
     if strata is not None:
         words += f" in {len(levels):,} {'strata' if len(levels) > 1 else 'stratum'}"
     words += _column_words(strata) + ", with sampling weights" * rows.has_sampling_weights
-    return DeclaredVariance(clusters, design, strata, f"Survey design: {words}.")
+    return DeclaredVariance(clusters, design, strata, f"Survey design: {words}.", cluster)
 
 
 def _column_words(column: Any) -> str:
@@ -116,7 +116,7 @@ def _sandwich(state: FitState, cluster: Any) -> DeclaredVariance:
     codes, levels = state.sample.labels(cluster, len(rows.weight), "cluster")
     _check_clusters(rows, codes, cluster)
     words = f"Standard errors allow for {len(levels):,} clusters{_column_words(cluster)}."
-    return DeclaredVariance(codes, None, None, words)
+    return DeclaredVariance(codes, None, None, words, cluster)
 
 
 def check_information(model: Model, needs_sandwich: bool, others: str) -> None:

@@ -35,7 +35,7 @@ class MmrmFit(RepeatedFit):
         strategy: Strategy,
         *,
         arm: str,
-        reference: Any,
+        reference: Any = None,
         events: Any = None,
         shift: Mapping[Any, float] | None = None,
     ) -> Imputation:
@@ -46,7 +46,7 @@ class MmrmFit(RepeatedFit):
                 `"copy_increments"` or `"last_mean_carried_forward"`. It applies in every arm, from
                 each subject's dropout.
             arm: The column of randomised arms.
-            reference: The reference arm.
+            reference: The reference arm, for the three strategies that have one.
             events: A frame that overrides the event and the strategy for some subjects. It has the
                 subject, the first visit affected, and `strategy`. Outcomes from that visit on stay
                 in the analysis. Unless the strategy is missing at random, the model is refitted

@@ -14,6 +14,7 @@ from jaxsel.api.imputation.state import ImputationState
 from jaxsel.api.many.averages import has_values
 from jaxsel.api.options import base_spec, read_null, split_options
 from jaxsel.errors import DataError, check_choice, warn
+from jaxsel.frames.column import examples
 from jaxsel.frames.longitudinal.ancova import read_ancova, read_visit
 from jaxsel.frames.longitudinal.arms import visit_table
 from jaxsel.inference.hypotheses.one_sided import one_sided_p_value, two_sided_level
@@ -24,8 +25,6 @@ from jaxsel.inference.spec import Alternative
 from jaxsel.progress import progress
 
 ImputationVariance: TypeAlias = Literal["jackknife", "rubin"]
-
-VARIANCE_WORDS = {"jackknife": "jackknife", "rubin": "Rubin's rules"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,14 +48,19 @@ class Analysis:
     @cached_property
     @progress("Jackknife")
     def replicates(self) -> np.ndarray:
+        if (clusters := self.imputation.clusters) is not None:
+            return clusters.leaving_one_out(self.ancova)
         return self.ancova.leaving_one_out(self.imputation.model.leaving_one_out)
 
     @cached_property
     def by_jackknife(self) -> ShiftedEstimate:
-        return jackknife(self.terms, self.replicates, self.ancova.imputer.weight)
+        state = self.imputation
+        found = jackknife(self.terms, self.replicates, state.unit_weights)
+        return found.with_df(state.jackknife_df)
 
     @cached_property
     def by_rubin(self) -> ShiftedEstimate:
+        self.imputation.require_independence("Rubin's rules")
         return rubin(self.imputation.model, self.ancova)
 
     def counts(self, arm: int) -> tuple[int, int]:
@@ -69,11 +73,13 @@ class Analysis:
         failed = np.isnan(self.replicates).any(axis=1)
         if not failed.any():
             return {}
+        units = self.imputation.units
         return {
             "failed": f"{failed.sum():,} of the jackknife's {len(failed):,} refits failed: those "
-            f"without {self.imputation.name_subjects(failed)}. The model or the contrast is not "
+            f"without {units.name} {examples(units[failed])}. The model or the contrast is not "
             "determined by the other subjects, so the jackknife has no variance. Simplify the "
-            'covariance or the formulas, or use cov="rubin".'
+            "covariance or the "
+            + ("formulas." if self.imputation.clusters else 'formulas, or use cov="rubin".')
         }
 
 
@@ -138,10 +144,10 @@ def wald_options(method: str, options: Mapping[str, Any]) -> dict[str, Any]:
     return given | {"alternative": options.get("alternative")}
 
 
-def read_df(df: Any, ancova: Ancova) -> float | None:
+def read_df(df: Any, analysis: Analysis) -> float | None:
     if isinstance(df, str):
         check_choice("df", df, ["residual"])
-        return ancova.residual_df
+        return min(analysis.ancova.residual_df, analysis.imputation.jackknife_df)
     return None if df is None else degrees_of_freedom(df)
 
 
@@ -162,7 +168,7 @@ class Request:
         cls, analysis: Analysis, level: Any, cov: Any, df: Any, null: Any, alternative: Any = None
     ) -> "Request":
         check_choice("cov", cov, get_args(ImputationVariance))
-        null, df = read_null(null, is_ratio=False) or 0.0, read_df(df, analysis.ancova)
+        null, df = read_null(null, is_ratio=False) or 0.0, read_df(df, analysis)
         spec = base_spec(level, null, alternative)
         estimate = analysis.by_rubin if cov == "rubin" else analysis.by_jackknife
         own = {} if cov == "rubin" else analysis.jackknife_messages()
@@ -178,7 +184,7 @@ class Request:
 
     @property
     def variance_words(self) -> str:
-        return VARIANCE_WORDS[self.cov]
+        return self.analysis.imputation.variance_words(self.cov)
 
     def limits(self, shifts: np.ndarray) -> Limits:
         limits = self.estimate.limits(shifts, self.two_sided_level, self.null)

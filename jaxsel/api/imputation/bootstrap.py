@@ -21,11 +21,13 @@ KINDS = [kind for kind in get_args(BootstrapKind) if kind != "studentised"]
 def _facts(analyses: Sequence[Analysis]) -> dict[str, str]:
     """All that decides a replicate, as the user gave it. Shifts and levels do not."""
     state, imputer = analyses[0].imputation, analyses[0].ancova.imputer
+    clusters = [] if state.clusters is None else [state.clusters.codes]
+    data = np.column_stack([imputer.outcome, imputer.weight, imputer.arm, *clusters])
     return {
         "model": state.sample.title,
-        "data set": digest_of_numbers(np.c_[imputer.outcome, imputer.weight, imputer.arm]),
+        "data set": digest_of_numbers(data),
         "strategy or table of events": digest_of_numbers(np.array(imputer.events)),
-        "reference arm": str(state.arms.levels[state.reference]),
+        "reference arm": str(state.reference_level),
         "contrast": " ".join(each.description for each in analyses),
     }
 
@@ -38,9 +40,9 @@ def resampled_estimates(
     checkpoint: Any,
 ) -> tuple[np.ndarray, int]:
     """As (replicates, analyses); and the seed."""
-    model, ancovas = analyses[0].imputation.model, tuple(each.ancova for each in analyses)
+    state, ancovas = analyses[0].imputation, tuple(each.ancova for each in analyses)
     with opened(checkpoint) as store:
-        job = Resamples(model, ancovas, seed_to_resume(store, seed))
+        job = Resamples(state.model, ancovas, seed_to_resume(store, seed), state.clusters)
         if store is None:
             terms = run(job, replicates, executor)
         else:

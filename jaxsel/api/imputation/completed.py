@@ -59,6 +59,7 @@ def conditional_means(state: ImputationState) -> pd.DataFrame:
 
 @progress("Imputing")
 def random_imputations(state: ImputationState, imputations: Any, seed: Any) -> pd.DataFrame:
+    state.require_independence("Multiple imputations")
     imputations, seed = count(imputations, "imputations"), seed_or_fresh(seed)
     frame, visits = _long_frame(state), len(state.schedule.levels)
     rows = imputations * round(state.imputer.weight.sum()) * visits

@@ -1,7 +1,8 @@
 """A trial whose missing outcomes are imputed."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,20 @@ from jaxsel.api.imputation.together import Formula
 from jaxsel.api.report import Report, Reported, warning_lines
 from jaxsel.inference.imputation.strategies import STRATEGIES
 
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def _may_name_arms(method: Method) -> Method:
+    """A fit's calls take the column first, so the same line is allowed here."""
+
+    @wraps(method)
+    def call(self: "Imputation", *arguments: Any, **options: Any) -> Any:
+        arms, first = self._state.arms, arguments[0] if arguments else None
+        is_column = isinstance(first, str) and first == arms.column and first not in arms.levels
+        return method(self, *arguments[is_column:], **options)
+
+    return cast(Method, call)
+
 
 class Imputation(Reported):
     """Missing outcomes, imputed by each subject's strategy. Get one from `js.mmrm(...).impute`."""
@@ -22,10 +37,13 @@ class Imputation(Reported):
     def __init__(self, state: ImputationState) -> None:
         self._state = state
 
+    @_may_name_arms
     def compare(
         self, a: Any, b: Any, *, at: Mapping[str, Any] | None = None, adjust: str | None = None
     ) -> ImputedContrast:
         """The mean in arm `b` less that in arm `a`, from one regression over all arms at a visit.
+
+        Here and in `compare_all` and `means`, the arms' column may come first, as for a fit.
 
         Args:
             a: The arm to compare with.
@@ -75,6 +93,7 @@ class Imputation(Reported):
         """
         return ImputedContrast(Formula.of(*read_analysis(self._state, [[arm]], at, adjust)))
 
+    @_may_name_arms
     def compare_all(
         self,
         reference: Any = None,
@@ -107,6 +126,7 @@ class Imputation(Reported):
         """
         return of_arms(self._state, True, reference, by, at, adjust)
 
+    @_may_name_arms
     def means(
         self,
         *,

@@ -66,7 +66,7 @@ class ShiftCalls:
 
     def tipping_point(
         self,
-        arm: Any,
+        arm: Any = None,
         *,
         level: float = 0.95,
         cov: ImputationVariance = "jackknife",
@@ -77,7 +77,8 @@ class ShiftCalls:
         """The shift in one arm, nearest to zero, at which a limit equals `null`. It is solved for.
 
         Args:
-            arm: The arm whose shift moves. The others keep the imputation's.
+            arm: The arm whose shift moves. The others keep the imputation's. By default, all
+                arms' shifts move together.
             level: The confidence level.
             cov: As in `wald`.
             df: As in `wald`.

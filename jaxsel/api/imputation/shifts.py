@@ -104,6 +104,7 @@ def shift_grid(request: Request, shift: Any) -> pd.DataFrame:
         "null": request.null,
         "is_log": False,
         "level": request.level,
+        "method": "wald",
         "outcome": state.sample.outcome_name,
         "origin": state.assumption.capitalize(),
         "variance": request.variance_words,
@@ -113,6 +114,8 @@ def shift_grid(request: Request, shift: Any) -> pd.DataFrame:
 
 def _moving(request: Request, arm: Any) -> np.ndarray:
     arms = request.analysis.imputation.arms
+    if arm is None:
+        return np.ones(len(arms.levels), bool)
     return np.arange(len(arms.levels)) == arms.find(arm, "arm")
 
 
@@ -161,7 +164,7 @@ def tipping_point(request: Request, arm: Any) -> TippingShift:
         null=request.null,
         level=request.level,
         flags=set(request.messages),
-        _name=name,
+        _name="shift" if arm is None else name,
         _row=table,
     )
 

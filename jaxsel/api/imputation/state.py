@@ -15,23 +15,36 @@ from jaxsel.frames.longitudinal.arms import Arms, in_reference_arm, read_arms, r
 from jaxsel.frames.longitudinal.events import find_strategy, read_events, subject_ids
 from jaxsel.frames.sample import Sample, Schedule
 from jaxsel.frames.table import Table
-from jaxsel.inference.imputation.strategies import STRATEGIES, Covariates, Events, Imputer, Strategy
+from jaxsel.inference.imputation.clusters import Clusters
+from jaxsel.inference.imputation.strategies import (
+    NEED_REFERENCE,
+    STRATEGIES,
+    Covariates,
+    Events,
+    Imputer,
+    Strategy,
+)
 from jaxsel.models.repeated.gls import GlsFit
 
 
 @dataclass(frozen=True, eq=False)
 class ImputationState:
-    """`listed` is how many subjects the table of events has, and `messages` are the fit's flags."""
+    """`listed` is how many subjects the table of events has, and `messages` are the fit's flags.
+
+    `cluster_column` is what `clusters` were declared by.
+    """
 
     sample: Sample
     model: GlsFit
     imputer: Imputer
     arms: Arms
-    reference: int
+    reference_level: Any
     strategy: Strategy
     listed: int
     shifts: np.ndarray
     messages: dict[str, str]
+    clusters: Clusters | None
+    cluster_column: str | None
 
     @property
     def schedule(self) -> Schedule:
@@ -53,18 +66,46 @@ class ImputationState:
 
     @property
     def description(self) -> str:
-        reference = self.arms.levels[self.reference]
-        words = ", ".join([self.assumption, *self.shift_words])
-        return f"Imputation: {words}. The reference is {self.arms.column} = {reference}."
+        words = f"Imputation: {', '.join([self.assumption, *self.shift_words])}."
+        if self.reference_level is not None:
+            words += f" The reference is {self.arms.column} = {self.reference_level}."
+        if self.clusters is not None:
+            words += f" Limits allow for {self.clusters.count:,} clusters ({self.cluster_column})."
+        return words
+
+    @property
+    def units(self) -> pd.Index:
+        """The labels of what the jackknife leaves out."""
+        if self.cluster_column is None:
+            return pd.Index(subject_ids(self.sample), name=self.schedule.subject)
+        levels = self.sample.frame.factor(self.cluster_column, "cluster")[1]
+        return pd.Index(levels, name=self.cluster_column)
+
+    @property
+    def unit_weights(self) -> np.ndarray:
+        return self.imputer.weight if self.clusters is None else np.ones(self.clusters.count)
+
+    @property
+    def jackknife_df(self) -> float:
+        return np.inf if self.clusters is None else self.clusters.count - 1.0
+
+    def require_independence(self, what: str) -> None:
+        if self.clusters is not None:
+            raise DataError(
+                f"{what} take subjects to be independent, so they cannot honour the clusters "
+                "declared by with_variance. Use the jackknife or the bootstrap."
+            )
+
+    def variance_words(self, cov: str) -> str:
+        if cov == "rubin":
+            return "Rubin's rules"
+        return "jackknife" if self.clusters is None else "cluster jackknife"
 
     def count_by_arm(self, by_subject: Mapping[str, np.ndarray]) -> pd.DataFrame:
         codes, weight = self.arms.codes, self.imputer.weight
         counts = {name: np.bincount(codes, weight * each) for name, each in by_subject.items()}
         index = pd.Index(self.arms.levels, name=self.arms.column)
         return pd.DataFrame(counts, index).round().astype(int)
-
-    def name_subjects(self, chosen: np.ndarray) -> str:
-        return _name_subjects(self.sample, chosen)
 
 
 def _name_subjects(sample: Sample, chosen: np.ndarray) -> str:
@@ -102,6 +143,22 @@ def _check_has_mean_to_carry(sample: Sample, events: Events) -> None:
         )
 
 
+def _check_needs_no_reference(strategies: list[Strategy], arms: Arms) -> None:
+    if needing := [strategy for strategy in strategies if strategy in NEED_REFERENCE]:
+        raise DataError(
+            f"{needing[0]!r} needs the reference arm, as in reference={arms.levels[0]!r}."
+        )
+
+
+def _check_clusters(clusters: Clusters, arms: Arms) -> None:
+    for arm, level in enumerate(arms.levels):
+        if len(np.unique(clusters.codes[arms.codes == arm])) < 2:
+            raise DataError(
+                f"The arm {level!r} lies in a single cluster, so its variance between clusters "
+                "cannot be estimated. Use finer clusters."
+            )
+
+
 def read_imputation(
     fit: FitState,
     model: GlsFit,
@@ -114,21 +171,23 @@ def read_imputation(
 ) -> ImputationState:
     """`design` gives that of a table like the fit's, in the coordinates of `model`."""
     sample, subjects, declared = fit.sample, model.subjects, fit.model.declared
-    if declared is not None and (declared.clusters is not None or declared.design is not None):
+    if declared is not None and declared.design is not None:
         raise DataError(
-            "An imputation's variances take subjects to be independent, so they cannot honour the "
-            "clusters or strata declared by with_variance. For a sensitivity analysis that does, "
-            "use js.diggle_kenward."
+            "An imputation's variances cannot honour the strata declared by with_variance. Declare "
+            "only the clusters, and adjust for the strata; or use js.diggle_kenward."
         )
     default = STRATEGIES[find_strategy(strategy, STRATEGIES, "strategy")]
     arms = read_arms(sample, arm)
-    reference_arm, shifts = arms.find(reference, "reference"), _read_shifts(shift, arms)
+    shifts = _read_shifts(shift, arms)
 
     outcome, listed = subjects.outcome, read_events(events, sample, STRATEGIES)
     by_subject = Events.at_dropout(outcome, default)
     by_subject.first[listed.subject] = listed.visit
     by_subject.strategy[listed.subject] = listed.strategy
     _check_has_mean_to_carry(sample, by_subject)
+    if reference is None:
+        _check_needs_no_reference([default, *(STRATEGIES[k] for k in listed.strategy)], arms)
+    reference_arm = 0 if reference is None else arms.find(reference, "reference")
 
     own, moved = design(sample.frame), design(in_reference_arm(sample, arms, reference_arm))
     if np.array_equal(own, moved):
@@ -146,16 +205,22 @@ def read_imputation(
     )
     if (left_out := by_subject.left_out(outcome)).any():
         model = _refitted(sample, model, left_out)
+    clusters = None
+    if declared is not None and declared.clusters is not None:
+        clusters = Clusters(declared.clusters, model, imputer)
+        _check_clusters(clusters, arms)
     return ImputationState(
         sample=sample,
         model=model,
         imputer=imputer,
         arms=arms,
-        reference=reference_arm,
+        reference_level=None if reference is None else arms.levels[reference_arm],
         strategy=default,
         listed=len(listed.subject),
         shifts=shifts,
         messages=fit.fit.diagnostics().messages,
+        clusters=clusters,
+        cluster_column=None if declared is None else declared.cluster,
     )
 
 

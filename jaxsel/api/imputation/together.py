@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxsel.api.arguments import count
 from jaxsel.api.contrasts.formatting import detail
-from jaxsel.api.imputation.analysis import VARIANCE_WORDS, Analysis, ImputationVariance, read_df
+from jaxsel.api.imputation.analysis import Analysis, ImputationVariance, read_df
 from jaxsel.api.imputation.bootstrap import KINDS, resampled_estimates
 from jaxsel.api.imputation.state import ImputationState
 from jaxsel.api.interval import BootstrapInterval, WaldInterval
@@ -116,14 +116,15 @@ def joint_errors(formulas: Sequence[Formula], cov: Any, df: Any) -> Errors:
     check_choice("cov", cov, get_args(ImputationVariance))
     analyses, state, messages = _analyses(formulas), formulas[0].state, dict[str, str]()
     if cov == "rubin":
+        state.require_independence("Rubin's rules")
         variance = joint_rubin(state.model, [each.ancova for each in analyses], state.shifts)
     else:
         replicates = jackknife_replicates(analyses)
-        within = jackknife(replicates[0], replicates, state.imputer.weight).form
-        variance = JointVariance(within, np.zeros_like(within), np.inf)
+        within = jackknife(replicates[0], replicates, state.unit_weights).form
+        variance = JointVariance(within, np.zeros_like(within), state.jackknife_df)
         for each in analyses:
             messages |= each.jackknife_messages()
-    if (stated := read_df(df, analyses[0].ancova)) is not None:
+    if (stated := read_df(df, analyses[0])) is not None:
         variance = JointVariance(variance.total, np.zeros_like(variance.total), stated)
     values = _estimates(analyses)
     return Errors(
@@ -189,7 +190,10 @@ def wald_intervals(
             method="wald",
             df=each.reference.df,
             **_fields(
-                formula, each, spec, [VARIANCE_WORDS[cov], detail(each, IntervalSpec("wald"))]
+                formula,
+                each,
+                spec,
+                [formula.state.variance_words(cov), detail(each, IntervalSpec("wald"))],
             ),
         )
         for formula, each in zip(formulas, _finished(formulas, results, spec), strict=True)
@@ -216,9 +220,11 @@ def bootstrap_intervals(
     analyses, own_level = _analyses(formulas), two_sided_level(spec.level, spec.alternative)
     plain = [each.untransformed(spec.null) for each in formulas]
     values, seed = resampled_estimates(analyses, replicates, seed, executor, checkpoint)
+    clusters = formulas[0].state.clusters
     results = [
         bootstrap_result(
             each.analyses[0].ancova,
+            clusters,
             each.estimate,
             each.at(analyses, values)[0],
             kind,
@@ -227,7 +233,9 @@ def bootstrap_intervals(
         )
         for each, own in plain
     ]
-    method = IntervalSpec("bootstrap", kind=kind, resample=True)
+    codes = None if clusters is None else clusters.codes
+    method = IntervalSpec("bootstrap", kind=kind, resample=True, clusters=codes)
+    within = " by arm" if clusters is None or clusters.strata.any() else ""
     return [
         BootstrapInterval(
             method="bootstrap",
@@ -236,7 +244,7 @@ def bootstrap_intervals(
             monte_carlo_error=each.monte_carlo_error,
             parameters=None,
             seed=seed,
-            **_fields(formula, each, spec, [f"{detail(each, method)} by arm"]),
+            **_fields(formula, each, spec, [detail(each, method) + within]),
         )
         for formula, each in zip(formulas, _finished(formulas, results, spec), strict=True)
     ]

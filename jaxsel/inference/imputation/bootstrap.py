@@ -1,4 +1,4 @@
-"""The bootstrap of an imputation: subjects are drawn within arms, refitted and imputed again."""
+"""The bootstrap of an imputation: subjects or clusters are drawn, refitted and imputed again."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxsel.inference.imputation.ancova import Ancova
+from jaxsel.inference.imputation.clusters import Clusters
 from jaxsel.inference.references.reference import NORMAL, Reference
 from jaxsel.inference.simulation.quantiles import expanded, half_width, inverted_test, limit_band
 from jaxsel.inference.spec import BootstrapKind, IntervalResult
@@ -28,6 +29,7 @@ class Resamples:
     model: GlsFit
     ancovas: tuple[Ancova, ...]
     seed: int
+    clusters: Clusters | None = None
     label = "Bootstrap"
 
     @property
@@ -56,9 +58,11 @@ class Resamples:
         return self.model, self.ancovas
 
     def weights(self, indices: np.ndarray) -> np.ndarray:
-        """How often each subject is drawn. Every arm keeps its size."""
+        """How often each subject is drawn. Every arm keeps its number of subjects, or clusters."""
         imputer = self.ancovas[0].imputer
         generators = [np.random.default_rng([self.seed, index]) for index in indices.tolist()]
+        if self.clusters is not None:
+            return np.array(list(map(self.clusters.resampled, generators)))
         times = np.zeros((len(indices), len(imputer.weight)))
         for arm in range(imputer.arms):
             weight = imputer.weight[imputer.arm == arm]
@@ -102,15 +106,19 @@ def _band(
 
 def bootstrap_result(
     ancova: Ancova,
+    clusters: Clusters | None,
     estimate: float,
     draws: np.ndarray,
     kind: BootstrapKind,
     level: float,
     null: float,
 ) -> IntervalResult:
-    df, succeeded, messages = ancova.residual_df, draws[~np.isnan(draws)], {}
-    # Like the variance of maximum likelihood, that of the draws divides by the subjects.
-    reference = Reference(df, ancova.subjects / df) if kind == "expanded" else NORMAL
+    units, df = ancova.subjects, ancova.residual_df
+    if clusters is not None:
+        units, df = clusters.count, clusters.count - len(np.unique(clusters.strata))
+    succeeded, messages = draws[~np.isnan(draws)], {}
+    # Like the variance of maximum likelihood, that of the draws divides by the units.
+    reference = Reference(df, units / df) if kind == "expanded" else NORMAL
     limits = partial(_band, draws, estimate, kind, reference)
     if failed := len(draws) - len(succeeded):
         messages["failed"] = (
