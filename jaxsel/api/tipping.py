@@ -113,7 +113,7 @@ def tipping_point(
     """`held` are the coordinates of the slopes that stay put; by default, the fit's."""
     parameter, analysis = request.parameter, request.analysis
     moving = _moving(request.levels, group)
-    held = request.state.fit.mle.point[parameter.indices] if held is None else held
+    held = request.fitted if held is None else held
     position, reason = analysis.tipping_point(held, moving, side)
     table = request.table(parameter.scale.inverse(np.where(moving, position, held))[None])
     row, (arms, _) = table.iloc[0], request.arms

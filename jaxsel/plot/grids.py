@@ -1,6 +1,6 @@
 """From what a plot of departures is given to the table that it draws."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -78,26 +78,11 @@ def _moving_levels(request: Sensitivity, count: int) -> list[Any]:
     )
 
 
-def _fitted(request: Sensitivity) -> np.ndarray:
-    return np.asarray(request.state.fit.mle.point[request.parameter.indices])
-
-
-def _completed(request: Sensitivity, given: Any, is_shift: bool) -> Any:
-    """The arms that a dict does not name stay as in the fit."""
-    if not isinstance(given, Mapping) or all(level in given for level in request.levels):
-        return given
-    values = request.parameter.scale.inverse(_fitted(request))
-    if is_shift and values.any() and request.parameter.has_shifts:
-        row = request.table(values[None]).iloc[0]
-        values = [row.get(f"shift[{level}]", 0.0) for level in request.levels]
-    return {arm: [each] for arm, each in zip(request.levels, values, strict=True)} | dict(given)
-
-
 def _default_table(request: Sensitivity, count: int, has_null: bool) -> pd.DataFrame:
     parameter, arms = request.parameter, _moving_levels(request, count)
     moving = [np.array([level == arm for level in request.levels]) for arm in arms]
     moving = moving or [np.ones(len(parameter.names), bool)]
-    held = np.where(np.any(moving, 0), 0.0, _fitted(request))
+    held = np.where(np.any(moving, 0), 0.0, request.fitted)
     targets: list[list[float]] = [[]] * count
     if has_null:
         targets = _worth_showing([request.analysis.tipping_point(held, m)[0] for m in moving])
@@ -106,7 +91,7 @@ def _default_table(request: Sensitivity, count: int, has_null: bool) -> pd.DataF
     scale, bound = parameter.scale, parameter.grids.shift_bound
     usual = scale.forward(parameter.default_grid)
     lists = [scale.inverse(_reaching(usual, each, bound)) for each in targets]
-    delta = _completed(request, dict(zip(arms, lists, strict=True)), False) if arms else lists[0]
+    delta = dict(zip(arms, lists, strict=True)) if arms else lists[0]
     table = request.grid(delta, None)
     if not arms and parameter.has_shifts:
         table["shift"] = request.pooled_shifts(lists[0])
@@ -137,7 +122,7 @@ def _of_fit(
     if delta is None and shift is None:
         has_null = null is not None or not np.isnan(default_null(contrast._state.estimates))
         return _default_table(request, count, has_null), has_null
-    return request.grid(_completed(request, delta, False), _completed(request, shift, True)), False
+    return request.grid(delta, shift), False
 
 
 def _of_imputation(

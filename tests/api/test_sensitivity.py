@@ -294,12 +294,35 @@ def test_the_departure_curve_holds_the_other_arm():
     assert curve.loc["delta[drug]", "loglik"] == approx(by_arm(0.1, -0.3).loglik, abs=1e-6)
 
 
+@pytest.mark.parametrize("argument", ["delta", "shift"])
+def test_an_arm_that_a_grid_does_not_name_stays_as_in_the_fit(argument):
+    contrast = effect(MODELS["normal"]({"control": 0.1, "drug": 0.0}, by="arm"))
+    own = contrast.sensitivity({"control": [0.1], "drug": [0.0]}).iloc[0]
+    grid = contrast.sensitivity(**{argument: {"drug": [own[f"{argument}[drug]"], -0.2]}})
+    assert list(grid[f"{argument}[control]"]) == approx([own[f"{argument}[control]"]] * 2)
+    assert grid["estimate"][0] == approx(contrast.estimate, abs=1e-5)
+
+
+@pytest.mark.parametrize("options", [{}, {"null": -1, "alternative": "less"}])
+def test_a_grid_has_the_p_values_of_separate_fits(options):
+    grid = effect(fit_at("normal", 0)).sensitivity([0, -0.2], **options)
+    expected = [effect(fit_at("normal", d)).wald(**options).p_value for d in (0, -0.2)]
+    assert list(grid["p_value"]) == approx(expected, rel=1e-4)
+    assert list(js.table(grid).to_frame()["null"]) == [options.get("null", 0)] * 2
+
+
+def test_a_table_names_the_rows_of_a_grid_by_what_was_asked_for():
+    contrast = effect(by_arm())
+    assert "shift[drug] = 1  " in str(js.table(contrast.sensitivity(shift={"drug": [0, 1]})))
+    assert "\ndelta = 0.1  " in str(js.table(contrast.sensitivity([0, 0.1])))
+
+
 @pytest.mark.parametrize(
     ("call", "words"),
     [
         (lambda: effect(logistic(TRIAL)).sensitivity(), "needs a fit from"),
         (lambda: effect(by_arm()).sensitivity([0], shift=[0]), "not both"),
-        (lambda: effect(by_arm()).sensitivity({"drug": [0]}), "lacks 'control'"),
+        (lambda: effect(by_arm()).sensitivity({"drugs": [0]}), "unknown level 'drugs'"),
         (lambda: effect(by_arm()).sensitivity([np.nan]), "finite"),
         (lambda: effect(by_arm()).tipping_point("drugs"), "Did you mean 'drug'"),
         (lambda: effect(fit_at("normal", 0)).sensitivity({"drug": [0]}), "by="),

@@ -1,6 +1,7 @@
 """From the engine's result to the interval that users get, with its warnings."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,10 +16,25 @@ Kind = TypeVar("Kind", bound=Interval)
 
 # From here on, four digits would need an exponent.
 _MANY_DF = 1e3
+DEGREES_OF_FREEDOM = re.compile(r"t on ([\d.,]+) df")
 
 
 def t_words(df: float) -> str:
     return f"t on {df:,.0f} df" if df >= _MANY_DF else f"t on {df:.4g} df"
+
+
+def kinds_of(details: Iterable[str]) -> list[str]:
+    """Each kind of interval once, with the range of its degrees of freedom."""
+    kinds: dict[str, set[str]] = {}
+    for words in filter(None, details):
+        kind = DEGREES_OF_FREEDOM.sub("t on {} df", words)
+        kinds.setdefault(kind, set()).update(DEGREES_OF_FREEDOM.findall(words))
+    described = []
+    for kind, found in kinds.items():
+        ordered = sorted(found, key=lambda df: float(df.replace(",", "")))
+        span = " to ".join(ordered if len(ordered) < 2 else (ordered[0], ordered[-1]))
+        described.append(kind.replace("{}", span))
+    return described
 
 
 def _variance_words(result: IntervalResult, spec: IntervalSpec) -> list[str]:

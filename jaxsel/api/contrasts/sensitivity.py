@@ -14,7 +14,7 @@ from jaxsel.api.report import flag_text
 from jaxsel.api.state import ContrastState, FitState
 from jaxsel.errors import DataError, warn
 from jaxsel.inference.mle.mode import Mode
-from jaxsel.inference.sensitivity.analysis import SensitivityAnalysis
+from jaxsel.inference.sensitivity.analysis import GridRow, SensitivityAnalysis
 from jaxsel.inference.sensitivity.likelihood import logliks_along, spanning_values
 from jaxsel.inference.sensitivity.refits import FixedRefits, require_sensitivity
 from jaxsel.inference.sensitivity.shifts import Shifts
@@ -92,6 +92,10 @@ def departure_curve(state: FitState, values: Any) -> pd.DataFrame:
     return pd.concat(curves, ignore_index=True)
 
 
+def _p_value(row: GridRow) -> float:
+    return np.nan if row.interval is None or np.isnan(row.se) else row.interval.test().p_value
+
+
 class _NoShifts(Shifts):
     def of(self, modes: Mode) -> np.ndarray:
         return np.zeros((len(modes.loglik), 0))
@@ -139,6 +143,21 @@ class Sensitivity:
         grid = np.outer(self.parameter.scale.forward(values), np.ones(len(self.parameter.names)))
         return self._shifts(pooled=True).of(self.analysis.refits.at(grid).modes)[:, 0]
 
+    @property
+    def fitted(self) -> np.ndarray:
+        """The coordinates of the fit's own departures."""
+        return np.asarray(self.state.fit.mle.point[self.parameter.indices])
+
+    def _completed(self, given: Any, argument: str) -> Any:
+        """The arms that a dict does not name stay as in the fit."""
+        if not isinstance(given, Mapping) or all(level in given for level in self.levels):
+            return given
+        values = self.parameter.scale.inverse(self.fitted)
+        if argument == "shift" and values.any():
+            row = self.table(values[None]).iloc[0]
+            values = [row[f"shift[{level}]"] for level in self.levels]
+        return dict(zip(self.levels, values, strict=True)) | dict(given)
+
     @progress("Sensitivity analysis")
     def table(self, values: np.ndarray) -> pd.DataFrame:
         """A row for each row of natural departures. One of NaN keeps its row."""
@@ -153,11 +172,14 @@ class Sensitivity:
         columns = [*names, "estimate", "se", "lower", "upper", *shifts, "loglik"]
         flags = pd.Series([flag_text(row.flags) for row in rows], dtype=object)
         details = [detail(row.interval, self.analysis.spec) if row.interval else "" for row in rows]
-        return pd.DataFrame(np.array(numbers), columns=columns).assign(detail=details, flags=flags)
+        table = pd.DataFrame(np.array(numbers), columns=columns)
+        if self.analysis.spec.method == "wald":  # A profile's test is a further solve for each row.
+            table.insert(columns.index("upper") + 1, "p_value", list(map(_p_value, rows)))
+        return table.assign(detail=details, flags=flags)
 
     @progress("Sensitivity analysis")
     def grid(self, delta: Any, shift: Any) -> pd.DataFrame:
-        parameter, estimand = self.parameter, self.state.labelled.estimand
+        parameter, estimand, spec = self.parameter, self.state.labelled.estimand, self.analysis.spec
         if shift is not None and delta is not None:
             raise DataError("Give the grid as delta or as shift, not both.")
         if shift is not None and not parameter.has_shifts:
@@ -176,10 +198,12 @@ class Sensitivity:
             delta = dict.fromkeys(self.levels, delta) if len(self.levels) == 2 else delta
         is_by_level = isinstance(delta if shift is None else shift, Mapping)
         if shift is None:
-            values = stated = read_departures(self.state.fit, delta, "delta")
+            values = stated = read_departures(
+                self.state.fit, self._completed(delta, "delta"), "delta"
+            )
             check_bounds(parameter, values)
         else:
-            stated = read_departures(self.state.fit, shift, "shift")
+            stated = read_departures(self.state.fit, self._completed(shift, "shift"), "shift")
             values = parameter.scale.inverse(self._shifts(pooled=not is_by_level).solve(stated))
         table = self.table(values)
         if self.levels and not is_by_level:
@@ -187,15 +211,16 @@ class Sensitivity:
         stem = parameter.label if shift is None else "shift"
         axes = [f"{stem}[{level}]" for level in self.levels] if is_by_level else [stem]
         if "shift" in axes and "shift" not in table:
-            table.insert(list(table).index("upper") + 1, "shift", np.nan)
+            table.insert(list(table).index("loglik") - len(self.arms[0]), "shift", np.nan)
         table[axes] = stated
         # What the plots need, so that they can draw a table that the user already has.
         table.attrs = {
             "axes": axes,
             "contrast": self.state.labelled.label,
-            "null": estimand.null,
+            "null": estimand.null if spec.null is None else spec.null,
+            "method": spec.method,
             "is_log": estimand.is_ratio and not (table["estimate"] <= 0).any(),
-            "level": self.analysis.spec.level,
+            "level": spec.level,
             "outcome": self.sample.outcome_name,
             "meaning": parameter.meaning,
             "origin": parameter.origin.capitalize(),

@@ -21,6 +21,7 @@ class SensitivityCalls:
         delta: Any = None,
         *,
         shift: Any = None,
+        null: float | None = None,
         method: LimitMethod = "wald",
         level: float = 0.95,
         seed: int | None = None,
@@ -30,10 +31,11 @@ class SensitivityCalls:
 
         Args:
             delta: A list of slopes (for a model with a correlation, of ρ or τ; for your own, of
-                its `departure`), or a dict of lists by level for their full grid. By default, a
-                range out to strong selection.
+                its `departure`), or a dict of lists by level for their full grid; a level that it
+                does not name stays as in the fit. By default, a range out to strong selection.
             shift: The same in outcome units: how much the mean of the missing differs from what
                 missing at random implies.
+            null: The value that Wald p-values test; no effect, by default.
             method: `"wald"` or `"profile"` limits.
             level: The confidence level.
             seed: For `cutoff="bootstrap"`.
@@ -54,7 +56,7 @@ class SensitivityCalls:
             0   -0.1     -4.76 -10.13   0.61
             1    0.0     -4.75  -9.81   0.31
         """
-        return Sensitivity(self._state, method, level, None, seed, options).grid(delta, shift)
+        return Sensitivity(self._state, method, level, null, seed, options).grid(delta, shift)
 
     def tipping_point(
         self,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxsel.api.contrasts.formatting import detail
+from jaxsel.api.contrasts.formatting import DEGREES_OF_FREEDOM, detail, kinds_of
 from jaxsel.api.options import read_specs
 from jaxsel.api.report import Report, maxima_table, percent, warning_lines
 from jaxsel.api.state import FitState
@@ -121,20 +121,19 @@ def fit_summary(state: FitState, options: Mapping[str, Any], exponentiate: Any =
     tidy = parameter_table(state, 0.95, method, options, exponentiate)
     lower, upper = (f"{percent(tidy.attrs['level'])} {side}" for side in ("lower", "upper"))
     tidy, has_ratios = tidy.set_index("parameter").rename_axis(None), "exponentiated" in tidy
-    # A ratio's limits are not even about it, so its error does not tell them.
-    limits = {"lower": lower, "upper": upper, "null": "null"} if has_ratios else {}
-    headings = {"estimate": "estimate", "se": "SE", **limits, "p_value": "p"}
+    headings = {"estimate": "estimate", "se": "SE", "lower": lower, "upper": upper}
+    headings |= {"null": "null", "p_value": "p"} if has_ratios else {"p_value": "p"}
     table = tidy[list(headings)].astype(object).rename(columns=headings)
     if has_ratios:
         table["null"] = ["" if np.isnan(null) else f"{null:g}" for null in tidy["null"]]
-        table.loc[tidy["fixed"], [lower, upper]] = ""
+    table.loc[tidy["fixed"], [lower, upper]] = ""
     table.loc[tidy["fixed"], "SE"] = "fixed"
     table.loc[tidy["p_value"].isna(), "p"] = ""
-    details, facts = set(tidy.loc[~tidy["fixed"], "detail"]), _facts(state)
-    if len(details) > 1:
-        table["detail"] = tidy["detail"]
-    elif any(details):
-        facts.insert(0, f"{method.capitalize()} tests: {details.pop()}.")
+    details, facts = tidy.loc[~tidy["fixed"], "detail"], _facts(state)
+    if details.nunique() > 1:
+        table.insert(2, "df", tidy["detail"].str.extract(DEGREES_OF_FREEDOM)[0].fillna(""))
+    if kinds := kinds_of(details):
+        facts.insert(0, f"{method.capitalize()} tests: {'; '.join(kinds)}.")
     if has_ratios:
         table.index = table.index.where(~tidy["exponentiated"], "exp(" + table.index + ")")
     return Report(

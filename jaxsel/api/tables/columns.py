@@ -73,7 +73,13 @@ def _of_frame(frame: pd.DataFrame) -> Column:
     naming = leading.drop(columns=list(FIELDS), errors="ignore")
     if "level" in frame.attrs:
         # These are the user's own columns, which may have the name of a field.
-        frame = frame.drop(columns=leading.columns).assign(level=frame.attrs["level"])
+        facts = {name: frame.attrs[name] for name in ("level", "method") if name in frame.attrs}
+        if "p_value" in frame and "null" not in frame and "null" in frame.attrs:
+            facts["null"] = np.where(frame["p_value"].isna(), np.nan, frame.attrs["null"])
+        # A grid's rows are known by the values that were asked for, be they slopes or shifts.
+        if (axes := frame.attrs.get("axes")) and set(axes) <= set(frame):
+            naming = frame[[name for name in axes if frame[name].any()] or axes]
+        frame = frame.drop(columns=leading.columns).assign(**facts)
     labels = [", ".join(map(str, np.atleast_1d(key))) for key in frame.index]
     if "contrast" in naming or "parameter" in naming:
         labels = naming["contrast" if "contrast" in naming else "parameter"].tolist()

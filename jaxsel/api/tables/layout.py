@@ -1,12 +1,12 @@
 """From a table's numbers to the words in its cells and notes."""
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 import pandas as pd
 
+from jaxsel.api.contrasts.formatting import kinds_of
 from jaxsel.api.report import SMALLEST_P, percent
 from jaxsel.api.tables.columns import Column
 from jaxsel.errors import DataError
@@ -23,7 +23,6 @@ _MOST_FURTHER_DECIMALS = 3
 # Beyond these, a number is easier to read with an exponent.
 _MOST_DECIMALS = 8
 _LARGEST = 1e12
-_DEGREES_OF_FREEDOM = re.compile(r"t on ([\d.,]+) df")
 
 
 def _decimals(row: Any) -> int:
@@ -118,19 +117,13 @@ def body(
 
 
 def _methods(rows: pd.DataFrame) -> list[str]:
-    """Each kind of interval once, with the range of its degrees of freedom."""
-    kinds: dict[str, list[str]] = {}
-    for method, detail in rows.loc[~rows["fixed"], ["method", "detail"]].to_numpy():
-        words = ", ".join(
-            part for part in (method and f"{method.capitalize()} limits", detail) if part
-        )
-        kind = _DEGREES_OF_FREEDOM.sub("t on {} df", words)
-        kinds.setdefault(kind, []).extend(_DEGREES_OF_FREEDOM.findall(words))
+    """Each method once, with the kinds of its limits."""
     described = []
-    for kind, found in kinds.items():
-        ordered = sorted(set(found), key=lambda df: float(df.replace(",", "")))
-        span = " to ".join(ordered if len(ordered) < 2 else (ordered[0], ordered[-1]))
-        described.append(kind.replace("{}", span))
+    for method, own in rows[~rows["fixed"]].groupby("method", sort=False):
+        name, kinds = method and f"{method.capitalize()} limits", kinds_of(own["detail"])
+        if kinds and (own["detail"] == "").any():
+            kinds.append("otherwise large-sample")
+        described.append(", ".join(filter(None, [name, "; ".join(kinds)])))
     return [each for each in described if each]
 
 

@@ -35,12 +35,13 @@ def free_parameters(mle: MLE) -> int:
     return int(mle.model.space.free.sum())
 
 
-def akaike(mle: MLE) -> float:
-    mle.model.require_likelihood("AIC")
+def criterion(mle: MLE, name: str, penalty: float) -> float:
+    """Minus twice the log-likelihood, plus `penalty` for each parameter."""
+    mle.model.require_likelihood(name)
     count = free_parameters(mle)
     if mle.model.likelihood.is_restricted:  # It is a likelihood of the covariance alone.
         count = int(mle.model.parameters.with_role("dispersion").sum())
-    return 2 * (count - mle.loglik - mle.model.constant)
+    return penalty * count - 2 * (mle.loglik + mle.model.constant)
 
 
 def _reference(mle: MLE) -> Reference:

@@ -1,4 +1,4 @@
-"""Akaike's criterion, with a warning when two that cannot be compared are asked for."""
+"""Information criteria, with a warning when two that cannot be compared are asked for."""
 
 from itertools import compress
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxsel.api.state import FitState
 from jaxsel.errors import warn
-from jaxsel.inference.hypotheses.nested import akaike
+from jaxsel.inference.hypotheses.nested import criterion
 from jaxsel.numerics.fingerprint import digest_of_numbers
 
 # A number cannot tell what it is compared with. So by the digest of the outcomes, this holds what
@@ -14,8 +14,9 @@ from jaxsel.numerics.fingerprint import digest_of_numbers
 _LAST_ASKED: dict[str, frozenset[str] | None] = {}
 
 
-def aic(state: FitState) -> float:
-    value, model, outcome = akaike(state.mle), state.model, state.sample.outcome
+def information_criterion(state: FitState, name: str, penalty: float) -> float:
+    value = criterion(state.mle, name, penalty)
+    model, outcome = state.model, state.sample.outcome
     if outcome is None:
         return value
     known, mean = model.parameters, None
@@ -26,7 +27,7 @@ def aic(state: FitState) -> float:
     if last != mean:
         other = "by another method" if None in (last, mean) else "with another mean formula"
         warn(
-            f"The last .aic of these outcomes was of a fit {other}, and the two cannot be "
+            f"The last .aic or .bic of these outcomes was of a fit {other}, and the two cannot be "
             "compared. By REML it compares only covariances, under one mean. To compare anything "
             'else, fit every js.mmrm with method="ml".'
         )

@@ -1,0 +1,103 @@
+"""What people who know R or Stata type and load: it works, or the message gives the way."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import statsmodels.formula.api as smf
+from pytest import approx
+from support import make_trial, make_visits
+
+import jaxsel as js
+
+TRIAL = make_trial()
+TRIAL["event"] = TRIAL["responder"].astype(float).mask(TRIAL["change"].isna())
+
+
+def through_stata(data, **options):
+    data.to_stata(file := io.BytesIO(), write_index=False)
+    return pd.read_stata(io.BytesIO(file.getvalue()), **options)
+
+
+@pytest.mark.parametrize("no, yes", [("No", "Yes"), ("N", "Y"), ("FALSE", "TRUE")])
+def test_an_outcome_of_yes_and_no_is_one_and_zero_in_whatever_order_its_labels_are(no, yes):
+    expected = js.glm("event ~ arm", TRIAL, "binomial")
+    words = TRIAL["event"].map({0: no, 1: yes})
+    labelled = TRIAL[["arm"]].assign(event=pd.Categorical(words, [yes, no]))
+    for data in (TRIAL.assign(event=words), through_stata(labelled), pl.from_pandas(labelled)):
+        fit = js.glm("event ~ arm", data, "binomial")
+        assert (fit.nobs, list(fit.params)) == (expected.nobs, approx(list(expected.params)))
+
+
+def test_an_event_column_may_hold_yes_and_no():
+    data = TRIAL.assign(days=np.exp(TRIAL["baseline"] / 10))
+    expected = js.survival("days ~ arm", data, event="responder")
+    data["responder"] = np.where(data["responder"], "Y", "N")
+    assert js.survival("days ~ arm", data, event="responder").loglik == approx(expected.loglik)
+
+
+@pytest.mark.parametrize(
+    "no, yes, words",
+    [("ill", "cured", r"which is the event.*I\(column == 'ill'\)"), ("NA", "Yes", "na_values")],
+)
+def test_other_pairs_of_labels_are_not_guessed_at(no, yes, words):
+    with pytest.raises(js.DataError, match=words):
+        js.glm("event ~ arm", TRIAL.assign(event=TRIAL["event"].map({0: no, 1: yes})), "binomial")
+
+
+def test_statas_own_missing_values_are_missing():
+    data = through_stata(TRIAL[["change", "arm"]], convert_missing=True)
+    assert js.glm("change ~ arm", data).loglik == approx(js.glm("change ~ arm", TRIAL).loglik)
+
+
+@pytest.mark.parametrize(
+    "formula, words",
+    [
+        ("change ~ as.factor(site)", r"write C\(x\)"),
+        ("change ~ i.arm##c.baseline", "Stata's i.x"),
+        ("change ~ .", "Name each term"),
+        ("arm == 'drug' ~ baseline", r"comparison in I\("),
+        ("change ~ arm + us(site | arm)", "covariance="),
+        ("change ~ arm + cluster(site)", "with_variance"),
+    ],
+)
+def test_formulas_of_other_packages_are_translated(formula, words):
+    with pytest.raises(js.DataError, match=words):
+        js.glm(formula, TRIAL)
+
+
+@pytest.mark.parametrize(
+    "call, words",
+    [
+        (lambda fit: fit.compare("arm", "control", "drug", scale="risk_ratio"), "Choose from"),
+        (lambda fit: fit.mean(of="median"), "Choose from"),
+        (lambda fit: js.glm("event ~ arm", TRIAL, "binomial", "log"), "Choose from"),
+        (lambda fit: js.glm("event ~ ARM", TRIAL), "Did you mean 'arm'"),
+        (lambda fit: js.glm("event ~ arm", "trial.csv"), "Read the file first"),
+        (lambda fit: fit.mean(over=TRIAL["baseline"] > 20), "rows themselves"),
+        (lambda fit: js.selection("change ~ arm", "~ change", TRIAL), "its slope is `delta`"),
+    ],
+)
+def test_advice_leads_to_what_was_meant(call, words):
+    with pytest.raises(js.DataError, match=words):
+        call(js.glm("event ~ arm", TRIAL, "binomial"))
+
+
+def test_bic_is_schwarzs():
+    expected = smf.logit("event ~ arm + baseline", TRIAL).fit(disp=False).bic
+    assert js.glm("event ~ arm + baseline", TRIAL, "binomial").bic == approx(expected)
+
+
+def test_by_reml_bic_counts_the_covariance_and_the_subjects():
+    fit = js.mmrm("score ~ arm", make_visits(), subject="patient", visit="visit", covariance="ar1")
+    assert fit.bic == approx(2 * np.log(fit.nobs) - 2 * fit.loglik)
+
+
+def test_a_summary_has_each_parameters_limits_and_degrees_of_freedom():
+    fit = js.mmrm("score ~ arm", make_visits(), subject="patient", visit="visit", covariance="ar1")
+    wald = fit.contrast("Intercept").wald()
+    [row] = [line for line in fit.summary().splitlines() if line.startswith("Intercept")]
+    expected = [wald.estimate, wald.se, wald.df, wald.lower, wald.upper]
+    assert list(map(float, row.split()[1:6])) == approx(expected, rel=1e-3)
