@@ -3,6 +3,12 @@ site_description: Honest intervals for contrasts, with outcomes missing not at r
 theme:
   name: material
   font: false
+  features:
+    - navigation.sections
+    - content.code.copy
+validation:
+  omitted_files: warn
+  anchors: warn
 markdown_extensions:
   - tables
   - pymdownx.superfences
@@ -18,33 +24,31 @@ plugins:
             inherited_members: true
             heading_level: 3
 nav:
-  - Getting started: index.md
-  - Choosing an interval: intervals.md
-  - Models: models.md
-  - Copulas and costs: copulas.md
-  - Treatments that people choose: treatment.md
-  - Repeated measures: repeated.md
-  - Random effects: random-effects.md
-  - Times to an event: survival.md
-  - Your own likelihood: own-models.md
-  - Gallery of custom models: gallery.md
-  - The speed of your own model: own-speed.md
-  - Data: data.md
-  - Contrasts: contrasts.md
-  - Many contrasts: many-contrasts.md
-  - Surveys and clusters: surveys.md
-  - Diagnostics: diagnostics.md
-  - Sensitivity analysis: sensitivity.md
-  - Reference-based imputation: imputation.md
-  - Reports and plots: reports.md
-  - Tables for a paper: tables.md
-  - Bootstrap: bootstrap.md
-  - Coverage studies: coverage.md
-  - Planning a trial: planning.md
-  - GPU and clusters: scale.md
-  - Methods: methods.md
-  - Validity: validity.md
-  - Speed: speed.md
-  - Coming from R and Stata: from-r-and-stata.md
-  - API reference: reference.md
-  - Architecture: architecture.md
+  - Start:
+      - A first analysis: index.md
+      - Data and formulas: data.md
+      - From R and Stata: from-r-and-stata.md
+  - Fit a model:
+      - Regression and random effects: regression.md
+      - Selection and chosen treatments: selection.md
+      - Repeated measures and imputation: repeated.md
+      - Times to an event: survival.md
+      - Your own model: own-models.md
+      - Gallery of your own models: gallery.md
+  - Analyse it:
+      - Contrasts: contrasts.md
+      - Intervals: intervals.md
+      - Clusters and surveys: surveys.md
+      - Diagnostics: diagnostics.md
+      - Sensitivity analysis: sensitivity.md
+      - Tables and plots: reports.md
+  - Simulate:
+      - Power and coverage: planning.md
+      - Long runs: scale.md
+  - Evidence:
+      - Methods: methods.md
+      - Validity: validity.md
+      - Speed: speed.md
+  - Reference:
+      - API: reference.md
+      - Architecture: architecture.md

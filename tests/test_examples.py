@@ -1,4 +1,4 @@
-"""Every example in the README and the docs runs, and so does every notebook."""
+"""Every example in the README and the docs runs and prints what it shows. Every notebook runs."""
 
 import re
 import subprocess
@@ -10,30 +10,45 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
+# A block of Python, and the output that is shown straight after it, if any is.
+EXAMPLE = re.compile(r"^```python\n(.*?)^```(?:\n\n```text\n(.*?)^```)?", re.MULTILINE | re.DOTALL)
+END_OF_BLOCK = "<end of block>"
+
 pytestmark = pytest.mark.slow
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+def examples(page):
+    return EXAMPLE.findall(page.read_text(encoding="utf-8"))
 
 
 def run(program, folder):
     (script := folder / "example.py").write_text(
-        f"import matplotlib\nmatplotlib.use('Agg')\n{program}"
+        f"import matplotlib\nmatplotlib.use('Agg')\n{program}", encoding="utf-8"
     )
     done = subprocess.run([sys.executable, script], cwd=folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
-def test_a_page_runs(page, tmp_path):
-    run("\n".join(blocks(page, "python")), tmp_path)
+@pytest.mark.parametrize("page", [p for p in PAGES if examples(p)], ids=lambda p: p.name)
+def test_a_page_prints_what_it_shows(page, tmp_path):
+    blocks, shown = zip(*examples(page), strict=True)
+    output = run(f"print({END_OF_BLOCK!r})\n".join(blocks), tmp_path)
+    for expected, printed in zip(shown, output.split(END_OF_BLOCK), strict=True):
+        if expected:
+            assert printed.split() == expected.split()
 
 
-def test_the_readme_shows_real_output(tmp_path):
-    output = run((ROOT / "examples" / "beat_the_blues.py").read_text(), tmp_path)
-    assert output.split() == blocks(PAGES[0], "text")[0].split()
+def test_the_script_is_the_readmes_example():
+    [(code, _)] = examples(PAGES[0])
+    script = (ROOT / "examples" / "beat_the_blues.py").read_text()
+    assert script.split('"""')[-1].split() == code.split()
+
+
+def test_the_trial_is_set_up_in_one_way():
+    text = "".join(code for page in PAGES for code, _ in examples(page))
+    for name in ("trial", "wide", "visits"):
+        assert len(set(re.findall(rf"^{name} = .*", text, re.MULTILINE))) == 1
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda p: p.stem)

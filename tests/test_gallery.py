@@ -9,7 +9,7 @@ import pytest
 from differences import check_maximum
 from pytest import approx
 from scipy import integrate, optimize, special, stats
-from support import check_parameters, check_profile, check_wald
+from support import check_parameters
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error::jaxsel.FitWarning")]
 
@@ -28,6 +28,10 @@ def design(frame, *columns):
     return np.c_[np.ones(len(frame)), frame[list(columns)]].astype(float)
 
 
+def trial_design(frame, *columns):
+    return design(frame.assign(usual_care=frame["treatment"] == "TAU"), "usual_care", *columns)
+
+
 def check_bootstrap(contrast):
     """With 200 draws the Monte Carlo errors are 0.07 SE in the centre and 5% in the spread."""
     draws, se = contrast.bootstrap(200, seed=1).draws, contrast.wald(covariates="fixed").se
@@ -37,34 +41,35 @@ def check_bootstrap(contrast):
 
 def test_censored_weibull():
     page = run("Censored Weibull")
-    data, x = page.veterans, design(page.veterans, "trt", "karno")
+    data, x = page.cancer, design(page.cancer, "hormon", "nodes")
 
     def loglik(theta):
         time = stats.weibull_min(theta[3], scale=np.exp(x @ theta[:3]))
-        return np.where(data["died"], time.logpdf(data["time"]), time.logsf(data["time"])).sum()
+        return np.where(data["event"], time.logpdf(data["time"]), time.logsf(data["time"])).sum()
 
-    def days_alive(arm):
+    def days_free(arm):
         *beta, shape = page.fit.params
-        scales = np.exp(design(data.assign(trt=arm), "trt", "karno") @ beta)
-        return integrate.quad(lambda t: stats.weibull_min.sf(t, shape, 0, scales).mean(), 0, 365)[0]
+        scales = np.exp(design(data.assign(hormon=arm), "hormon", "nodes") @ beta)
+        return integrate.quad(lambda t: stats.weibull_min.sf(t, shape, 0, scales).mean(), 0, 1825)[
+            0
+        ]
 
     check_maximum(page.fit, loglik)
-    assert page.effect.estimate == approx(days_alive(2) - days_alive(1), abs=1e-5)
+    assert page.effect.estimate == approx(days_free(1) - days_free(0), abs=1e-5)
     check_bootstrap(page.effect)
 
 
 def test_zero_inflated_negative_binomial():
-    # pscl::zeroinfl(art ~ fem + kid5 + ment | ment, bioChemists, dist = "negbin", reltol = 1e-15)
+    # pscl::zeroinfl(bdi ~ treatment | 1, completers, dist = "negbin", reltol = 1e-15)
     page = run("Zero-inflated negative binomial")
-    assert page.fit.loglik == approx(-1554.7525186, abs=1e-4)
+    assert page.fit.loglik == approx(-173.0973003, abs=1e-4)
     expected = {
-        "count:fem[T.Women]": (-0.227607976, 0.0715039945),
-        "count:ment": (0.024353108, 0.0034571803),
-        "zero:ment": (-0.61938801, 0.24906647),
-        "size": (np.exp(0.991668248), np.exp(0.991668248) * 0.1416104223),
+        "count:treatment[T.TAU]": (0.4916907126, 0.2045000801),
+        "zero:Intercept": (-1.941451008, 0.4396018438),
+        "size": (np.exp(0.9596573711), np.exp(0.9596573711) * 0.2899409734),
     }
     check_parameters(page.fit, expected)
-    assert page.effect.estimate == approx(np.exp(-0.227607976), rel=1e-5)
+    assert page.effect.estimate == approx(np.exp(-0.4916907126), rel=1e-5)
 
 
 def by_owens_t(h, k, rho):
@@ -78,18 +83,18 @@ def by_owens_t(h, k, rho):
 
 def test_bivariate_probit():
     page = run("Bivariate probit")
-    data, x = page.women, design(page.women, "educ", "age")
-    a, b = 2 * data["lfp"] - 1, 2 * data["mother"] - 1
+    data, x = page.recovery, trial_design(page.recovery)
+    a, b = 2 * data["early"] - 1, 2 * data["late"] - 1
 
     def loglik(theta):
-        return np.log(by_owens_t(a * (x @ theta[:3]), b * (x @ theta[3:6]), a * b * theta[6])).sum()
+        return np.log(by_owens_t(a * (x @ theta[:2]), b * (x @ theta[2:4]), a * b * theta[4])).sum()
 
-    def both(years):
-        theta, x = page.fit.params.to_numpy(), design(data.assign(educ=years), "educ", "age")
-        return by_owens_t(x @ theta[:3], x @ theta[3:6], theta[6]).mean()
+    def both(row):
+        theta = page.fit.params.to_numpy()
+        return by_owens_t(row @ theta[:2], row @ theta[2:4], theta[4])
 
     check_maximum(page.fit, loglik)
-    assert page.effect.estimate == approx(both(16) - both(12), abs=1e-9)
+    assert page.effect.estimate == approx(both([1, 0]) - both([1, 1]), abs=1e-9)
 
 
 def test_censored_t():
@@ -104,22 +109,27 @@ def test_censored_t():
 
 
 def test_ordinal_outcome():
-    # MASS::polr(Sat ~ Infl + Type + Cont, housing, weights = Freq)
+    # MASS::polr(grade ~ treatment + baseline, completers, control = list(reltol = 1e-15))
     page = run("Ordinal outcome")
-    assert page.fit.loglik == approx(-1739.57465, abs=1e-4)
-    expected = {"eta:Cont[T.Low]": (-0.360284, 0.0955358), "cut[0]": (-1.572888, 0.125699)}
+    assert page.fit.loglik == approx(-49.55510085, abs=1e-4)
+    effect, slope, cuts = 0.71473673168, 0.07003092808, np.array([1.75320426002, 3.67936168895])
+    expected = {"eta:treatment[T.TAU]": (effect, 0.544586548), "cut[0]": (cuts[0], 0.789694627)}
     check_parameters(page.fit, expected)
     assert (page.fit.params["eta:Intercept"], page.fit.se["eta:Intercept"]) == (0, 0)
-    check_wald(page.effect, 0.0787832, 0.0205602)
-    check_profile(page.effect.profile(cutoff="chi2"), 0.0382093, 0.1188)
-    assert page.fit.predict().iloc[0] == approx(0.955426, abs=1e-5)
+
+    treated = slope * page.completers["baseline"].to_numpy()[:, None] - cuts
+    above = special.expit(treated), special.expit(treated + effect)
+    assert page.effect.estimate == approx((above[0] - above[1])[:, 0].mean(), abs=1e-5)
+    assert page.fit.mean(at={"treatment": "TAU"}).estimate == approx(
+        above[1].sum(axis=1).mean(), abs=1e-5
+    )
     check_bootstrap(page.effect)
 
 
 def test_frank_copula():
     page = run("Selection by a Frank copula")
     data = page.trial.assign(treated=page.trial["treatment"] == "BtheB")
-    y, x = data["bdi8"], design(data, "treated", "bdi0")
+    y, x = data["bdi"], design(data, "treated", "baseline")
 
     def loglik(theta, dependence):
         # The chance of being missing is a margin of the copula, so it needs no integral.
@@ -143,11 +153,26 @@ def test_frank_copula():
 
 def test_a_differential_equation():
     page = run("A differential equation")
-    time, dose, found = (page.blood[name] for name in ("Time", "Dose", "conc"))
+    data, x = page.completers, trial_design(page.completers)
 
     def loglik(theta):
-        gain, loss, volume, sigma = theta
-        amount = dose * gain / (gain - loss) * (np.exp(-loss * time) - np.exp(-gain * time))
-        return stats.norm.logpdf(found, amount / volume, sigma).sum()
+        plateau, (rate, sigma) = x @ theta[:2], theta[2:]
+        mean = plateau + (data["baseline"] - plateau) * np.exp(-8 * rate)
+        return stats.norm.logpdf(data["bdi"], mean, sigma).sum()
+
+    check_maximum(page.fit, loglik)
+
+
+def test_shared_parameter_dropout():
+    page = run("Shared-parameter dropout")
+    seen, b = ~np.isnan(page.scores), np.linspace(-60, 60, 481)[:, None, None]
+
+    def loglik(theta):
+        level, trend, effect, sigma, sd, stay, link = theta
+        mean = level + np.outer(trend + effect * page.treated, page.months) + b
+        outcomes = np.where(seen, stats.norm.logpdf(page.scores, mean, sigma), 0)
+        stays = seen[:, :-1] * stats.bernoulli.logpmf(seen[:, 1:], special.expit(stay + link * b))
+        joint = outcomes.sum(axis=2) + stays.sum(axis=2) + stats.norm.logpdf(b[:, 0], 0, sd)
+        return np.log(integrate.trapezoid(np.exp(joint), b.ravel(), axis=0)).sum()
 
     check_maximum(page.fit, loglik)

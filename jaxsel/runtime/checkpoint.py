@@ -1,7 +1,24 @@
 """Finished replicates on disk, in an SQLite file: each batch is one atomic transaction.
 
-docs/scale.md has the formats. A file of format 1 is read as it is, and is rewritten as format 2 by
-the first transaction that adds to it.
+`PRAGMA application_id` is the bytes `jxsl`, and `PRAGMA user_version` the format, 2. A newer one is
+refused. `run.description` is one JSON object that describes the analysis. The table `batches` has:
+
+- `job`: empty in a bootstrap or a study. A calibration has a job for each value of the contrast,
+  named by that value on the working scale, to ten digits.
+- `columns`: a JSON list of names. A calibration has `statistic`. A study has `estimate`, then each
+  method's `flagged`, `lower`, `upper`, `covers` and `holds_null`, as in `wald lower`. A bootstrap
+  has `contrast 0` and so on; `error 0` and so on, if studentised; then `parameter` and each one's
+  name, if kept. A run that lacks a new parameter's column refits its replicates to fill it.
+- `indices`: replicate numbers, as little-endian int64.
+- `results`: little-endian float64, with a line for each index. A ratio of positive means is stored
+  as its logarithm, and a failed refit as NaN.
+- `checksum`: SHA-256, in hexadecimal, of the description and the four fields above, each preceded
+  by its length in bytes as a little-endian int64.
+
+Format 1 has no digests, and its batches have only `indices` and `results`. It is recognised by its
+options, its fit and 12 refitted replicates, and is rewritten as format 2 by the first transaction
+that adds to it. Its resampled runs go on with `covariates="fixed"`. A run whose description has no
+`samplers` goes on with JAX's own gamma and Poisson draws.
 """
 
 import json
