@@ -3,6 +3,7 @@
 from jaxsel.optimize.barrier import BarrierLimit
 from jaxsel.optimize.definite import is_definite
 from jaxsel.optimize.equality import EqualityConstrained
+from jaxsel.optimize.explore import Explore
 from jaxsel.optimize.loops import Solution, solve_on_host, solve_traced
 from jaxsel.optimize.newton import LocalProblem, NewtonState, newton_on_host, newton_traced
 from jaxsel.optimize.nonsmooth import minimize_nonsmooth
@@ -13,6 +14,7 @@ from jaxsel.optimize.unconstrained import Maximize, WarmMaximize
 __all__ = [
     "BarrierLimit",
     "EqualityConstrained",
+    "Explore",
     "Iterate",
     "LocalProblem",
     "Maximize",

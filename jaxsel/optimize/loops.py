@@ -89,7 +89,7 @@ def solve_on_host(
 ) -> Solution:
     """Solve a batch of problems. `evaluate(points, elements)` sees only the unfinished ones."""
     elements, ones = np.arange(len(starts)), np.ones(len(starts))
-    problem = unfinished = tree_map(lambda leaf: leaf * ones, problem)
+    problem = unfinished = tree_map(lambda x: x if np.ndim(x) > 1 else x * ones, problem)
     finished, order = [], []
     with np.errstate(all="ignore"):
         everywhere = np.ones(starts.shape, bool)

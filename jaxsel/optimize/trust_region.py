@@ -48,6 +48,7 @@ class Status(IntEnum):
     UNATTAINABLE = 4
     STALLED = 5
     NOT_FINITE = 6
+    NEEDLESS = 7  # abandoned, because it can add nothing to a maximum that is known
 
 
 class Iterate(NamedTuple):

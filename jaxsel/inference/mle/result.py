@@ -7,15 +7,16 @@ import numpy as np
 
 from jaxsel.inference.mle.mode import Candidate, Mode
 from jaxsel.inference.mle.scan import BOUNDARY_DEPTH, Scan, arm_depths
-from jaxsel.inference.mle.search import distinct, is_same, merit, search
+from jaxsel.inference.mle.search import Search, distinct, is_same, merit, ranked, search
 from jaxsel.inference.mle.spikes import are_spikes
-from jaxsel.inference.mle.starts import further_starts
+from jaxsel.inference.mle.starts import further_modes, further_starts
 from jaxsel.inference.objective import Objective
 from jaxsel.models.model import Model
 from jaxsel.models.parameters import ParameterValues
 from jaxsel.numerics.batching import concatenate, take
 from jaxsel.numerics.types import Array
 from jaxsel.optimize import Quadratic, Solution, Status
+from jaxsel.optimize.options import TIGHT_TOLERANCE
 
 # A point is higher than the mode if it gains more than quadrature and rounding could explain. A
 # mode at infinity stops short of its supremum, so it needs more.
@@ -179,10 +180,13 @@ def with_starts(model: Model, further: Array) -> Model:
     return replace(model, space=model.space._replace(starts=starts))
 
 
+def _of_search(model: Model, found: Search) -> MLE:
+    return MLE(model, distinct(model, Mode.of(found.solutions)), found.scan)
+
+
 def maximum_likelihood(model: Model) -> MLE:
     """From the model's own starts."""
-    found = search(Objective(model))
-    return MLE(model, distinct(model, Mode.of(found.solutions)), found.scan)
+    return _of_search(model, search(Objective(model)))
 
 
 def _starts_with_selection_held(mle: MLE) -> Array:
@@ -200,8 +204,15 @@ def _starts_with_selection_held(mle: MLE) -> Array:
 
 def global_maximum(model: Model) -> MLE:
     """After a search for other modes. The result's model has a start for each, for its refits."""
-    mle = maximum_likelihood(model)
+    found = search(Objective(model))
+    mle = _of_search(model, found)
     if model.traits.concave:
         return mle
-    further = _starts_with_selection_held(mle) if mle.scan else further_starts(model, mle.mode)
-    return maximum_likelihood(with_starts(model, further)) if len(further) else mle
+    if mle.scan:
+        further = _starts_with_selection_held(mle)
+        return maximum_likelihood(with_starts(model, further)) if len(further) else mle
+    if (others := further_modes(model, mle.mode)) is None:
+        return mle
+    every = concatenate([found.solutions, others])
+    found = ranked(Objective(model), every, np.zeros(len(every.point), int), TIGHT_TOLERANCE)
+    return _of_search(with_starts(model, others.restart), found)

@@ -125,17 +125,23 @@ def search(
     # A replicate that is searched without a guide has already failed to be solved locally.
     is_near = guide is not None or (model.traits.starts_near and objective.datasets is None)
     found = objective.maximize(starts, dataset_index, tolerance=tolerance, is_near=is_near)
+    return ranked(objective, found, dataset_index, tolerance)._replace(scan=scanned)
+
+
+def ranked(objective: Objective, found: Solution, dataset_index: Array, tolerance: float) -> Search:
+    """Finished climbs, less false modes. Each data set's first is taken to be no spike."""
+    model = objective.model
     if model.estimates_sensitivity or not model.traits.concave:
         found = _leave_inflections(objective, found, dataset_index, tolerance)
     elif model.traits.separable:
         found = _orient_plateaus(objective, found, dataset_index, tolerance)
-    if len(starts) == 1:
-        return Search(found, dataset_index, scanned)
-    if len(starts) > count and not model.traits.concave:
+    if len(dataset_index) == 1:
+        return Search(found, dataset_index, None)
+    if not model.traits.concave and len(dataset_index) > len(np.unique(dataset_index)):
         kept = ~_needless_spikes(objective, found, dataset_index)
         found, dataset_index = take(found, kept), dataset_index[kept]
     order = np.lexsort((-merit(found.point, found.loglik.value, found.status), dataset_index))
-    return Search(take(found, order), dataset_index[order], scanned)
+    return Search(take(found, order), dataset_index[order], None)
 
 
 def is_same(model: Model, one: Mode, other: Mode) -> bool:

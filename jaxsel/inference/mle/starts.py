@@ -8,9 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from jaxsel.inference.mle.climbs import ROUGH_TOLERANCE, SETTLE_STEPS, rough_climbs, settled_climbs
 from jaxsel.inference.mle.mode import Mode
 from jaxsel.inference.mle.scaling import MANY_PARAMETERS, approach, suits_lbfgs
-from jaxsel.inference.mle.search import distinct
+from jaxsel.inference.mle.search import is_same
 from jaxsel.inference.mle.spikes import are_spikes
 from jaxsel.inference.mle.subsets import SCREEN_UNITS, subsample, subsets
 from jaxsel.inference.objective import Objective
@@ -20,7 +21,7 @@ from jaxsel.models.user.tracing import Snapshot
 from jaxsel.numerics.batching import concatenate, take
 from jaxsel.numerics.linalg import quadratic_form
 from jaxsel.numerics.types import Array
-from jaxsel.optimize import Iterate, Maximize, solve_on_host
+from jaxsel.optimize import Iterate, Maximize, Solution, solve_on_host
 
 # Spread starts lie in opposite pairs at these distances. Larger models get fewer pairs, and so do
 # those with an integral, which is slow, and inexact far from the data.
@@ -31,11 +32,6 @@ _RANDOM_SUBSETS = 12
 _SUBSET_STEPS = 6
 # A longer vector is more likely to hold a regression's coefficients than a mixture's components.
 _MOST_LABELS = 4
-# Each climb is followed only far enough to see whether it returns to within a unit of
-# log-likelihood of the first mode. Those that do not then get more steps.
-_SCREEN_TOLERANCE = 0.3
-_SCREEN_STEPS = 25
-_SETTLE_STEPS = 50
 # A subsample's own mode gains half a unit for each parameter by chance. If it gains this much more
 # than twice that, the first mode depends on a few units that the subsample lacks.
 _BEYOND_CHANCE = 5
@@ -98,7 +94,7 @@ def _subset_fits(model: Model, count: int) -> Array:
         each = [objectives[k].loglik(points[[place]]) for place, k in enumerate(elements)]
         return Iterate(points, concatenate(each))
 
-    problem = Maximize(_SCREEN_TOLERANCE)
+    problem = Maximize(ROUGH_TOLERANCE)
     return solve_on_host(problem, evaluate, starts, space.free, space.bound, _SUBSET_STEPS).point
 
 
@@ -110,7 +106,7 @@ def _unreturned(model: Model, first: Mode) -> Array:
         ends = np.array([approach(model, start) for start in starts])
         return ends[quadratic_form(first.information, ends - first.point) / 2 > 1]
     starts = np.concatenate([starts, _relabelled(model, first), _subset_fits(model, count)])
-    found = Objective(model).maximize(starts, tolerance=_SCREEN_TOLERANCE, max_steps=_SCREEN_STEPS)
+    found = rough_climbs(Objective(model), starts, first)
     with np.errstate(all="ignore"):
         is_far = quadratic_form(first.information, found.next_point - first.point) / 2 > 1
     # Along a flat direction no distance is far, so heights are compared too.
@@ -118,32 +114,42 @@ def _unreturned(model: Model, first: Mode) -> Array:
     return found.next_point[is_far | differs]
 
 
-def _other_modes(model: Model, first: Mode, starts: Array) -> Array:
-    """A point near each mode but the `first` that `starts` lead to."""
+def _other_modes(model: Model, first: Mode, starts: Array) -> Solution | None:
+    """A climb to each mode but the `first` that `starts` lead to, if there is any."""
     if not len(starts):
-        return starts
-    # Solves that never settle are left out: far away, a likelihood is often just rounding error.
+        return None
     objective = Objective(model)
-    found = objective.maximize(starts, max_steps=_SETTLE_STEPS)
-    found = take(found, Mode.of(found).converged)
+    found = settled_climbs(objective, starts, first)
     if not len(found.point):
-        return found.point
-    modes = take(Mode.of(found), ~are_spikes(objective, found, first))
-    _, *others = distinct(model, concatenate([take(first, None), modes]))
-    return np.reshape([mode.restart for mode in others], (-1, model.space.size))
+        return None
+    modes, known, kept = Mode.of(found), [first], []
+    for index in np.flatnonzero(~are_spikes(objective, found, first)):
+        if not any(is_same(model, other, take(modes, index)) for other in known):
+            known.append(take(modes, index))
+            kept.append(index)
+    return take(found, kept) if kept else None
 
 
-def further_starts(model: Model, first: Mode) -> Array:
-    """A start for each other mode that is found, with any sensitivity parameter held."""
+def _restarts(model: Model, found: Solution | None) -> Array:
+    return model.space.starts[:0] if found is None else found.restart
+
+
+def further_modes(model: Model, first: Mode) -> Solution | None:
+    """A climb to each other mode that is found, with any sensitivity parameter held."""
     if not model.traits.needs_search:
-        return model.space.starts[:0]
+        return None
     screen = subsample(model)
     if screen is model:
         return _other_modes(model, first, _unreturned(model, first))
     objective = Objective(screen)
-    own = take(Mode.of(objective.maximize(first.warm_start[None], max_steps=_SETTLE_STEPS)), 0)
-    starts = _other_modes(screen, own, _unreturned(screen, own))
+    own = take(Mode.of(objective.maximize(first.warm_start[None], max_steps=SETTLE_STEPS)), 0)
+    starts = _restarts(model, _other_modes(screen, own, _unreturned(screen, own)))
     gain = own.loglik - objective.loglik(first.point[None]).value[0]
     if gain > model.space.free.sum() + _BEYOND_CHANCE:
         starts = np.concatenate([own.warm_start[None], starts])
     return _other_modes(model, first, starts)
+
+
+def further_starts(model: Model, first: Mode) -> Array:
+    """A start for each of the `further_modes`."""
+    return _restarts(model, further_modes(model, first))

@@ -19,11 +19,11 @@ _SPARE_UNITS = 2
 _OTHERS_WEIGHT = 0.1
 
 
-def subsample(model: Model) -> Model:
-    """The model on a random sample of its units, or itself if that would save nothing."""
+def subsample(model: Model, size: int | None = None) -> Model:
+    """The model on `size` or more random units, or itself if that would save nothing."""
     data = model.data
     width = data.weight.shape[-1]
-    blocks = -(-max(SCREEN_UNITS, _UNITS_PER_PARAMETER * model.space.size) // width)
+    blocks = -(-(size or max(SCREEN_UNITS, _UNITS_PER_PARAMETER * model.space.size)) // width)
     units = np.flatnonzero(np.asarray(data.weight))
     if len(units) <= blocks * width or not data.columns:
         return model
@@ -57,20 +57,22 @@ def _central_half(data: Data, units: np.ndarray) -> np.ndarray:
     return units[np.argsort(distances, kind="stable")[: len(units) // 2]]
 
 
+def _weighted_toward(data: Data, members: np.ndarray) -> Data:
+    weight = np.asarray(data.weight)
+    units, new = np.flatnonzero(weight), np.zeros(weight.shape)
+    new.flat[units] = _OTHERS_WEIGHT / len(units)
+    new.flat[members] += 1
+    return data._replace(weight=jax.device_put(new * weight / weight.flat[units].mean()))
+
+
 def subsets(model: Model, count: int) -> list[Data]:
     """The data weighted toward their central half, and toward each of `count` random subsets."""
     data, size = model.data, int(model.space.free.sum()) + _SPARE_UNITS
-    weight = np.asarray(data.weight)
-    units = np.flatnonzero(weight)
+    units = np.flatnonzero(np.asarray(data.weight))
     if len(units) <= size:
         return []
-    rng = np.random.default_rng(0)
-    drawn = [rng.choice(units, size, replace=False) for _ in range(count)]
-    relative = weight.flat[units] / weight.flat[units].mean()
-
-    def weighted_toward(members: np.ndarray) -> Data:
-        new = np.zeros(weight.shape)
-        new.flat[units] = relative * (np.isin(units, members) + _OTHERS_WEIGHT / len(units))
-        return data._replace(weight=jax.device_put(new))
-
-    return [weighted_toward(members) for members in (_central_half(data, units), *drawn)]
+    # The other units count for so little that a few of them serve as well as all.
+    few, rng = subsample(model, count * size).data if count else data, np.random.default_rng(0)
+    pool = np.flatnonzero(np.asarray(few.weight))
+    drawn = [_weighted_toward(few, rng.choice(pool, size, replace=False)) for _ in range(count)]
+    return [_weighted_toward(data, _central_half(data, units)), *drawn]

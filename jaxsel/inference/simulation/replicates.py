@@ -10,9 +10,9 @@ import numpy as np
 import scipy
 
 from jaxsel.errors import DataError
+from jaxsel.inference.mle.climbs import highest_modes
 from jaxsel.inference.mle.mode import Mode
 from jaxsel.inference.mle.result import MLE
-from jaxsel.inference.mle.search import search
 from jaxsel.inference.objective import Objective
 from jaxsel.inference.simulation.resampling import Resampling, resampling
 from jaxsel.inference.simulation.score_check import check_simulator
@@ -28,7 +28,6 @@ from jaxsel.numerics.compiled import compiled
 from jaxsel.numerics.linalg import quadratic_form
 from jaxsel.numerics.types import Array
 from jaxsel.optimize import Iterate, Solution, WarmMaximize, solve_traced
-from jaxsel.optimize.options import REFIT_TOLERANCE
 
 # A local refit stops this close to its mode and takes the last Newton step on trust, which leaves
 # it within a thousandth of a standard error.
@@ -157,7 +156,7 @@ class Replicates:
     def refit(self, objective: Objective, count: int) -> Solution:
         """The maximum of each of the first `count` data sets of a batch."""
         if not self.is_local:
-            return search(objective, count, REFIT_TOLERANCE).best()
+            return highest_modes(objective, count)
         model = self.model
         space = model.space._replace(starts=model.space.starts[:0])
         packed = _refit_locally(
@@ -170,7 +169,7 @@ class Replicates:
         is_long = found.step_length > np.minimum(runaway, TRUSTED_STEP)
         if not len(hard := np.flatnonzero(~found.converged | is_long)):
             return found
-        return put(found, hard, search(objective.subset(hard), len(hard), REFIT_TOLERANCE).best())
+        return put(found, hard, highest_modes(objective.subset(hard), len(hard)))
 
 
 class ReplicateJob:
