@@ -1,4 +1,7 @@
-"""Wald, profile-likelihood and bootstrap intervals for contrasts, with outcomes missing or not."""
+"""Wald, profile-likelihood and bootstrap intervals for contrasts, with outcomes missing or not.
+
+The examples in docstrings use the frames `trial` and `visits`, which docs/reference.md sets up.
+"""
 
 import os
 
