@@ -25,6 +25,7 @@ from jaxsel.optimize import (
     solve_on_host,
 )
 from jaxsel.optimize.options import MAX_STEPS, TIGHT_TOLERANCE
+from jaxsel.optimize.unconstrained import SHARE_OF_GAP
 
 # Stepping on the host costs a solve some tens of microseconds, so fewer than this many on one data
 # set would not repay even the loading of a compiled program.
@@ -44,6 +45,11 @@ class Objective:
     datasets: Data | None = None
     chosen: Array | None = None
     companion: Estimand | None = None
+
+    @property
+    def starts_near(self) -> bool:
+        """A replicate that is searched without a guide has already failed to be solved locally."""
+        return self.model.traits.starts_near and self.datasets is None
 
     def subset(self, chosen: Array) -> "Objective":
         """Some of the data sets, numbered afresh."""
@@ -201,7 +207,10 @@ class Objective:
         max_steps: int = MAX_STEPS,
     ) -> Solution:
         """`solve` for starts that are mostly near their answers: it takes only those that stall."""
-        found = self.solve_locally(LocalProblem.of(problem), starts, estimand, dataset_index, free)
+        local = LocalProblem.of(problem)
+        if self.datasets is None:
+            local = local._replace(share_of_gap=SHARE_OF_GAP)
+        found = self.solve_locally(local, starts, estimand, dataset_index, free)
         if not len(rest := np.flatnonzero(~found.converged)):
             return found
         own = tree_map(lambda leaf: np.broadcast_to(leaf, len(starts))[rest], problem)

@@ -38,7 +38,7 @@ class Traits:
         separable: Its coefficients can run off to infinity by predicting some rows perfectly.
         known_smooth: Its derivatives are known to describe it: it has no kink or jump.
         preconditioned: Its search space already has the data's scale.
-        starts_near: Plain Newton steps from its start nearly always reach the mode.
+        starts_near: Plain Newton steps from its start, or along a scan, mostly reach the mode.
         cheap_hessian: A Hessian costs only a few gradients.
         has_scale: Its outcome has a scale, whose estimate is too small by the share of degrees of
             freedom that the coefficients take.

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import jax
@@ -51,7 +52,7 @@ def flat_names(layout: Layout) -> tuple[str, ...]:
     return tuple(
         f"{name}[{','.join(map(str, index))}]" if shape else name
         for name, shape in layout
-        for index in np.ndindex(shape)
+        for index in product(*map(range, shape))
     )
 
 

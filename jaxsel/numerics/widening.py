@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxsel.numerics import devices
 from jaxsel.numerics.blocks import Data
 from jaxsel.numerics.derivatives import Derivatives
-from jaxsel.numerics.devices import on_accelerator
 from jaxsel.numerics.matrices import aligned_zeros
 from jaxsel.numerics.predictors import Widths
 from jaxsel.numerics.types import Array
@@ -45,7 +45,7 @@ class Widening(NamedTuple):
             blocks = aligned_zeros((len(design), self.size, design.shape[-1]))
             blocks[:used, self.places] = np.asarray(design)[:used]
             # A CPU's calls read it in place, far sooner than `device_put` returns.
-            padded = _designs[key] = jax.device_put(blocks) if on_accelerator() else blocks
+            padded = _designs[key] = jax.device_put(blocks) if devices.on_accelerator() else blocks
             weakref.finalize(design, _designs.pop, key, None)
         return data.with_columns({"design": padded})
 

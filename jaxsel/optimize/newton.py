@@ -33,7 +33,7 @@ NEWTON_STEPS = 10
 # share: toward a maximum at infinity, each step leaves 1/e.
 _QUADRATIC_DECREMENT = 0.01
 _MOST_LEFT = 0.25
-# A maximum that is known to be lower than another is needed only to this share of the gap.
+# The default `share_of_gap`, which suits a solve that is guided by one on similar data.
 _SHARE_OF_GAP = 0.1
 
 
@@ -48,6 +48,7 @@ class LocalProblem(NamedTuple):
         target: Where the contrast is held, if `sign` is zero.
         sign: -1 for the lower limit, and 1 for the upper.
         loglik_threshold: The log-likelihood at that limit.
+        share_of_gap: A maximum below the incumbent is needed only to this share of the gap.
     """
 
     tolerance: ArrayLike
@@ -57,6 +58,7 @@ class LocalProblem(NamedTuple):
     target: ArrayLike = 0.0
     sign: ArrayLike = 0.0
     loglik_threshold: ArrayLike = 0.0
+    share_of_gap: ArrayLike = _SHARE_OF_GAP
 
     @classmethod
     def of(cls, problem: Maximize | EqualityConstrained) -> Self:
@@ -165,7 +167,7 @@ def _advance(
         xp,
         (~xp.isfinite(current.loglik.value), Status.NOT_FINITE),
         (~(decrement < most) | ~is_inside | ~xp.isfinite(optimum), Status.STALLED),
-        (decrement < problem.tolerance + _SHARE_OF_GAP * gap, Status.CONVERGED),
+        (decrement < problem.tolerance + problem.share_of_gap * gap, Status.CONVERGED),
     )
     return NewtonState(current, step, multiplier, optimum, decrement, status)
 

@@ -19,7 +19,7 @@ from jaxsel.optimize.trust_region import (
 )
 
 # A maximum that is known to be lower than another is needed only to this share of the gap.
-_SHARE_OF_GAP = 0.02
+SHARE_OF_GAP = 0.02
 # On a rough likelihood: about a thousandth of a standard error.
 _ROUGH_TOLERANCE = 1e-6
 # A corrected step misses only a small part of its correction. So a solve may stop this many
@@ -49,7 +49,7 @@ class Maximize(NamedTuple):
         value, gradient, hessian = current.loglik
         local = Quadratic.of(-hessian, region.movable(current.point))
         decrement = local.decrement(gradient, longest_step(current.point))
-        tolerance = self.tolerance + _SHARE_OF_GAP * xp.maximum(self.incumbent - value, 0.0)
+        tolerance = self.tolerance + SHARE_OF_GAP * xp.maximum(self.incumbent - value, 0.0)
         saddle = local.is_saddle(decrement)
         settled = (region.radius < ROUGH_RADIUS) & (decrement < _ROUGH_TOLERANCE)
         status = first_status(

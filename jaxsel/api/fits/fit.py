@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Self, Unpack
 
 import numpy as np
@@ -30,6 +30,12 @@ from jaxsel.inference.variances.variance import parameter_covariance
 from jaxsel.models.model import Model
 
 
+@lru_cache
+def _index(names: tuple[str, ...]) -> pd.Index:
+    """To build an index of text and look a name up in it takes a tenth of a small fit's time."""
+    return pd.Index(names)
+
+
 class Fit(ManyCalls, Reported):
     """The highest maximum found of a likelihood. Ask it for a contrast, and that for intervals."""
 
@@ -38,7 +44,7 @@ class Fit(ManyCalls, Reported):
 
     @cached_property
     def _names(self) -> pd.Index:
-        return pd.Index(self._state.model.parameters.names)
+        return _index(self._state.model.parameters.names).view()
 
     @property
     def params(self) -> pd.Series:

@@ -133,9 +133,8 @@ def _scan_from(start: Array, objective: Objective, count: int, guide: Scan | Non
     if guide is not None:
         start = guide.points[0, 0, len(radii)]
         moves_known, falls_on = _guidance(guide, len(lines))
-    maximize = partial(
-        objective.maximize, tolerance=_TOLERANCE, free=free, is_near=guide is not None
-    )
+    is_near = guide is not None or objective.starts_near
+    maximize = partial(objective.maximize, tolerance=_TOLERANCE, free=free, is_near=is_near)
 
     starts = np.tile(start, (count, 1))
     starts[:, parameter.indices] = 0.0

@@ -122,8 +122,7 @@ def search(
         with np.errstate(invalid="ignore"):
             promising, their_index = promising_starts(scanned)
         starts, dataset_index = np.r_[promising, starts], np.r_[their_index, dataset_index]
-    # A replicate that is searched without a guide has already failed to be solved locally.
-    is_near = guide is not None or (model.traits.starts_near and objective.datasets is None)
+    is_near = guide is not None or objective.starts_near
     found = objective.maximize(starts, dataset_index, tolerance=tolerance, is_near=is_near)
     return ranked(objective, found, dataset_index, tolerance)._replace(scan=scanned)
 

@@ -9,7 +9,6 @@ from typing import ClassVar, Literal, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.linalg import block_diag
 
 from jaxsel.errors import DataError, check_choice
 from jaxsel.models.outcomes.links import LINKS, Link
@@ -21,6 +20,7 @@ from jaxsel.numerics.derivatives import (
     scalar_derivatives,
     with_known_derivatives,
 )
+from jaxsel.numerics.matrices import block_diag
 from jaxsel.numerics.special import LOG_ROOT_TWO_PI, log1p, log_rising, stirling_error
 from jaxsel.numerics.types import Array
 
@@ -126,7 +126,7 @@ class Family(ABC):
             self._refuse(y, y <= 0, column, "above zero", advice)
         elif self.support == "count":
             advice = "For a rate, give the count and put the log of the exposure in offset=."
-            self._refuse(y, (y < 0) | (y % 1 != 0), column, "whole numbers from 0 up", advice)
+            self._refuse(y, (y < 0) | (y != np.floor(y)), column, "whole numbers from 0 up", advice)
         elif self.support == "binary":
             advice = "Recode it; for counts of events, name the column of totals in trials=."
             self._refuse(y, (y != 0) & (y != 1), column, "0 or 1", advice)
@@ -152,7 +152,7 @@ class Family(ABC):
 
 
 def _average(values: Array, weights: Array) -> float:
-    return float(np.sum(values * weights) / (np.sum(weights) or 1.0))
+    return float(np.dot(values, weights) / (np.sum(weights) or 1.0))
 
 
 def _spread(y: Array, fitted: Array, weights: Array) -> float:

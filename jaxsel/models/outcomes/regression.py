@@ -15,12 +15,15 @@ from jaxsel.models.outcomes.families import Family
 from jaxsel.models.parameters import Parameter, Parameters
 from jaxsel.models.rowwise import OrthonormalDesign, RowWise
 from jaxsel.models.space import SearchSpace
+from jaxsel.numerics import devices
 from jaxsel.numerics.blocks import Block, Data, pack
 from jaxsel.numerics.predictors import Predictors, Widths
 from jaxsel.numerics.types import Array
 
 # Residuals below this share of the outcome are rounding error.
 _EXACT_FIT = 1e-13
+# With fewer, a model of selection is often far from quadratic, and plain Newton steps are wasted.
+_MANY_ROWS = 200
 
 
 def _is_exact(fitted: np.ndarray, values: np.ndarray) -> bool:
@@ -87,6 +90,7 @@ class Outcome(NamedTuple):
             separable=separable,
             known_smooth=True,
             preconditioned=True,
+            starts_near=concave and len(self.y) >= _MANY_ROWS,
             cheap_hessian=True,
             has_scale=self.family.has_scale,
             declares_dispersion=True,
@@ -151,9 +155,11 @@ def regression(outcome: Outcome, trials: np.ndarray | None, has_sampling_weights
     outcome = Outcome(family, design, y, outcome.offset[rows], weight, outcome.name)
     listed, matrix = outcome.parameters("")
     traits = outcome.traits("regression", family.concave, family.separable)
+    # A concave fit takes so few calls that a CPU reads the arrays sooner where they are.
+    on_device = devices.on_accelerator() or not family.concave
     return Model(
         likelihood=Regression(outcome.widths, family),
-        data=pack(outcome.columns(), weight),
+        data=pack(outcome.columns(), weight, on_device=on_device),
         space=outcome.space(),
         parameters=Parameters.elementwise(listed, matrix, np.zeros(len(listed), bool)),
         traits=replace(traits, least_squares=family.is_least_squares, starts_near=family.concave),

@@ -61,6 +61,7 @@ def integrated(
     traits = replace(
         model.traits,
         concave=False,
+        starts_near=False,
         least_squares=False,
         count_family=None,
         counts_events=False,

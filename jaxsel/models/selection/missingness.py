@@ -3,11 +3,12 @@
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.linalg import block_diag, solve_triangular
+from scipy.linalg import solve_triangular
 
 from jaxsel.models.parameters import REAL, Parameter
 from jaxsel.models.rowwise import OrthonormalDesign
 from jaxsel.models.space import SearchSpace
+from jaxsel.numerics.matrices import block_diag
 
 # About the reciprocal of each inverse link's slope, averaged over moderate probabilities.
 _LINEAR_PROBABILITY_SLOPE = {"logit": 4.8, "probit": 2.9}

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.linalg import block_diag
 
 from jaxsel.models.model import Model, Rows
 from jaxsel.models.outcomes.families import Family
@@ -29,6 +28,7 @@ from jaxsel.models.space import SearchSpace
 from jaxsel.numerics.batching import put
 from jaxsel.numerics.blocks import Block, Data, pack, put_last
 from jaxsel.numerics.derivatives import Derivatives
+from jaxsel.numerics.matrices import block_diag
 from jaxsel.numerics.predictors import Predictors
 from jaxsel.numerics.types import Array
 
