@@ -92,9 +92,9 @@ def wald_spec(
     df: Any = None,
     cov: Any = None,
     cluster: Any = None,
-    covariates: Any = "fixed",
+    covariates: Any = None,
 ) -> IntervalSpec:
-    check_choice("covariates", covariates, get_args(Covariates))
+    check_choice("covariates", covariates, [None, *get_args(Covariates)])
     check_choice("cov", cov, [None, *get_args(Variance)])
     needs_sandwich = cluster is not None or covariates == "sampled"
     if cov == "information":
@@ -113,6 +113,7 @@ def wald_spec(
         clusters=declared.clusters if declared else None,
         design=declared.design if declared else None,
         random_covariates=covariates == "sampled",
+        fixed_covariates=covariates == "fixed",
         df=df,
     )
 
@@ -154,8 +155,6 @@ def split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], Any]:
         raise TypeError(f"There is no option {name!r}. {suggestion(name, sorted(known))}")
     given = {name: value for name, value in options.items() if value is not None}
     given.pop("alternative", None)
-    if given.get("covariates") == "fixed":
-        del given["covariates"]
     return given, given.pop("cutoff", None)
 
 
@@ -173,8 +172,10 @@ def read_specs(
     given, cutoff = split_options(options)
     if cutoff is not None and "profile" not in methods:
         raise DataError('cutoff is for profile limits, so it needs the method "profile".')
-    if given and "wald" not in methods:
-        raise DataError(f'{min(given)} is for Wald limits, so it needs the method "wald".')
+    # A profile holds the covariates fixed too.
+    only_for_wald = [name for name in given if (name, str(given[name])) != ("covariates", "fixed")]
+    if only_for_wald and "wald" not in methods:
+        raise DataError(f'{min(only_for_wald)} is for Wald limits, so it needs the method "wald".')
     base, specs = base_spec(level, null, options.get("alternative")), []
     for method in methods:
         if method == "wald":

@@ -50,7 +50,8 @@ class IntervalSpec:
         design: The survey's strata, if the variance is a survey's. Any clusters are its PSUs.
         random_covariates: Whether the sandwich counts the sampling of the covariates.
         resample: Whether the bootstrap resamples units or clusters, in place of simulating.
-        fixed_covariates: Whether resampled means are still averaged over the original rows.
+        fixed_covariates: Whether the covariates are to be held fixed, so that resampled means are
+            still averaged over the original rows.
         keep_parameters: Whether the bootstrap keeps each replicate's parameters.
         alternative: The side of the null that a one-sided test looks for.
         tests_draws: Whether the bootstrap gives a p-value though no null is stated.

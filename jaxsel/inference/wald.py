@@ -11,7 +11,7 @@ from jaxsel.inference.fits import Estimates
 from jaxsel.inference.mle.mode import Candidate
 from jaxsel.inference.references.reference import NORMAL, Reference
 from jaxsel.inference.spec import IntervalResult, IntervalSpec, NullTest
-from jaxsel.inference.variances.variance import TOO_FEW_CLUSTERS, wald_errors
+from jaxsel.inference.variances.variance import TOO_FEW_CLUSTERS, robust_error, wald_errors
 from jaxsel.numerics.batching import take
 from jaxsel.numerics.linalg import outer
 from jaxsel.numerics.types import Array, ArrayLike
@@ -29,12 +29,18 @@ _MAX_STEPS = 15
 # clusters keep nearly one each, and hold their level however few they are.
 _FEWEST_CLUSTER_DF = 4
 _LEAST_DF_PER_CLUSTER = 0.4
+# An error that should be this many times as large leaves a 95% interval covering 92.5%.
+_COVARIATES_MATTER = 1.1
 
 _OUTSIDE_RANGE = "A Wald limit is outside what the contrast can be."
 _NOT_QUADRATIC = "The likelihood is far from the parabola that a Wald interval assumes."
 _ONE_PSU = (
     "A single PSU decides part of this contrast, as with one in an arm or a level. A survey's "
     "variance cannot see that part, so the interval is too short. Merge levels or drop terms."
+)
+_FIXED_COVARIATES = (
+    "These limits hold the sample's covariates fixed, and are too narrow for the population that "
+    'the survey sampled. For that, pass covariates="sampled"; to keep them, covariates="fixed".'
 )
 _DOMINANT_CLUSTERS = (
     "A few clusters dominate this contrast, and leave it under 4 degrees of freedom. If outcomes "
@@ -132,6 +138,15 @@ def _rests_on_one_psu(estimates: Estimates, spec: IntervalSpec) -> bool:
     return estimates.fits.sandwich(0, spec).rests_on_one_group(estimates.contrast.gradient[0])
 
 
+def _omits_sampling_of_covariates(estimates: Estimates, spec: IntervalSpec) -> bool:
+    """Whether a survey's default error is too small by enough to matter, at the first fit."""
+    is_default = not (spec.random_covariates or spec.fixed_covariates)
+    if spec.design is None or estimates.standardisation is None or not (is_default and spec.check):
+        return False
+    fixed, sampled = (robust_error(estimates, 0, spec, each).se for each in (False, True))
+    return sampled > _COVARIATES_MATTER * fixed
+
+
 def wald_intervals(estimates: Estimates, spec: IntervalSpec, null: float) -> list[IntervalResult]:
     fits, estimand = estimates.fits, estimates.estimand
     se, references, corrections = wald_errors(estimates, spec)
@@ -147,6 +162,7 @@ def wald_intervals(estimates: Estimates, spec: IntervalSpec, null: float) -> lis
         asymmetry, higher = _asymmetry(estimates, spec)
 
     results, rests_on_one_psu = [], _rests_on_one_psu(estimates, spec)
+    omits_covariates = _omits_sampling_of_covariates(estimates, spec)
     columns = (column.tolist() for column in (natural, se, limits, asymmetry))
     for index, (estimate, error, (lower, upper), share) in enumerate(zip(*columns, strict=True)):
         messages, reference = {}, references[index]
@@ -156,6 +172,8 @@ def wald_intervals(estimates: Estimates, spec: IntervalSpec, null: float) -> lis
             messages["too_few_clusters"] = _ONE_PSU
         elif _has_dominant_clusters(spec, reference):
             messages["dominant_clusters"] = _DOMINANT_CLUSTERS
+        if omits_covariates:
+            messages["fixed_covariates"] = _FIXED_COVARIATES
         if lower < estimand.bounds[0] or upper > estimand.bounds[1]:
             messages["outside_range"] = f"{_OUTSIDE_RANGE} {instead_of_wald(fits.model)}"
         if share > NOT_QUADRATIC:

@@ -350,3 +350,20 @@ def test_a_stratum_with_one_psu_is_refused_by_name(people):
 def test_a_bad_design_is_refused(weighted, design, words):
     with pytest.raises(js.DataError, match=words):
         weighted.with_variance(**design)
+
+
+def test_a_survey_says_when_the_sampling_of_covariates_matters(people):
+    # The covariate is alike within a PSU and decides most of the outcome.
+    rng = np.random.default_rng(1)
+    area = rng.normal(size=people["unit"].nunique())[pd.factorize(people["unit"])[0]]
+    data = people.assign(area=area, y=area + people["treated"] + rng.normal(size=len(area)))
+    fit = js.glm("y ~ area + treated", data, **SAMPLED).with_variance(**DESIGN)
+    plain = js.glm("y ~ 1", data, **SAMPLED).with_variance(**DESIGN).mean().wald()
+    with pytest.warns(js.FitWarning, match='covariates="sampled"'):
+        default = fit.mean().wald()
+    assert default.flags == {"fixed_covariates"} and default.se < plain.se / 2
+
+    sampled, fixed = (fit.mean().wald(covariates=each) for each in ("sampled", "fixed"))
+    assert (sampled.se, fixed.se) == approx((plain.se, default.se))
+    assert not (plain.flags | sampled.flags | fixed.flags)
+    assert not fit.compare("treated", 0, 1).wald().flags

@@ -43,7 +43,7 @@ class IntervalCalls:
         *,
         cov: Variance | None = None,
         cluster: Any = None,
-        covariates: Covariates = "fixed",
+        covariates: Covariates | None = None,
         df: DegreesOfFreedom = None,
         null: float | None = None,
         alternative: Alternative = "two-sided",
@@ -56,7 +56,8 @@ class IntervalCalls:
                 unless clusters, sampled covariates or sampling weights call for the sandwich.
             cluster: The column of clusters; for `js.fit`, also a label for each unit.
             covariates: `"sampled"` adds the variance that comes from averaging over a sample of
-                covariates (Ye, Bannick, Yi and Shao 2023).
+                covariates (Ye, Bannick, Yi and Shao 2023). By default they are `"fixed"`, and in a
+                survey that is flagged if it matters, unless you ask for it by name.
             df: By default the variance and the limits are corrected for a small sample. A number
                 gives t limits on the large-sample variance, and `np.inf` normal ones. `"residual"`
                 rescales the variance as least squares, HC1 and Stata's clustered errors do.
