@@ -32,11 +32,15 @@ def warn(message: str) -> None:
     warnings.warn(message, FitWarning, stacklevel=level)
 
 
+def _letters(name: object) -> str:
+    return "".join(filter(str.isalnum, str(name).casefold()))
+
+
 def suggestion(name: object, known: Iterable[object], likeness: float = _SLIP) -> str:
     """A sentence that offers the nearest known name, or else lists some."""
     known = list(known)
-    names = {str(each).casefold(): str(each) for each in known}
-    close = get_close_matches(str(name).casefold(), names, n=1, cutoff=likeness)
+    names = {_letters(each): str(each) for each in known}
+    close = get_close_matches(_letters(name), names, n=1, cutoff=likeness)
     if close and names[close[0]] != str(name):
         return f"Did you mean {names[close[0]]!r}?"
     shown = ", ".join(map(repr, known[:_MOST_LISTED]))

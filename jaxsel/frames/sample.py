@@ -250,6 +250,15 @@ class Sample:
     def labels(self, given: Any, count: int, argument: str) -> tuple[np.ndarray, list[Any]]:
         """Codes and levels for the model's `count` rows, from a column's name or their labels."""
         if np.ndim(given):
+            if (
+                self.table is not None
+                and 0 < len(given) < count
+                and str(next(iter(given))) in self.table.columns
+            ):
+                raise DataError(
+                    f"{argument} takes one column, not a list. For PSUs within strata, give "
+                    "cluster= and strata=; for nested clusters, name the outermost."
+                )
             if self.designs or len(given) != count:
                 raise DataError(
                     f"{argument} must be a column's name or, for js.fit, {count} labels."

@@ -97,12 +97,19 @@ def _has_collapsed(mle: MLE) -> bool:
     return bool(mle.curvature.eigenvalues.max() > _COLLAPSED * (mle.model.nobs or 1))
 
 
+def _doubt_of_sign(mle: MLE) -> str:
+    """R's and SciPy's optimisers minimise, so a function written for them climbs without end."""
+    if "coefficient" in mle.model.parameters.roles or mle.loglik <= 0:
+        return ""
+    return " Your function is maximised, so it must not be a negative log-likelihood."
+
+
 def _trouble_at_mode(mle: MLE, checks: FitChecks, weak: str) -> dict[str, str]:
     if not mle.converged:
         return {
             "not_converged": "The fit did not converge, so none of its numbers should be used. The "
             "likelihood may be unbounded (a perfect fit), or not smooth. Check the model, or try "
-            "other starting values."
+            "other starting values." + _doubt_of_sign(mle)
         }
     if _has_collapsed(mle):
         return {
@@ -129,6 +136,7 @@ def _trouble_at_mode(mle: MLE, checks: FitChecks, weak: str) -> dict[str, str]:
         return {
             "boundary": f"The maximum is at infinity or at the edge of the range of {running}. "
             + remedy
+            + _doubt_of_sign(mle)
         }
     if checks.is_at_corner()[0]:
         return {

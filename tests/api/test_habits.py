@@ -2,6 +2,7 @@
 
 import io
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -77,6 +78,7 @@ def test_formulas_of_other_packages_are_translated(formula, words):
         (lambda fit: js.glm("event ~ ARM", TRIAL), "Did you mean 'arm'"),
         (lambda fit: js.glm("event ~ arm", "trial.csv"), "Read the file first"),
         (lambda fit: fit.mean(over=TRIAL["baseline"] > 20), "rows themselves"),
+        (lambda fit: fit.with_variance(cluster=["site", "arm"]), "one column, not a list"),
         (lambda fit: js.selection("change ~ arm", "~ change", TRIAL), "its slope is `delta`"),
     ],
 )
@@ -101,3 +103,48 @@ def test_a_summary_has_each_parameters_limits_and_degrees_of_freedom():
     [row] = [line for line in fit.summary().splitlines() if line.startswith("Intercept")]
     expected = [wald.estimate, wald.se, wald.df, wald.lower, wald.upper]
     assert list(map(float, row.split()[1:6])) == approx(expected, rel=1e-3)
+
+
+TIMES = np.array([2.0, 5.0, 1.0, 8.0, 4.0])
+RATE = {"init": {"rate": 1.0}, "constraints": {"rate": "positive"}}
+
+
+def exponential(p, times=TIMES):
+    return jnp.log(p["rate"]) - p["rate"] * times
+
+
+@pytest.mark.parametrize(
+    "loglik",
+    [
+        lambda p, t: exponential(p, t).mean(),
+        lambda p, t: -jnp.mean(-exponential(p, t)),
+        lambda p, t: exponential(p, t).sum() / len(t),
+    ],
+)
+def test_a_mean_log_likelihood_is_refused(loglik):
+    with pytest.raises(js.DataError, match="mean over the units"):
+        js.fit(loglik, data=TIMES, **RATE)
+
+
+def test_a_total_may_be_written_with_a_mean_and_without_data():
+    fit = js.fit(lambda p: 5 * exponential(p).mean(), **RATE, starts=False)
+    assert (fit.params["rate"], fit.se["rate"]) == approx((0.25, 0.25 / 5**0.5), rel=1e-5)
+
+
+def test_a_function_to_minimise_is_named_as_a_cause_of_failure():
+    with pytest.warns(js.FitWarning, match="negative log-likelihood"):
+        js.fit(lambda p, t: (t - p["mean"]) ** 2 / 2, {"mean": 1.0}, TIMES, starts=False)
+
+
+@pytest.mark.parametrize(
+    "call, words",
+    [
+        (lambda: js.fit(lambda p: 0, {"a": 1.0}, TIMES), r"loglik\(params, data\), but yours"),
+        (lambda: js.custom(lambda p, y: 0, "event", TRIAL), r"called as model\(p\)"),
+        (lambda: js.custom(lambda p: 0, "event ~ arm", TRIAL), "predictors="),
+        (lambda: js.custom(lambda p: p["baseline"], "responder", TRIAL, init={"a": 0}), "columns="),
+    ],
+)
+def test_slips_in_a_model_of_ones_own(call, words):
+    with pytest.raises(js.DataError, match=words):
+        call()

@@ -117,7 +117,7 @@ def custom(
         4.037
     """
     require_float64()
-    check_function("model", model)
+    check_function("model", model, "p")
     formulas, init, constraints, fixed = mappings(
         predictors=predictors, init=init, constraints=constraints, fixed=fixed
     )

@@ -1,7 +1,7 @@
 """The calls that fit any log-likelihood of a user's, or a numpyro model."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 from jaxsel.api.calls.arrays import explaining_text, frame_arrays, read_arrays
@@ -12,6 +12,7 @@ from jaxsel.api.calls.own_arguments import (
     check_function,
     mappings,
     read_starts,
+    takes,
     with_given_starts,
 )
 from jaxsel.api.fits.fit import Fit
@@ -27,8 +28,12 @@ def _table_of(data: Any) -> Table | None:
     return read_table(data) if is_frame(data) else None
 
 
+def _ignoring_data(loglik: Callable[[Any], Any]) -> Callable[[Any, Any], Any]:
+    return wraps(loglik)(lambda params, _: loglik(params))
+
+
 def fit(
-    loglik: Callable[[Any, Any], Any],
+    loglik: Callable[..., Any],
     init: Mapping[str, Any],
     data: Any = None,
     *,
@@ -42,7 +47,8 @@ def fit(
 
     Args:
         loglik: `loglik(params, data)` gives one value for each independent unit, or their total.
-            With a total, `nobs` is `None` and the sandwich is refused.
+            With a total, `nobs` is `None` and the sandwich is refused. With no `data`, it may be
+            `loglik(params)`.
         init: Starting values, as a dict of numbers or arrays.
         data: Any pytree. A frame arrives as a dict of arrays, with text as codes in level order.
         constraints: By name: `"positive"`, `"unit"`, a `(low, high)` pair or a numpyro constraint.
@@ -68,9 +74,11 @@ def fit(
         0.375
     """
     require_float64()
-    check_function("loglik", loglik)
+    if data is None and callable(loglik) and not takes(loglik, 2) and takes(loglik, 1):
+        loglik = _ignoring_data(loglik)
+    check_function("loglik", loglik, "params", "data")
     if simulate is not None:
-        check_function("simulate", simulate)
+        check_function("simulate", simulate, "key", "params", "data")
     init, constraints, fixed = mappings(init=init, constraints=constraints, fixed=fixed)
     further = read_starts(starts)
     if departure is not None:

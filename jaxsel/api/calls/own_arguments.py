@@ -1,5 +1,6 @@
 """The arguments that the calls for users' own models share."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, TypeAlias
@@ -27,9 +28,26 @@ def mappings(**given: Any) -> list[dict[str, Any]]:
     return [dict(value or {}) for value in given.values()]
 
 
-def check_function(argument: str, value: Any) -> None:
+def takes(function: Callable[..., Any], count: int) -> bool:
+    """Whether it can be called with this many arguments, as far as its signature tells."""
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(*range(count))
+    except TypeError:
+        return False
+    except ValueError:  # It has no signature.
+        pass
+    return True
+
+
+def check_function(argument: str, value: Any, *parameters: str) -> None:
+    """`parameters` are what it will be called with, if that is known."""
     if not callable(value):
         raise DataError(f"{argument} must be a function, not {value!r:.60}.")
+    if parameters and not takes(value, len(parameters)):
+        raise DataError(
+            f"{argument} is called as {argument}({', '.join(parameters)}), but yours takes "
+            f"{inspect.signature(value)}."
+        )
 
 
 def read_starts(starts: Any) -> dict[str, dict[str, Any]] | None:

@@ -55,8 +55,17 @@ def read_values(table: Table, outcome: Any, columns: Sequence[str]) -> RowValues
     names = [outcome] if is_single else outcome
     if not names or len(set(map(str, names))) < len(names):
         raise DataError(f"outcome must list one or more different columns, not {outcome!r:.60}.")
-    values = {str(name): table.numbers(name, "outcome", allow_missing=True) for name in names}
+    if is_single and "~" in str(outcome) and str(outcome) not in table.columns:
+        raise DataError(
+            f"outcome names a column, and is not a formula such as {outcome!r}. Give the right "
+            'side apart, as in predictors={"mu": "~ arm + age"}.'
+        )
+    values = {
+        str(name): table.column(name, "outcome").floats_or_answers(f"The outcome {name!r}").copy()
+        for name in names
+    }
     for name, y in values.items():
+        table.check_not_infinite(y, f"The outcome {name!r}")
         check_observed(y, name, need_missing=False)
     others = {name: table.numbers(name, "columns") for name in columns}
     return RowValues(table, values, others, is_single)

@@ -15,6 +15,7 @@ from jaxsel.models.parameters import Named, Parameters, Role
 from jaxsel.models.space import SearchSpace
 from jaxsel.models.user.constraints import Unconstrained
 from jaxsel.models.user.function_likelihood import UserLikelihood, column_name
+from jaxsel.models.user.programs.reading import equations, subprograms
 from jaxsel.models.user.programs.rows import is_row_by_row
 from jaxsel.models.user.tracing import Snapshot
 from jaxsel.numerics.blocks import Data, pack
@@ -121,6 +122,19 @@ def _in_blocks(
     return whole, (), jax.device_put(Data({}, weight, {"arrays": arrays}, np.array(1)))
 
 
+def _is_average(snapshot: Snapshot) -> bool:
+    """Whether its last two steps are a sum and a division by the number of its terms."""
+    steps = [
+        each
+        for each in equations(snapshot.program)
+        if each.primitive.name not in ("convert_element_type", "neg") and not any(subprograms(each))
+    ]
+    if [each.primitive.name for each in steps[-2:]] != ["reduce_sum", "div"]:
+        return False
+    terms = steps[-2].invars[0].aval.size
+    return terms > 2 and np.array_equal(getattr(steps[-1].invars[1], "val", None), terms)
+
+
 def user_model(
     loglik: Callable[..., Array],
     space: Unconstrained,
@@ -189,6 +203,11 @@ def user_model(
             )
     snapshot = Snapshot(units, *examples, what="loglik")
     warn_of_float32(snapshot)
+    if not snapshot.output.shape and _is_average(snapshot):
+        raise DataError(
+            "loglik returns a mean over the units, which would give the standard errors of a "
+            "single one. Return each unit's value, or their sum."
+        )
     count = snapshot.output.shape[0] if snapshot.output.shape else None
     rows = None if count is None else Rows(np.ones(count), np.arange(count))
     if counted is not None:

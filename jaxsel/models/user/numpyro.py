@@ -112,7 +112,8 @@ def _start(site: Site) -> Array | None:
         return support.feasible_like(jnp.zeros(shape, int if support.is_discrete else float))
     if support.is_discrete:
         raise DataError(
-            f"The site {site['name']!r} is discrete and not observed. Sum it out in the model."
+            f"The site {site['name']!r} is discrete and not observed. Sum it out in the model or, "
+            "if it is the outcome, pass its values to js.from_numpyro."
         )
     transform = bijection(site["name"], support)
     return transform(jnp.zeros(transform.inverse_shape(shape)))

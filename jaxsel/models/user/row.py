@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsel.errors import DataError
+from jaxsel.errors import DataError, suggestion
 from jaxsel.models.parameters import Named
 from jaxsel.models.user.constraints import Unconstrained
 from jaxsel.models.user.tracing import Snapshot
@@ -18,6 +18,14 @@ from jaxsel.numerics.types import Array
 
 # What a distribution raises for a method that it does not have.
 LACKING = (AttributeError, NotImplementedError)
+
+
+class _RowNamed(Named):
+    def __missing__(self, name: str) -> Any:
+        raise DataError(
+            f"There is no parameter {name!r}. {suggestion(name, self)} To read a column of the "
+            "data, list it in columns=."
+        )
 
 
 def _whole(values: list[Array]) -> Array:
@@ -65,7 +73,7 @@ class Row:
         if cast:
             values = tuple(value + _whole(cast) for value in values)
         shared = jnp.stack(values[count:]) if values[count:] else np.zeros(0)
-        named = Named(zip(self.predictors, values, strict=False))
+        named = _RowNamed(zip(self.predictors, values, strict=False))
         named |= columns | self.space.named(shared, self.space.fixed)
         return named
 
