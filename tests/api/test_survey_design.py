@@ -367,3 +367,5 @@ def test_a_survey_says_when_the_sampling_of_covariates_matters(people):
     assert (sampled.se, fixed.se) == approx((plain.se, default.se))
     assert not (plain.flags | sampled.flags | fixed.flags)
     assert not fit.compare("treated", 0, 1).wald().flags
+    with pytest.warns(js.FitWarning):
+        assert set(fit.means(by="treated").wald()["flags"]) == {"fixed_covariates"}

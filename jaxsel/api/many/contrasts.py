@@ -154,7 +154,7 @@ class Contrasts(ContrastTable[Contrast]):
         simultaneous: bool = False,
         cov: Variance | None = None,
         cluster: Any = None,
-        covariates: Covariates = "fixed",
+        covariates: Covariates | None = None,
         df: DegreesOfFreedom = None,
         null: float | None = None,
         alternative: Alternative = "two-sided",
@@ -299,7 +299,7 @@ class Contrasts(ContrastTable[Contrast]):
         null: Any = None,
         cov: Variance | None = None,
         cluster: Any = None,
-        covariates: Covariates = "fixed",
+        covariates: Covariates | None = None,
         df: DegreesOfFreedom = None,
     ) -> JointTest:
         """The Wald test that all are null, or equal. Any that follow from the others count once.
