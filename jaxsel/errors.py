@@ -7,7 +7,10 @@ import os
 import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
+from itertools import islice
 from pathlib import Path
+
+import numpy as np
 
 # How alike, by difflib's ratio, a name must be to be offered. An option must be all but the same
 # word: "risk_ratio" is no slip for "odds_ratio", nor "log" for "logit", nor "median" for "mean".
@@ -34,6 +37,12 @@ def warn(message: str) -> None:
 
 def _letters(name: object) -> str:
     return "".join(filter(str.isalnum, str(name).casefold()))
+
+
+def examples(values: Iterable[object], limit: int = 4) -> str:
+    """A few values, as they would be typed."""
+    first = [v.item() if isinstance(v, np.generic) else v for v in islice(values, limit + 1)]
+    return ", ".join(map(repr, first[:limit])) + (", ..." if len(first) > limit else "")
 
 
 def suggestion(name: object, known: Iterable[object], likeness: float = _SLIP) -> str:

@@ -5,7 +5,8 @@ from jaxsel.frames.formulas.formula import Formula, read_formula
 from jaxsel.frames.formulas.rank import triangular_factor
 from jaxsel.frames.longitudinal.visits import Visits, read_visits
 from jaxsel.frames.outcome import count_recorded, outcome_columns, read_outcome
-from jaxsel.frames.table import Table, WeightType, is_frame, pattern_table, read_table
+from jaxsel.frames.snapshot import is_frame, read_table
+from jaxsel.frames.table import Table, WeightType, pattern_table
 
 __all__ = [
     "Design",

@@ -4,11 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxsel.errors import DataError
-from jaxsel.frames.column import Column, check_outcome_known, examples
+from jaxsel.errors import DataError, examples
+from jaxsel.frames.column import Column
 from jaxsel.frames.formulas.formula import Formula
 from jaxsel.frames.outcome import read_outcome
 from jaxsel.frames.table import Table
+from jaxsel.frames.text import check_outcome_known
 
 # Each has a parameter in every row's derivatives. With more, the outcome is as good as continuous.
 MOST_CATEGORIES = 30

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxsel.errors import DataError, suggestion
-from jaxsel.frames.column import examples
+from jaxsel.errors import DataError, examples, suggestion
 
 
 def _plain(label: Any) -> Any:

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from jaxsel.errors import DataError
-from jaxsel.frames.column import check_outcome_known, examples, read_column
+from jaxsel.errors import DataError, examples
+from jaxsel.frames.column import read_column
 from jaxsel.frames.formulas.formula import Formula
 from jaxsel.frames.table import Table
+from jaxsel.frames.text import check_outcome_known
 
 
 def outcome_columns(formula: Formula) -> frozenset[str]:

@@ -8,28 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxsel.errors import DataError, suggestion
+from jaxsel.errors import DataError
 from jaxsel.frames.formulas.design import Design
 from jaxsel.frames.formulas.formula import Formula
 from jaxsel.frames.groups import Groups
+from jaxsel.frames.longitudinal.schedule import Schedule
 from jaxsel.frames.outcome import outcome_columns, read_outcome
-from jaxsel.frames.table import Table, read_table
-
-
-class Schedule(NamedTuple):
-    """The layout of long data, whose table has a row for every subject at every visit."""
-
-    subject: str
-    visit: str
-    levels: list[Any]
-
-    def position(self, at: Mapping[Any, Any]) -> int:
-        level = at.get(self.visit, self.levels[-1])
-        if level not in self.levels:
-            raise DataError(
-                f"{self.visit!r} has no visit {level!r}. {suggestion(level, self.levels)}"
-            )
-        return self.levels.index(level)
+from jaxsel.frames.snapshot import read_table
+from jaxsel.frames.table import Table
 
 
 class Predictor(NamedTuple):
@@ -192,7 +178,8 @@ class Sample:
             weight = self.weights[self.rows_at(at)]
             table = table.take(np.arange(len(table))[self.rows_at(at)]) if visits else table
         else:
-            table, weight = self._weighted(_one_row_each(read_table(over, "over"), visits, at))
+            given = read_table(over, "over")
+            table, weight = self._weighted(visits.one_row_each(given, at) if visits else given)
         table = table.assign(at, "at", self.frame)
         known = self.is_known(table)
         if known.all():
@@ -302,16 +289,3 @@ class Sample:
         counts, visits = self.missing_counts(None, {}).iloc[0], self.visits
         place = f" at {visits.visit} {visits.levels[-1]}" if visits else ""
         return f"{counts['missing']:,} of {counts['subjects']:,} outcomes are missing{place}."
-
-
-def _one_row_each(table: Table, visits: Schedule | None, at: Mapping[Any, Any]) -> Table:
-    """Each subject of long data counts once, by its row at the chosen visit if it has one."""
-    if visits is None or visits.subject not in table.columns:
-        return table
-    subjects, _ = table.factor(visits.subject, "over")
-    order = np.arange(len(table))
-    if visits.visit in table.columns:
-        codes, levels = table.factor(visits.visit, "over")
-        is_other_visit = np.array([level != at[visits.visit] for level in levels])[codes]
-        order = np.argsort(is_other_visit, kind="stable")
-    return table.take(order[np.unique(subjects[order], return_index=True)[1]])

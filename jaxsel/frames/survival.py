@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxsel.errors import DataError
-from jaxsel.frames.column import examples
+from jaxsel.errors import DataError, examples
 from jaxsel.frames.formulas.formula import Formula
 from jaxsel.frames.outcome import outcome_columns, read_outcome
 from jaxsel.frames.sample import Sample

@@ -9,9 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsel.api.calls.row_values import RowValues
-from jaxsel.errors import DataError
+from jaxsel.errors import DataError, examples
 from jaxsel.frames import Table
-from jaxsel.frames.column import examples
 from jaxsel.inference.mle.scaling import NotFinite
 from jaxsel.models.parameters import Named, unflatten
 from jaxsel.models.user.coefficients import LinearPredictors

@@ -6,10 +6,9 @@ from typing import NamedTuple, get_args
 import numpy as np
 
 from jaxsel.api.calls.reading import Weighted, check_observed
-from jaxsel.errors import DataError, check_choice
+from jaxsel.errors import DataError, check_choice, examples
 from jaxsel.frames import Formula, read_outcome
 from jaxsel.frames.categories import MOST_CATEGORIES, read_categories
-from jaxsel.frames.column import examples
 from jaxsel.models.outcomes.families import Family, FamilyName, get_family
 from jaxsel.models.outcomes.links import LINKS
 from jaxsel.models.outcomes.ordinal import Ordinal

@@ -8,9 +8,8 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from jaxsel.api.calls.reading import Weighted, read_design
-from jaxsel.errors import DataError
+from jaxsel.errors import DataError, examples
 from jaxsel.frames import Design, Formula, triangular_factor
-from jaxsel.frames.column import examples
 from jaxsel.frames.groups import EffectsDesign, Groups, check_sizes, grouping_columns, read_groups
 from jaxsel.frames.sample import Sample
 from jaxsel.models.model import Model

@@ -8,12 +8,12 @@ import numpy as np
 
 from jaxsel.api.calls.outcomes import read_outcomes
 from jaxsel.api.calls.reading import Weighted, has_two_values, read_design
-from jaxsel.errors import DataError, check_choice, warn
+from jaxsel.errors import DataError, check_choice, examples, warn
 from jaxsel.frames import Design, Formula, Table, read_formula, read_table, read_visits
-from jaxsel.frames.column import examples
 from jaxsel.frames.indicators import Indicators
+from jaxsel.frames.longitudinal.schedule import Schedule
 from jaxsel.frames.longitudinal.visits import Visits
-from jaxsel.frames.sample import Predictor, Sample, Schedule
+from jaxsel.frames.sample import Predictor, Sample
 from jaxsel.frames.table import WHOLE_NUMBER
 from jaxsel.models.outcomes.families import Family
 from jaxsel.models.repeated.determinacy import Labels

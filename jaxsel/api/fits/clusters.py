@@ -8,8 +8,7 @@ from typing import Any, get_args
 import numpy as np
 
 from jaxsel.api.state import FitState
-from jaxsel.errors import DataError, check_choice
-from jaxsel.frames.column import examples
+from jaxsel.errors import DataError, check_choice, examples
 from jaxsel.frames.sample import Sample
 from jaxsel.frames.table import Table
 from jaxsel.inference.spec import Variance

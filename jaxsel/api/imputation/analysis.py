@@ -13,8 +13,7 @@ from jaxsel.api.fits.average_words import pattern
 from jaxsel.api.imputation.state import ImputationState
 from jaxsel.api.many.averages import has_values
 from jaxsel.api.options import base_spec, read_null, split_options
-from jaxsel.errors import DataError, check_choice, warn
-from jaxsel.frames.column import examples
+from jaxsel.errors import DataError, check_choice, examples, warn
 from jaxsel.frames.longitudinal.ancova import read_ancova, read_visit
 from jaxsel.frames.longitudinal.arms import visit_table
 from jaxsel.inference.hypotheses.one_sided import one_sided_p_value, two_sided_level

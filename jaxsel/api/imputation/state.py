@@ -9,11 +9,11 @@ import pandas as pd
 
 from jaxsel.api.arguments import number
 from jaxsel.api.state import FitState
-from jaxsel.errors import DataError
-from jaxsel.frames.column import examples
+from jaxsel.errors import DataError, examples
 from jaxsel.frames.longitudinal.arms import Arms, in_reference_arm, read_arms, reference_groups
 from jaxsel.frames.longitudinal.events import find_strategy, read_events, subject_ids
-from jaxsel.frames.sample import Sample, Schedule
+from jaxsel.frames.longitudinal.schedule import Schedule
+from jaxsel.frames.sample import Sample
 from jaxsel.frames.table import Table
 from jaxsel.inference.imputation.clusters import Clusters
 from jaxsel.inference.imputation.strategies import (

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxsel.errors import DataError, suggestion
-from jaxsel.frames.column import Column, Kind, check_not_numbers, examples, read_column
+from jaxsel.errors import DataError, examples, suggestion
+from jaxsel.frames.column import Column, Kind, read_column
 from jaxsel.frames.formulas.expression import Expression, Marked
 from jaxsel.frames.formulas.formulaic_compat import Evaluated, Field, State, contrast_matrix, unwrap
 from jaxsel.frames.formulas.slope import Derivative, differentiate
 from jaxsel.frames.table import Table
+from jaxsel.frames.text import check_not_numbers
 
 MOST_REPEATED_ROWS = 2**23  # 64 MiB a column, when frequency weights are spelt out as rows.
 SAME_VALUE = 1e-9  # Relative. Far above rounding, and far below any effect of other rows.

@@ -8,8 +8,7 @@ from math import prod
 
 import numpy as np
 
-from jaxsel.errors import DataError
-from jaxsel.frames.column import examples
+from jaxsel.errors import DataError, examples
 from jaxsel.frames.formulas.covariate import Coding, Covariate
 from jaxsel.frames.formulas.formula import Formula, expand
 from jaxsel.frames.formulas.formulaic_compat import CodedFactor, Product

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxsel.errors import DataError
-from jaxsel.frames.column import Column, examples
+from jaxsel.errors import DataError, examples
+from jaxsel.frames.column import Column
 from jaxsel.frames.formulas.formulaic_compat import FUNCTIONS, State, replace_quoted, run_code
 from jaxsel.frames.formulas.syntax import FROM_R, POWER_ADVICE
 

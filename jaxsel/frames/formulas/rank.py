@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.linalg import lapack
 
-from jaxsel.errors import DataError
-from jaxsel.frames.column import examples
+from jaxsel.errors import DataError, examples
 from jaxsel.numerics.matrices import cross_products, row_blocks
 
 # Bounds on the inverse of the factor of unit-length columns; roughly its condition number.

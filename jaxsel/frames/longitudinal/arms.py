@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxsel.errors import DataError
-from jaxsel.frames.column import examples
+from jaxsel.errors import DataError, examples
 from jaxsel.frames.labels import find_labels
 from jaxsel.frames.longitudinal.events import subject_ids
 from jaxsel.frames.sample import Sample

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxsel.errors import DataError, suggestion
-from jaxsel.frames.column import examples
+from jaxsel.errors import DataError, examples, suggestion
 from jaxsel.frames.labels import find_labels
 from jaxsel.frames.sample import Sample
-from jaxsel.frames.table import Table, is_frame, read_table
+from jaxsel.frames.snapshot import is_frame, read_table
+from jaxsel.frames.table import Table
 
 # Short names from rbmi, SAS macros and papers. They are only suggested, since CR and CIR differ by
 # a letter.

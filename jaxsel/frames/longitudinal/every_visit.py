@@ -9,7 +9,8 @@ import numpy as np
 from jaxsel.errors import DataError
 from jaxsel.frames.formulas.design import Design
 from jaxsel.frames.indicators import Indicators
-from jaxsel.frames.sample import Sample, Schedule
+from jaxsel.frames.longitudinal.schedule import Schedule
+from jaxsel.frames.sample import Sample
 from jaxsel.frames.table import Table
 
 _WHY = "Being observed at a visit depends on every visit up to it"

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxsel.errors import DataError
-from jaxsel.frames.column import Column, examples
+from jaxsel.errors import DataError, examples
+from jaxsel.frames.column import Column
 from jaxsel.frames.formulas.formula import Formula
 from jaxsel.frames.outcome import outcome_columns, read_outcome
 from jaxsel.frames.table import Source, Table
