@@ -15,6 +15,8 @@ _LOG_SINH = np.array([0.0, 1 / 24, -1 / 2880, 1 / 181440])
 _LOG1P = (-1.0) ** np.arange(9) / np.arange(1, 10)
 # From exp(this) on, adding one changes no digit.
 _LARGE_LOG = 40.0
+# Two probabilities whose logs are closer than this differ only by rounding.
+_LEAST_GAP = 1e-15
 
 
 def _with_axes(known: Derivatives) -> Derivatives:
@@ -41,6 +43,11 @@ def log_exprel(x: Array) -> Array:
 def log_one_minus_exp(log_x: Array) -> Array:
     """log(1 - exp(-x)), from log x."""
     return log_x + log_exprel(-jnp.exp(log_x))
+
+
+def log_difference(log_larger: Array, log_smaller: Array) -> Array:
+    """log(larger - smaller) of two probabilities. It is finite even if rounding has tied them."""
+    return log_larger + jnp.log(-jnp.expm1(jnp.minimum(log_smaller - log_larger, -_LEAST_GAP)))
 
 
 def log_log1p(factor: ArrayLike, log_x: Array) -> Array:

@@ -10,6 +10,7 @@ from scipy.special import roots_sh_legendre
 from jaxsel.models.joint.copulas import GAUSSIAN, Copula
 from jaxsel.models.joint.margins import Continuous, Discrete, LognormalMargin, Margin, NormalMargin
 from jaxsel.numerics.gamma_scores import SCORE_REACH
+from jaxsel.numerics.logarithms import log_difference
 from jaxsel.numerics.predictors import Predictors
 from jaxsel.numerics.special import LOG_ROOT_TWO_PI, log_ndtr
 from jaxsel.numerics.types import Array, ArrayLike
@@ -19,8 +20,6 @@ _ROOTS, _ROOT_WEIGHTS = roots_sh_legendre(40)
 _DISTANCES, _WEIGHTS = _ROOTS**2, 2 * _ROOTS * _ROOT_WEIGHTS
 # The step is kept this far inside the range, so that neither side is empty.
 _LEAST_SIDE = 0.5
-# Two probabilities whose logs are closer than this differ only by rounding.
-_LEAST_GAP = 1e-15
 
 
 @dataclass(frozen=True)
@@ -67,8 +66,7 @@ class Joint:
         limits = jnp.stack([jnp.where(above, low, high), jnp.where(above, high, low)])
         tail, beyond = self.copula.log_quadrant(limits, above, index, dependence)
         is_end = (y == 0) | (y > last)
-        gap = jnp.where(is_end, -1.0, jnp.minimum(beyond - tail, -_LEAST_GAP))
-        return tail + jnp.where(is_end, 0.0, jnp.log(-jnp.expm1(gap)))
+        return jnp.where(is_end, tail, log_difference(tail, jnp.where(is_end, tail - 1, beyond)))
 
     def draw(self, key: Array, predictors: Predictors) -> tuple[Array, Array]:
         """Outcomes, and whether each is selected."""

@@ -10,12 +10,11 @@ import numpy as np
 
 from jaxsel.models.outcomes.families import Family, Start
 from jaxsel.models.parameters import Parameter
+from jaxsel.numerics.logarithms import log_difference
 from jaxsel.numerics.types import Array, ArrayLike
 
 # The width of the two end categories, and the most of any other: infinite to either link.
 _FAR = 1e8
-# Two probabilities whose logs are closer than this differ only by rounding.
-_LEAST_GAP = 1e-15
 
 
 @dataclass(frozen=True)
@@ -79,7 +78,7 @@ class Ordinal(Family):
         above = low + high > 0
         tail = self.link.log_probability(jnp.where(above, -low, high), True)
         beyond = self.link.log_probability(jnp.where(above, -high, low), True)
-        return tail + jnp.log(-jnp.expm1(jnp.minimum(beyond - tail, -_LEAST_GAP)))
+        return log_difference(tail, beyond)
 
     def each_score(self, like: Array) -> np.ndarray:
         """The scores along a new first axis, which broadcasts against `like`."""
