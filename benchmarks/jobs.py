@@ -72,6 +72,8 @@ for group, calls, shapes in [
             JOBS[f"{group}/{replicates}x{rows}/{cores}-core"] = job
 
 for family in FAMILIES:
+    JOBS |= at_sizes(f"glm/{family}", "peer_statsmodels.regression", [1_000, 100_000], family)
+for family in FAMILIES:
     JOBS |= at_sizes(f"wide/glm/{family}", "wide.glm", [1_000, 100_000], family)
 for family in FAMILIES:
     JOBS |= at_sizes(f"wide/selection/{family}", "wide.selection", [1_000, 20_000], family)

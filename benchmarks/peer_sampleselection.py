@@ -41,7 +41,7 @@ def heckman(rows: int) -> list[Row]:
     if not r_has("sampleSelection", RSCRIPT):
         return [skipped(work, ours, "sampleSelection")]
     peer = measure_r("sampleselection.R", fresh(trial, rows, calls), RSCRIPT)
-    return [compared(work, ours, "sampleSelection", peer, target=2)]
+    return [compared(work, ours, "sampleSelection", peer, target=3)]
 
 
 def college(rows: int, seed: int) -> pd.DataFrame:

@@ -1,5 +1,7 @@
 """Regression beside statsmodels, with marginaleffects for standardised contrasts."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
@@ -9,7 +11,7 @@ from statsmodels.miscmodels.tmodel import TLinearModel
 
 import jaxsel as js
 from benchmarks.harness import Answer, Row, compared, fresh, measure, wald_answer
-from benchmarks.workload import EVENT, trial
+from benchmarks.workload import EVENT, OUTCOME, family_trial, trial
 
 
 def events(rows: int, seed: int) -> pd.DataFrame:
@@ -36,7 +38,7 @@ def logistic(rows: int) -> list[Row]:
         set_autodiff(autodiff)
         routes.append(measure(their_risk_difference, fresh(events, rows, calls)))
     peer = min(routes, key=lambda timing: timing.median)
-    return [compared(work, ours, "statsmodels, marginaleffects", peer, target=2)]
+    return [compared(work, ours, "statsmodels, marginaleffects", peer, target=4)]
 
 
 def fit_regression(family: str, formula: str, frame: pd.DataFrame) -> Answer:
@@ -56,3 +58,19 @@ def fit_regression(family: str, formula: str, frame: pd.DataFrame) -> Answer:
     }[family]()
     fit.conf_int()
     return {"coefficient": float(np.asarray(fit.params)[1])}
+
+
+def our_regression(family: str, frame: pd.DataFrame) -> Answer:
+    fit = js.glm(OUTCOME, frame, family=family)
+    return {"coefficient": float(fit.params["arm"]), "se": float(fit.se["arm"])}
+
+
+def regression(family: str, rows: int) -> list[Row]:
+    """The fit alone, from a frame and a formula to estimates and their standard errors."""
+    calls = 25 if rows <= 10_000 else 8
+    ours, peer = (
+        measure(side, fresh(partial(family_trial, family), rows, calls))
+        for side in (partial(our_regression, family), partial(fit_regression, family, OUTCOME))
+    )
+    work = f"Regression with standard errors, {family}, {rows:,} rows"
+    return [compared(work, ours, "statsmodels", peer, target=2)]
