@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from jaxsel.api.pickling import frozen, thawed
 from jaxsel.errors import DataError, warn
 from jaxsel.frames.sample import Sample
 from jaxsel.inference.estimands.estimand import Estimand
+from jaxsel.inference.estimands.stacked import evaluate_together
 from jaxsel.inference.fits import Estimates, SingleFit
 from jaxsel.inference.intervals import compute_intervals
 from jaxsel.inference.mle.result import MLE, global_maximum
@@ -126,9 +127,19 @@ def _tested(result: IntervalResult) -> IntervalResult:
 class ContrastState:
     """A contrast at whichever maximum its fit has now."""
 
-    def __init__(self, fit: FitState, labelled: LabelledEstimand) -> None:
+    def __init__(
+        self, fit: FitState, labelled: LabelledEstimand, estimates: Estimates | None = None
+    ) -> None:
         self.fit, self.labelled = fit, labelled
-        self._estimates = self._evaluate()
+        self._estimates = self._evaluate(estimates)
+
+    @classmethod
+    def of_each(cls, fit: FitState, labelled: Sequence[LabelledEstimand]) -> list[Self]:
+        """From one batch of derivatives."""
+        estimates = [Estimates(fit.fit, each.estimand, each.own_rows) for each in labelled]
+        with differentiating("One of the contrasts"):
+            evaluate_together(estimates)
+        return list(map(partial(cls, fit), labelled, estimates))
 
     def __getstate__(self) -> tuple[FitState, tuple[str, bytes]]:
         return self.fit, frozen(self.labelled)
@@ -137,12 +148,13 @@ class ContrastState:
         self.fit, self.labelled = state[0], thawed(*state[1])
         self._estimates = self._evaluate()
 
-    def _evaluate(self) -> Estimates:
-        estimates = Estimates(self.fit.fit, self.labelled.estimand, self.labelled.own_rows)
-        with differentiating(f"The contrast {self.labelled.label}"):
+    def _evaluate(self, estimates: Estimates | None = None) -> Estimates:
+        labelled = self.labelled
+        estimates = estimates or Estimates(self.fit.fit, labelled.estimand, labelled.own_rows)
+        with differentiating(f"The contrast {labelled.label}"):
             value = estimates.contrast.value
         if np.isnan(value).any():
-            raise DataError(f"The contrast {self.labelled.label} is NaN at the estimate.")
+            raise DataError(f"The contrast {labelled.label} is NaN at the estimate.")
         return estimates
 
     @property

@@ -24,13 +24,11 @@ from jaxsel.frames import Table, read_table
 from jaxsel.frames.column import read_column
 from jaxsel.frames.sample import Population, Sample
 from jaxsel.inference.estimands.estimand import ContrastScale, Standardisation, of_averages
+from jaxsel.inference.estimands.together import MOST_ROWS_TOGETHER
 from jaxsel.models.means import Covariates, Means
 
 # Designs are built for about this many rows at once: enough to hide the cost of a call.
 _ROWS_AT_ONCE = 2**14
-# Most of a table's means are evaluated once. Up to this many rows, placing one on the device would
-# take longer than that does.
-_MOST_ON_HOST = 4096
 
 
 class Row(NamedTuple):
@@ -92,7 +90,7 @@ def _average(means: Means, rows: Covariates, weight: np.ndarray, size: int) -> A
         kept, (matrices, offset, columns) = np.flatnonzero(weight), rows
         rows = Covariates([each[:, kept] for each in matrices], offset[kept], columns[:, kept])
         weight = weight[kept]
-    return means.average(rows, weight / weight.sum(), size, len(weight) > _MOST_ON_HOST)
+    return means.average(rows, weight / weight.sum(), size, len(weight) > MOST_ROWS_TOGETHER)
 
 
 def _means(

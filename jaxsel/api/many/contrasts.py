@@ -49,7 +49,7 @@ class Contrasts(ContrastTable[Contrast]):
     @classmethod
     def _of(cls, fit: FitState, built: Built) -> Self:
         labelled, settings, members = map(list, zip(*built.rows, strict=True))
-        states = [ContrastState(fit, each) for each in labelled]
+        states = ContrastState.of_each(fit, labelled)
         labels = [each.label for each in labelled]
         return cls(labels, built.column, built.measure, settings, states, members, built.over)
 

@@ -29,10 +29,10 @@ def _exp(inside: Derivatives) -> Derivatives:
     return _chain(Derivatives(value, value, value), inside)
 
 
-def _log(inside: Derivatives) -> Derivatives:
+def logarithm(inside: Derivatives) -> Derivatives:
     value = inside.value
-    logarithm = value.__array_namespace__().log(value)
-    return _chain(Derivatives(logarithm, 1 / value, -1 / value**2), inside)
+    log = value.__array_namespace__().log(value)
+    return _chain(Derivatives(log, 1 / value, -1 / value**2), inside)
 
 
 def _product(left: Derivatives, right: Derivatives) -> Derivatives:
@@ -42,6 +42,10 @@ def _product(left: Derivatives, right: Derivatives) -> Derivatives:
         left.value[..., None] * right.gradient + right.value[..., None] * left.gradient,
         scaled(left.value, right.hessian) + scaled(right.value, left.hessian) + cross + cross.mT,
     )
+
+
+def quotient(left: Derivatives, right: Derivatives) -> Derivatives:
+    return _product(left, _chain(Power(-1).traced(right.value), right))
 
 
 def _of_form(coefficients: Array, form: LinearForm) -> Derivatives:
@@ -64,7 +68,7 @@ class Arithmetic:
     is_log: bool = False
 
     def _combined(self, working: Sequence[Derivatives], is_traced: bool) -> Derivatives:
-        rescaled = _log if self.is_log else _exp
+        rescaled = logarithm if self.is_log else _exp
         parts = [
             each if operand.is_log == self.is_log else rescaled(each)
             for operand, each in zip(self.operands, working, strict=True)
@@ -76,9 +80,7 @@ class Arithmetic:
         if self.is_log or operation in "+-":
             sign = 1 if operation in "+*" else -1
             return Derivatives(*(a + sign * b for a, b in zip(left, right, strict=True)))
-        if operation == "/":
-            right = _chain(Power(-1).traced(right.value), right)
-        return _product(left, right)
+        return (quotient if operation == "/" else _product)(left, right)
 
     def derivatives(self, coefficients: Array, constants: Any) -> Derivatives:
         working = [

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxsel.inference.diagnostics import Diagnostics
 from jaxsel.inference.estimands.estimand import Estimand
+from jaxsel.inference.estimands.together import derivatives_of_each
 from jaxsel.inference.fits import Estimates, Fits
 from jaxsel.inference.mle.result import MLE
 from jaxsel.inference.profile.region import whitener
@@ -66,8 +67,7 @@ class _Stack(Estimand):
             intercepts, slopes = map(np.array, zip(*forms, strict=True))
             value = intercepts + dot(space.coefficients(points), slopes)
             return Derivatives(value, slopes @ space.basis, np.zeros((*points.shape, space.size)))
-        parts = [self.stacked[k].derivatives(space, points[index == k]) for k in np.unique(index)]
-        return take(concatenate(parts), np.argsort(np.argsort(index, kind="stable")))
+        return derivatives_of_each([self.stacked[k] for k in index.tolist()], space, points)
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +105,22 @@ class StackedEstimates(Estimates):
         return roots * (np.sqrt(np.mean(third**2, axis=0)) / 6 + bend / 2)
 
 
+def evaluate_together(contrasts: Sequence[Estimates]) -> None:
+    """Give each contrast of one fit its derivatives now, from one batch."""
+    fits = contrasts[0].fits
+    size = _stack_size(fits)
+    for first in range(0, len(contrasts), size):
+        some = contrasts[first : first + size]
+        points = fits.modes.point.repeat(len(some), 0)
+        found = derivatives_of_each([each.estimand for each in some], fits.model.space, points)
+        for place, each in enumerate(some):
+            vars(each)["contrast"] = take(found, slice(place, place + 1))
+
+
+def _stack_size(fits: Fits) -> int:
+    return int(np.clip(_CELLS // fits.model.space.size**2, 1, _MOST_STACKED))
+
+
 def _kind(estimates: Estimates) -> tuple | None:
     """What the members of a stack share. None for a contrast that needs checks of its own."""
     each = estimates.estimand
@@ -122,7 +138,7 @@ def stacks(
     alike: dict[tuple | int, list[int]] = {}
     for position, each in enumerate(contrasts):
         alike.setdefault((is_plain and _kind(each)) or position, []).append(position)
-    size = int(np.clip(_CELLS // fits.model.space.size**2, 1, _MOST_STACKED))
+    size = _stack_size(fits)
     for positions in alike.values():
         for first in range(0, len(positions), size):
             chosen = positions[first : first + size]
