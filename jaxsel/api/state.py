@@ -11,7 +11,7 @@ from jaxsel.api.pickling import frozen, thawed
 from jaxsel.errors import DataError, warn
 from jaxsel.frames.sample import Sample
 from jaxsel.inference.estimands.estimand import Estimand
-from jaxsel.inference.estimands.stacked import evaluate_together
+from jaxsel.inference.estimands.stacked import derivatives_at_fit
 from jaxsel.inference.fits import Estimates, SingleFit
 from jaxsel.inference.intervals import compute_intervals
 from jaxsel.inference.mle.result import MLE, global_maximum
@@ -21,6 +21,7 @@ from jaxsel.inference.variances.covariates import OwnRows
 from jaxsel.models.model import Model
 from jaxsel.models.sampling import DeclaredVariance
 from jaxsel.models.user.differentiability import differentiating
+from jaxsel.numerics.derivatives import Derivatives
 from jaxsel.numerics.types import Array
 from jaxsel.progress import progress
 
@@ -128,29 +129,30 @@ class ContrastState:
     """A contrast at whichever maximum its fit has now."""
 
     def __init__(
-        self, fit: FitState, labelled: LabelledEstimand, estimates: Estimates | None = None
+        self, fit: FitState, labelled: LabelledEstimand, known: Derivatives | None = None
     ) -> None:
         self.fit, self.labelled = fit, labelled
-        self._estimates = self._evaluate(estimates)
+        self._estimates = self._evaluate(known)
 
     @classmethod
     def of_each(cls, fit: FitState, labelled: Sequence[LabelledEstimand]) -> list[Self]:
-        """From one batch of derivatives."""
-        estimates = [Estimates(fit.fit, each.estimand, each.own_rows) for each in labelled]
         with differentiating("One of the contrasts"):
-            evaluate_together(estimates)
-        return list(map(partial(cls, fit), labelled, estimates))
+            known = list(derivatives_at_fit(fit.fit, [each.estimand for each in labelled]))
+        return list(map(partial(cls, fit), labelled, known))
 
-    def __getstate__(self) -> tuple[FitState, tuple[str, bytes]]:
-        return self.fit, frozen(self.labelled)
+    def __getstate__(self) -> tuple[FitState, tuple[str, bytes], Derivatives]:
+        return self.fit, frozen(self.labelled), self.estimates.contrast
 
-    def __setstate__(self, state: tuple[FitState, tuple[str, bytes]]) -> None:
+    def __setstate__(self, state: tuple[FitState, tuple[str, bytes], Derivatives]) -> None:
         self.fit, self.labelled = state[0], thawed(*state[1])
-        self._estimates = self._evaluate()
+        self._estimates = self._evaluate(state[2])
 
-    def _evaluate(self, estimates: Estimates | None = None) -> Estimates:
+    def _evaluate(self, known: Derivatives | None = None) -> Estimates:
+        """`known` are its derivatives at the maximum."""
         labelled = self.labelled
-        estimates = estimates or Estimates(self.fit.fit, labelled.estimand, labelled.own_rows)
+        estimates = Estimates(self.fit.fit, labelled.estimand, labelled.own_rows)
+        if known is not None:
+            vars(estimates)["contrast"] = known
         with differentiating(f"The contrast {labelled.label}"):
             value = estimates.contrast.value
         if np.isnan(value).any():

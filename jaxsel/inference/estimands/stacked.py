@@ -105,16 +105,13 @@ class StackedEstimates(Estimates):
         return roots * (np.sqrt(np.mean(third**2, axis=0)) / 6 + bend / 2)
 
 
-def evaluate_together(contrasts: Sequence[Estimates]) -> None:
-    """Give each contrast of one fit its derivatives now, from one batch."""
-    fits = contrasts[0].fits
-    size = _stack_size(fits)
-    for first in range(0, len(contrasts), size):
-        some = contrasts[first : first + size]
-        points = fits.modes.point.repeat(len(some), 0)
-        found = derivatives_of_each([each.estimand for each in some], fits.model.space, points)
-        for place, each in enumerate(some):
-            vars(each)["contrast"] = take(found, slice(place, place + 1))
+def derivatives_at_fit(fit: Fits, estimands: Sequence[Estimand]) -> Iterator[Derivatives]:
+    """`Estimates.contrast` for each of them, found in batches."""
+    size = _stack_size(fit)
+    for first in range(0, len(estimands), size):
+        some = estimands[first : first + size]
+        found = derivatives_of_each(some, fit.model.space, fit.modes.point.repeat(len(some), 0))
+        yield from (take(found, slice(place, place + 1)) for place in range(len(some)))
 
 
 def _stack_size(fits: Fits) -> int:

@@ -10,6 +10,7 @@ import numpy as np
 from jaxsel.inference.fits import Estimates
 from jaxsel.inference.profile.curve import CONSTRAINED_TOLERANCE, Curve, profile_curve
 from jaxsel.inference.profile.ends import natural_value
+from jaxsel.inference.profile.least_squares import closed_limits, closed_statistics, has_closed_form
 from jaxsel.inference.profile.limits import ConfidenceSet, Profile
 from jaxsel.inference.references.reference import NORMAL, Reference
 from jaxsel.inference.simulation.calibration import Calibrator
@@ -156,6 +157,8 @@ def _batched(estimates: Estimates, spec: IntervalSpec, cutoffs: np.ndarray) -> _
     count = len(cutoffs)
     limits, at_ends = np.full((count, 2), np.nan), np.c_[cutoffs, cutoffs]
     is_plain, needs_root = np.full(count, spec.cutoff != "bootstrap"), np.zeros(count, bool)
+    if spec.cutoff != "bootstrap" and has_closed_form(estimates):
+        return _Batched(closed_limits(estimates, cutoffs), at_ends, needs_root)
     if spec.cutoff is None:
         is_plain, needs_root = sparsity(estimates)
         # A single fit will be tested too, which reuses the search for its limits.
@@ -173,6 +176,8 @@ def _batched(estimates: Estimates, spec: IntervalSpec, cutoffs: np.ndarray) -> _
 @np.errstate(all="ignore")
 def _local_statistics(estimates: Estimates, null: float, is_adjusted: list[bool]) -> np.ndarray:
     """Of the null, in one batch for a stack of contrasts. NaN where one needs more."""
+    if has_closed_form(estimates):
+        return closed_statistics(estimates, null)
     local, count = estimates.local, len(estimates.fits)
     statistics = np.full(count, np.nan)
     if len(estimates.estimand.members) == 1 or np.isnan(null):
