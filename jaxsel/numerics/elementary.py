@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import factorial
 
 from jaxsel.numerics.derivatives import stored
-from jaxsel.numerics.special import LOG_ROOT_TWO_PI, STIRLING, log_ndtr, ndtr, polynomial
+from jaxsel.numerics.special import LOG_ROOT_TWO_PI, STIRLING, log_expit, log_ndtr, ndtr, polynomial
 from jaxsel.numerics.types import Array
 
 # Smaller arguments are raised by this much, to where Stirling's series is accurate.
@@ -102,3 +102,9 @@ def log_ndtr_anywhere(x: Array) -> Array:
     """log Φ(x), which may be infinite."""
     is_infinite = jnp.isinf(x)
     return jnp.where(is_infinite, jnp.minimum(x, 0.0), log_ndtr(jnp.where(is_infinite, 0.0, x)))
+
+
+def log_add_exp(a: Array, b: Array) -> Array:
+    """log(exp(a) + exp(b)), from one exponential. JAX's takes five with two derivatives."""
+    larger, smaller = jnp.where(a > b, a, b), jnp.where(a > b, b, a)
+    return larger - log_expit(jnp.where(jnp.isinf(a) & (a == b), jnp.inf, larger - smaller))

@@ -1,5 +1,7 @@
 """The kernels that stand in for JAX's, against mpmath and SciPy."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import mpmath
@@ -10,7 +12,7 @@ from scipy import special, stats
 
 from jaxsel.models.user.programs.reading import equations
 from jaxsel.models.user.tracing import Snapshot
-from jaxsel.numerics.derivatives import scalar_derivatives
+from jaxsel.numerics.derivatives import derivatives_of, scalar_derivatives
 from jaxsel.numerics.splitmix import splitmix_key
 
 RNG = np.random.default_rng(0)
@@ -69,6 +71,21 @@ def test_poles_infinities_and_nan_are_as_in_jax():
         function = getattr(jax.scipy.special, name)
         found = jax.jit(substituted(function, points))(points)
         assert_allclose(found, jax.jit(function)(points), rtol=1e-12, err_msg=name)
+
+
+def test_logaddexp_is_as_in_jax_at_ties_and_infinities():
+    values = np.r_[0.0, 1.5, -30.0, 800.0, -np.inf, np.inf, np.nan]
+    pairs = np.stack(np.meshgrid(values, values)).reshape(2, -1)
+    for function in (lambda x: jnp.logaddexp(*x), lambda x: jax.nn.softplus(x[0] - x[1])):
+        ours = substituted(function, pairs[:, 0])
+        assert "log1p" not in operations(ours, pairs[:, 0])
+        found, expected = (
+            jax.jit(jax.vmap(partial(derivatives_of, each), 1))(pairs) for each in (ours, function)
+        )
+        assert_allclose(found.value, expected.value, rtol=1e-14)
+        is_defined = np.isfinite(expected.value)
+        for order in (1, 2):
+            assert_allclose(found[order][is_defined], expected[order][is_defined], atol=1e-12)
 
 
 def test_log_gamma_keeps_its_exact_zeros_and_its_third_derivative():

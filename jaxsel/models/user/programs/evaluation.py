@@ -16,15 +16,17 @@ from jax.extend.core import Literal
 
 from jaxsel.models.user.programs.reading import called_function, is_sealed, live_equations
 from jaxsel.numerics import random
-from jaxsel.numerics.elementary import erf, erfc, log_gamma, log_ndtr_anywhere
+from jaxsel.numerics.elementary import erf, erfc, log_add_exp, log_gamma, log_ndtr_anywhere
 from jaxsel.numerics.splitmix import splitmix_key
 from jaxsel.numerics.types import Array
 
-_FUNCTIONS: dict[str, Callable[..., Array]] = {
-    "lgamma": log_gamma,
-    "erf": erf,
-    "erfc": erfc,
-    "log_ndtr": log_ndtr_anywhere,
+# With how many arguments each takes.
+_FUNCTIONS: dict[str, tuple[Callable[..., Array], int]] = {
+    "lgamma": (log_gamma, 1),
+    "erf": (erf, 1),
+    "erfc": (erfc, 1),
+    "log_ndtr": (log_ndtr_anywhere, 1),
+    "logaddexp": (log_add_exp, 2),
 }
 
 
@@ -64,12 +66,14 @@ def _substitute(equation: Any, is_simulator: bool) -> Callable[..., Array] | Non
         return None
     inputs, outputs = ([each.aval for each in end] for end in (equation.invars, equation.outvars))
     # A call that has been transformed keeps its name, but not its form.
-    if (len(inputs), len(outputs)) != (1 if name in _FUNCTIONS else 2, 1):
+    function, count = _FUNCTIONS.get(name, (None, 2))
+    if (len(inputs), len(outputs)) != (count, 1):
         return None
     [output] = outputs
-    if name in _FUNCTIONS:
-        is_double = inputs[0].dtype == output.dtype == float and inputs[0].shape == output.shape
-        return _FUNCTIONS[name] if is_double and equation.primitive.name != "jit" else None
+    if function:
+        is_double = all(each.dtype == float for each in (*inputs, output))
+        is_aligned = all(each.shape in ((), output.shape) for each in inputs)
+        return function if is_double and is_aligned and equation.primitive.name != "jit" else None
     key, parameter = inputs
     is_aligned = key.shape == () or key.shape == parameter.shape or name == "random_gamma"
     if equation.params.get("log_space") or not is_aligned or parameter.shape != output.shape:
