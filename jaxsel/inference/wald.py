@@ -1,7 +1,7 @@
 """Wald limits, and whether the likelihood bears them out."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -131,20 +131,18 @@ def _has_dominant_clusters(spec: IntervalSpec, reference: Reference) -> bool:
     return reference.df < min(_FEWEST_CLUSTER_DF, _LEAST_DF_PER_CLUSTER * count)
 
 
-def _rests_on_one_psu(estimates: Estimates, spec: IntervalSpec) -> bool:
-    """That is a matter of the design, so the first fit of a grid tells for all."""
+def _survey_messages(estimates: Estimates, spec: IntervalSpec) -> dict[str, str]:
+    """Of one contrast. These are matters of the design, so a grid's first fit tells for all."""
     if spec.design is None or not spec.check:
-        return False
-    return estimates.fits.sandwich(0, spec).rests_on_one_group(estimates.contrast.gradient[0])
-
-
-def _omits_sampling_of_covariates(estimates: Estimates, spec: IntervalSpec) -> bool:
-    """Whether a survey's default error is too small by enough to matter, at the first fit."""
-    is_default = not (spec.random_covariates or spec.fixed_covariates)
-    if spec.design is None or estimates.standardisation is None or not (is_default and spec.check):
-        return False
-    fixed, sampled = (robust_error(estimates, 0, spec, each).se for each in (False, True))
-    return sampled > _COVARIATES_MATTER * fixed
+        return {}
+    messages = {}
+    if estimates.fits.sandwich(0, spec).rests_on_one_group(estimates.contrast.gradient[0]):
+        messages["too_few_clusters"] = _ONE_PSU
+    if not (spec.random_covariates or spec.fixed_covariates or estimates.own_rows is None):
+        fixed, sampled = (robust_error(estimates, 0, spec, each).se for each in (False, True))
+        if sampled > _COVARIATES_MATTER * fixed:
+            messages["fixed_covariates"] = _FIXED_COVARIATES
+    return messages
 
 
 def wald_intervals(estimates: Estimates, spec: IntervalSpec, null: float) -> list[IntervalResult]:
@@ -161,19 +159,14 @@ def wald_intervals(estimates: Estimates, spec: IntervalSpec, null: float) -> lis
     if spec.check:
         asymmetry, higher = _asymmetry(estimates, spec)
 
-    results, rests_on_one_psu = [], _rests_on_one_psu(estimates, spec)
-    omits_covariates = _omits_sampling_of_covariates(estimates, spec)
+    results, of_survey = [], cache(partial(_survey_messages, spec=spec))
     columns = (column.tolist() for column in (natural, se, limits, asymmetry))
     for index, (estimate, error, (lower, upper), share) in enumerate(zip(*columns, strict=True)):
-        messages, reference = {}, references[index]
+        messages, reference = dict(of_survey(estimates.alone(index)[0])), references[index]
         if lacks_clusters[index]:
             messages["too_few_clusters"] = TOO_FEW_CLUSTERS
-        elif rests_on_one_psu:
-            messages["too_few_clusters"] = _ONE_PSU
         elif _has_dominant_clusters(spec, reference):
             messages["dominant_clusters"] = _DOMINANT_CLUSTERS
-        if omits_covariates:
-            messages["fixed_covariates"] = _FIXED_COVARIATES
         if lower < estimand.bounds[0] or upper > estimand.bounds[1]:
             messages["outside_range"] = f"{_OUTSIDE_RANGE} {instead_of_wald(fits.model)}"
         if share > NOT_QUADRATIC:

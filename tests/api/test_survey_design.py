@@ -205,6 +205,7 @@ def test_a_contrast_that_rests_on_one_psu_is_flagged(people):
     assert not fit.contrast("x").wald().flags
 
 
+@pytest.mark.filterwarnings("ignore:These limits hold")
 def test_grids_and_tipping_points_use_the_design(people):
     def declared(delta):
         formulas = "score ~ x + treated", "~ x + treated"
@@ -369,3 +370,11 @@ def test_a_survey_says_when_the_sampling_of_covariates_matters(people):
     assert not fit.compare("treated", 0, 1).wald().flags
     with pytest.warns(js.FitWarning):
         assert set(fit.means(by="treated").wald()["flags"]) == {"fixed_covariates"}
+
+
+def test_a_table_flags_just_the_rows_that_rest_on_one_psu(people):
+    is_lone = people["unit"] == people["unit"].iloc[0]
+    data = people.assign(group=np.where(is_lone, "c", np.where(people["treated"], "b", "a")))
+    fit = js.glm("score ~ group", data, **SAMPLED).with_variance(**DESIGN)
+    with pytest.warns(js.FitWarning, match="single PSU"):
+        assert list(fit.compare_all("group", "a").wald()["flags"]) == ["", "too_few_clusters"]
