@@ -170,10 +170,11 @@ class CovarianceFit:
         change = np.linalg.solve(steps, standard_steps(covariance))
         information = -change.T @ found.loglik.hessian[0] @ change
         if not singular.any() and np.isfinite(information).all():
-            sizes, directions = np.linalg.eigh(information)
-            directions = steps @ change @ directions
+            sizes, vectors = np.linalg.eigh(information)
+            directions = steps @ change @ vectors
             if found.converged[0] and sizes[0] > LEAST_INFORMATION:
-                return _Maximum(theta, directions / np.sqrt(sizes), sizes[0])
+                # A symmetric root: rounding can turn eigenvectors, and with them a seed's draws.
+                return _Maximum(theta, directions / np.sqrt(sizes) @ vectors.T, sizes[0])
             if found.converged[0]:
                 return trouble.flat(covariance, directions[:, 0])
         scaled = np.nan_to_num(matrices / np.sqrt(outer(self._variances)))
