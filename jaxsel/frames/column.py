@@ -122,6 +122,11 @@ class Column:
         check_not_quantities(levels, what)
 
     def check_readable(self, what: str) -> None:
+        if self.kind == "other" and all(isinstance(level, bytes) for level in self.levels):
+            raise DataError(
+                f"{what} holds bytes, such as {examples(self.levels, 2)}. Read the file with an "
+                'encoding, as in pandas.read_sas(path, encoding="utf-8").'
+            )
         if self.kind == "other":
             raise DataError(
                 f"{what} holds neither numbers nor text: {examples(self.levels, 2)}. Convert it "

@@ -2,11 +2,14 @@
 
 import numpy as np
 
-from jaxsel.errors import DataError, examples
+from jaxsel.errors import DataError, examples, warn
 from jaxsel.frames.column import read_column
 from jaxsel.frames.formulas.formula import Formula
 from jaxsel.frames.table import Table
 from jaxsel.frames.text import check_outcome_known
+
+# What SPSS, surveys and data entry put for a missing number: -9, 77, 88, 99, 999 and the like.
+_MISSING_CODES = [sign * int(d * n) for sign in (1, -1) for d in "789" for n in range(2, 8)] + [-9]
 
 
 def outcome_columns(formula: Formula) -> frozenset[str]:
@@ -32,6 +35,9 @@ def read_outcome(formula: Formula, table: Table, only: np.ndarray | None = None)
     rows = table.take(recorded)
     what = f"The outcome {expression.text!r}"
     columns = {name: rows.complete(name, "the outcome") for name in expression.variables()}
+    for name, column in columns.items():
+        if column.is_numeric:
+            _warn_of_missing_codes(column.values, name)
     if expression.code is None:
         return _in_rows(columns[expression.text].floats_or_answers(what), recorded)
     for name, column in columns.items():
@@ -53,6 +59,20 @@ def read_outcome(formula: Formula, table: Table, only: np.ndarray | None = None)
             "transform."
         )
     return _in_rows(values, recorded)
+
+
+def _warn_of_missing_codes(values: np.ndarray, name: str) -> None:
+    """Such a code recurs, and is further from the other values than they are from each other."""
+    for end in (values.min(), values.max()):
+        if end not in _MISSING_CODES or (count := np.count_nonzero(values == end)) < 2:
+            continue
+        others = values[~np.isin(values, _MISSING_CODES)]
+        if len(others) and np.abs(others - end).min() > np.ptp(others) > 0:
+            warn(
+                f"{name!r} is {end:.0f} in {count:,} rows, far from its other values, which run "
+                f"from {others.min():g} to {others.max():g}. It is analysed as a number. If it "
+                "stands for a missing value, replace it with NaN."
+            )
 
 
 def _in_rows(values: np.ndarray, recorded: np.ndarray) -> np.ndarray:

@@ -54,10 +54,19 @@ class Table:
             raise DataError(f"{argument} must be the name of a column, not its values.")
         if str(name) not in self._sources:
             named = f", named in {argument}" if argument else ""
-            raise DataError(
-                f"{self.argument} has no column {name!r}{named}. {suggestion(name, self.columns)}"
-            )
+            raise DataError(f"{self.argument} has no column {name!r}{named}. {self._where(name)}")
         return str(name)
+
+    def _where(self, name: Hashable) -> str:
+        """What may have become of a column that is not there."""
+        if name is not None and name in self.labels.names:
+            return "It is in the index: make it a column, with .reset_index()."
+        for separator in ";\t|,":
+            if any(str(name) in column.split(separator) for column in self.columns):
+                return f"The columns were not split: read the file with sep={separator!r}."
+        if 2 * sum(column.startswith("Unnamed: ") for column in self.columns) > len(self.columns):
+            return "Most have no name. If a title is above their headings, read it with skiprows=."
+        return suggestion(name, self.columns)
 
     def describe_rows(self, mask: np.ndarray) -> str:
         """For messages: how many rows are marked, and which."""

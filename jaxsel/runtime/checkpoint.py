@@ -71,7 +71,7 @@ class Checkpoint:
             raise DataError(f"checkpoint must be the path of a file, not {path!r:.60}.")
         self.name = f"checkpoint {os.fspath(path)!r}"
         self.description: Description | None = None
-        self.format, self._text, self._path = FORMAT, "", os.path.abspath(path)
+        self.format, self._text, self._path = FORMAT, "", os.path.abspath(os.path.expanduser(path))
         with self._explained("cannot be opened"):
             self._file = sqlite3.connect(self._path, timeout=_LOCK_SECONDS, isolation_level=None)
         try:

@@ -1,6 +1,7 @@
 """What people who know R or Stata type and load: it works, or the message gives the way."""
 
 import io
+import warnings
 
 import jax.numpy as jnp
 import numpy as np
@@ -148,3 +149,37 @@ def test_a_function_to_minimise_is_named_as_a_cause_of_failure():
 def test_slips_in_a_model_of_ones_own(call, words):
     with pytest.raises(js.DataError, match=words):
         call()
+
+
+@pytest.mark.parametrize(
+    "load, words",
+    [
+        (lambda: pd.read_csv(io.StringIO(TRIAL.to_csv(sep=";", index=False))), "sep=';'"),
+        (lambda: pd.read_csv(io.StringIO("Study 12,,,\nchange,arm,a,b\n1,2,3,4")), "skiprows"),
+        (lambda: TRIAL.set_index("arm"), "reset_index"),
+        (lambda: TRIAL.assign(arm=TRIAL["arm"].astype(str).str.encode("ascii")), "encoding="),
+    ],
+)
+def test_a_file_that_was_badly_read_is_named_as_such(load, words):
+    with pytest.raises(js.DataError, match=words):
+        js.glm("change ~ arm", load())
+
+
+@pytest.mark.parametrize("formula, code", [("change ~ arm", -999), ("I(change > 0) ~ arm", 99)])
+def test_a_number_that_stands_for_a_missing_outcome_is_pointed_out(formula, code):
+    with pytest.warns(js.FitWarning, match=f"'change' is {code} in {TRIAL['change'].isna().sum()}"):
+        js.glm(formula, TRIAL.fillna({"change": code}))
+
+
+def test_such_a_number_among_others_like_it_is_a_number():
+    with warnings.catch_warnings(action="error"):
+        assert js.glm("y ~ 1", pd.DataFrame({"y": [20, 35, 70, 99, 99]})).nobs == 5
+
+
+def test_paths_may_start_from_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    fit = js.glm("change ~ arm", TRIAL)
+    js.table(fit).to_csv("~/table.csv")
+    js.table(fit).to_excel("~/table.xlsx")
+    fit.mean().bootstrap(20, seed=1, checkpoint="~/run.sqlite")
+    assert {"table.csv", "table.xlsx", "run.sqlite"} <= {each.name for each in tmp_path.iterdir()}

@@ -20,7 +20,7 @@ from jaxsel.errors import DataError, check_choice, suggestion
 
 def _saved(text: str, path: str | os.PathLike[str] | None, encoding: str = "utf-8") -> str:
     if path is not None:
-        Path(path).write_text(text, encoding, newline="")
+        Path(path).expanduser().write_text(text, encoding, newline="")
     return text
 
 
@@ -121,7 +121,7 @@ class Table(Reported):
             >>> with tempfile.TemporaryDirectory() as folder:
             ...     js.table(js.two_binomial((4, 12), (20, 20))).to_excel(f"{folder}/risks.xlsx")
         """
-        writers.excel(path, self._cells, self._notes, self._tidy)
+        writers.excel(Path(path).expanduser(), self._cells, self._notes, self._tidy)
 
     def to_csv(self, path: str | os.PathLike[str] | None = None) -> str:
         """The rows of `to_frame`. A label that looks like a formula gets a leading apostrophe.
