@@ -132,14 +132,21 @@ def tipping_point(
 
 @progress("Tipping point")
 def tipping_curve(request: Sensitivity, group: Any, others: Any) -> pd.DataFrame:
-    if len(request.levels) != 2:
-        raise DataError("A tipping curve needs a fit whose by= column has two levels.")
-    parameter, group = request.parameter, request.levels[1] if group is None else group
+    pair = request.levels if len(request.levels) == 2 else request.compared
+    if not pair:
+        raise DataError(
+            "A tipping curve needs a fit whose by= column has two levels, or a comparison of two "
+            "of its levels."
+        )
+    parameter, group = request.parameter, pair[1] if group is None else group
+    is_in_pair = np.array([level in pair for level in request.levels])
+    if not is_in_pair[_moving(request.levels, group)].all():
+        raise DataError(f"group={group!r} is not one of the arms that are compared, {pair}.")
     others = parameter.default_grid[::2] if others is None else numbers(others, "others").ravel()
     # Were either limit allowed, the curve would jump to the other one where that is nearer.
     side = request.analysis.nearer_side()
     rows = [
-        tipping_point(request, group, np.full(2, held), side).to_frame()
+        tipping_point(request, group, np.where(is_in_pair, held, request.fitted), side).to_frame()
         for held in parameter.scale.forward(others)
     ]
     return pd.concat(rows, ignore_index=True)

@@ -9,7 +9,6 @@ import pandas as pd
 
 from jaxsel.api.contrasts.contrast import Contrast
 from jaxsel.api.contrasts.sensitivity import Sensitivity
-from jaxsel.api.fits.average_words import Average
 from jaxsel.api.imputation.contrast import ImputedContrast
 from jaxsel.errors import DataError
 from jaxsel.inference.hypotheses.null import default_null
@@ -63,11 +62,9 @@ def _corner(request: Sensitivity, held: np.ndarray, moving: list[np.ndarray]) ->
 
 def _moving_levels(request: Sensitivity, count: int) -> list[Any]:
     """The compared arms, or for a curve the second. Empty if all slopes move together."""
-    labelled, levels, by = request.state.labelled, request.levels, request.sample.by
-    if by is not None and isinstance(labelled, Average) and labelled.column == by:
-        compared = [level for level in labelled.compared if level in levels]
-        if len(set(compared)) == 2:
-            return compared[1:] if count == 1 else sorted(compared, key=levels.index)
+    levels, by = request.levels, request.sample.by
+    if compared := request.compared:
+        return compared[1:] if count == 1 else sorted(compared, key=levels.index)
     if count == 1 or len(levels) == 2:
         return [] if count == 1 else levels
     if not levels:

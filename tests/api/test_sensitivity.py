@@ -311,6 +311,20 @@ def test_a_grid_has_the_p_values_of_separate_fits(options):
     assert list(js.table(grid).to_frame()["null"]) == [options.get("null", 0)] * 2
 
 
+def test_a_tipping_curve_of_two_arms_among_three_leaves_the_third_as_in_the_fit():
+    held = {"east": 0.0, "north": 0.1, "west": 0.0}
+
+    def contrast(delta):
+        fit = js.selection("change ~ site", "~ site", TRIAL, delta=delta, by="site")
+        return fit.compare("site", "east", "west")
+
+    row = contrast(held).tipping_curve(others=[-0.1]).iloc[0]
+    there = contrast(held | {"east": -0.1, "west": row["delta[west]"]}).wald()
+    assert there.p_value == approx(0.05, abs=1e-4)
+    with pytest.raises(js.DataError, match="not one of the arms that are compared"):
+        contrast(held).tipping_curve("north")
+
+
 def test_a_table_names_the_rows_of_a_grid_by_what_was_asked_for():
     contrast = effect(by_arm())
     assert "shift[drug] = 1  " in str(js.table(contrast.sensitivity(shift={"drug": [0, 1]})))

@@ -26,7 +26,7 @@ def t_words(df: float) -> str:
 def kinds_of(details: Iterable[str]) -> list[str]:
     """Each kind of interval once, with the range of its degrees of freedom."""
     kinds: dict[str, set[str]] = {}
-    for words in filter(None, details):
+    for words in details:
         kind = DEGREES_OF_FREEDOM.sub("t on {} df", words)
         kinds.setdefault(kind, set()).update(DEGREES_OF_FREEDOM.findall(words))
     described = []
@@ -34,7 +34,8 @@ def kinds_of(details: Iterable[str]) -> list[str]:
         ordered = sorted(found, key=lambda df: float(df.replace(",", "")))
         span = " to ".join(ordered if len(ordered) < 2 else (ordered[0], ordered[-1]))
         described.append(kind.replace("{}", span))
-    return described
+    named = list(filter(None, described))
+    return [*named, "otherwise large-sample"] if named and "" in described else named
 
 
 def _variance_words(result: IntervalResult, spec: IntervalSpec) -> list[str]:

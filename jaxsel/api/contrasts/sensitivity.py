@@ -9,6 +9,7 @@ import pandas as pd
 
 from jaxsel.api.arguments import by_level, numbers
 from jaxsel.api.contrasts.formatting import detail
+from jaxsel.api.fits.average_words import Average
 from jaxsel.api.options import read_null, read_specs
 from jaxsel.api.report import flag_text
 from jaxsel.api.state import ContrastState, FitState
@@ -25,6 +26,8 @@ from jaxsel.progress import progress
 MOST_REFITS = 100_000
 # Missing outcomes are described by the compared column if it has no more levels than this.
 _MOST_ARMS = 6
+# A shift or a solved slope below this share of the table's largest is zero but for rounding.
+_ROUNDING = 1e-10
 
 
 def arm_column(state: ContrastState) -> str | None:
@@ -92,6 +95,12 @@ def departure_curve(state: FitState, values: Any) -> pd.DataFrame:
     return pd.concat(curves, ignore_index=True)
 
 
+def _without_rounding(values: np.ndarray) -> np.ndarray:
+    """One 1e-16 would have pandas print its whole column with exponents."""
+    sizes = np.abs(values)
+    return np.where(sizes < _ROUNDING * sizes[np.isfinite(sizes)].max(initial=0.0), 0.0, values)
+
+
 def _p_value(row: GridRow) -> float:
     return np.nan if row.interval is None or np.isnan(row.se) else row.interval.test().p_value
 
@@ -148,6 +157,15 @@ class Sensitivity:
         """The coordinates of the fit's own departures."""
         return np.asarray(self.state.fit.mle.point[self.parameter.indices])
 
+    @property
+    def compared(self) -> list[Any]:
+        """The two levels that the contrast compares, if each has a departure; or else none."""
+        labelled, by = self.state.labelled, self.sample.by
+        if by is None or not isinstance(labelled, Average) or labelled.column != by:
+            return []
+        compared = [level for level in labelled.compared if level in self.levels]
+        return compared if len(set(compared)) == 2 else []
+
     def _completed(self, given: Any, argument: str) -> Any:
         """The arms that a dict does not name stay as in the fit."""
         if not isinstance(given, Mapping) or all(level in given for level in self.levels):
@@ -173,6 +191,7 @@ class Sensitivity:
         flags = pd.Series([flag_text(row.flags) for row in rows], dtype=object)
         details = [detail(row.interval, self.analysis.spec) if row.interval else "" for row in rows]
         table = pd.DataFrame(np.array(numbers), columns=columns)
+        table[shifts] = _without_rounding(table[shifts].to_numpy())
         if self.analysis.spec.method == "wald":  # A profile's test is a further solve for each row.
             table.insert(columns.index("upper") + 1, "p_value", list(map(_p_value, rows)))
         return table.assign(detail=details, flags=flags)
@@ -205,6 +224,7 @@ class Sensitivity:
         else:
             stated = read_departures(self.state.fit, self._completed(shift, "shift"), "shift")
             values = parameter.scale.inverse(self._shifts(pooled=not is_by_level).solve(stated))
+            values = _without_rounding(values)
         table = self.table(values)
         if self.levels and not is_by_level:
             table.insert(0, parameter.label, values[:, 0])

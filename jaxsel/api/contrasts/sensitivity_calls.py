@@ -118,7 +118,8 @@ class SensitivityCalls:
             A row for each of `others`, with the columns of `sensitivity` and a `reason`.
 
         Raises:
-            DataError: Unless the fit's `by` column has two levels.
+            DataError: Unless the fit's `by` column has two levels, or two of them are compared.
+                The rest then stay as in the fit.
 
         Examples:
             >>> fit = js.selection("bdi ~ treatment", "~ 1", trial, delta=0, by="treatment")

@@ -121,8 +121,6 @@ def _methods(rows: pd.DataFrame) -> list[str]:
     described = []
     for method, own in rows[~rows["fixed"]].groupby("method", sort=False):
         name, kinds = method and f"{method.capitalize()} limits", kinds_of(own["detail"])
-        if kinds and (own["detail"] == "").any():
-            kinds.append("otherwise large-sample")
         described.append(", ".join(filter(None, [name, "; ".join(kinds)])))
     return [each for each in described if each]
 

@@ -150,7 +150,8 @@ def wald_errors(estimates: Estimates, spec: IntervalSpec) -> WaldErrors:
         return WaldErrors(se, stated or estimates.references)
     if spec.random_covariates and estimates.standardisation is None:
         raise DataError(
-            'covariates="sampled" needs a contrast that is averaged over the fit\'s own rows.'
+            'covariates="sampled" needs a contrast that is averaged over the fit\'s own rows. '
+            "For subgroups, use by= of means or compare_all, in place of over=."
         )
     errors = [robust_error(estimates, k, spec, spec.random_covariates) for k in range(len(fits))]
     se = np.where(np.isfinite(se), [error.se for error in errors], se)
