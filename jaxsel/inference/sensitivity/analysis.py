@@ -10,6 +10,7 @@ from jaxsel.errors import DataError
 from jaxsel.inference.fits import Estimates
 from jaxsel.inference.hypotheses.null import default_null
 from jaxsel.inference.intervals import compute_intervals
+from jaxsel.inference.sensitivity.path import Path
 from jaxsel.inference.sensitivity.refits import FixedRefits, GridFits
 from jaxsel.inference.sensitivity.roots import RootSearch
 from jaxsel.inference.sensitivity.shifts import Shifts
@@ -98,11 +99,11 @@ class SensitivityAnalysis:
         self, held: np.ndarray, moving: np.ndarray, side: Side | None = None
     ) -> Tipping:
         """How far from zero the `moving` coordinates go before a limit, on any `side`, is null."""
-        unchecked = replace(self.spec, check=False)
+        unchecked, path = replace(self.spec, check=False), Path(self.refits, held, moving)
         side = ONE_SIDED_LIMIT.get(self.spec.alternative, side)
 
         def margins(positions: np.ndarray) -> np.ndarray:
-            fits = self.refits.at(np.where(moving, positions[:, None], held))
+            fits = path.at(positions)
             [results] = compute_intervals([self._at(fits)], unchecked)
             limits = np.array([(result.lower, result.upper) for result in results])
             return np.where(fits.modes.converged[:, None], limits - self.null, np.nan)

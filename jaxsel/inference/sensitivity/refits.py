@@ -123,8 +123,11 @@ class FixedRefits:
         """Keep these modes as the starts of later refits at the same values."""
         self._expected.update({_key(each[self.parameter.indices]): each for each in points})
 
-    def at(self, grid: Array, starts: Array | None = None) -> GridFits:
-        """`starts` are points near the answers. By default the tangent predicts them."""
+    def at(self, grid: Array, starts: Array | None = None, is_searched: bool = True) -> GridFits:
+        """`starts` are points near the answers. By default the tangent predicts them.
+
+        Unless `is_searched`, the caller has already looked for other modes on either side.
+        """
         objective, indices = Objective(self.model), self.parameter.indices
         if starts is None:
             predicted = np.clip(grid, -_TANGENT_REACH, _TANGENT_REACH) @ self.tangents
@@ -139,7 +142,7 @@ class FixedRefits:
             starts[:, indices] = grid[failed]
             modes = put(modes, failed, Mode.of(objective.maximize(starts)))
         fits = GridFits(self.model, modes)
-        return fits if self.model.traits.concave else self._searched(fits, grid)
+        return self._searched(fits, grid) if is_searched and not self.model.traits.concave else fits
 
     def _searched(self, fits: GridFits, grid: Array) -> GridFits:
         """Refit from every mode seen in the user's fit, at random, or at the steepest slopes."""
