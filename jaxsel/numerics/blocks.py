@@ -68,6 +68,22 @@ class Data(NamedTuple):
     def with_shared(self, **arrays: Any) -> "Data":
         return self._replace(shared=self.shared | arrays)
 
+    def of_units(self, units: np.ndarray) -> "Data":
+        """Only those, in arrays of the same shapes, so that nothing is compiled for them."""
+        width = self.weight.shape[-1]
+        padded = np.pad(units, (0, -len(units) % width), "edge")
+        block, place = np.divmod(padded.reshape(-1, width), width)
+
+        def gathered(column: Array) -> np.ndarray:
+            packed, by_unit = np.zeros(column.shape, column.dtype), np.asarray(column)
+            packed[: len(block)] = np.moveaxis(by_unit[block, ..., place], 1, -1)
+            return packed
+
+        columns: dict[str, Array] = {name: gathered(each) for name, each in self.columns.items()}
+        weight = gathered(self.weight)
+        weight.flat[len(units) :] = 0
+        return jax.device_put(Data(columns, weight, self.shared, np.array(len(block))))
+
     def trimmed(self) -> "Data":
         """Without the spare blocks."""
         used = int(self.n_blocks)

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxsel.models.model import Model
 from jaxsel.numerics.blocks import Data
-from jaxsel.numerics.types import TINY, Array
+from jaxsel.numerics.types import TINY
 
 # Modes are screened on this many units, or this many for each parameter if that is more.
 SCREEN_UNITS = 1024
@@ -29,16 +29,7 @@ def subsample(model: Model, size: int | None = None) -> Model:
         return model
     # Sorted, because a model may have ordered its units by their cost.
     chosen = np.sort(np.random.default_rng(0).choice(units, blocks * width, replace=False))
-    block, place = np.divmod(chosen.reshape(blocks, width), width)
-
-    def gathered(column: Array) -> np.ndarray:
-        packed = np.zeros(column.shape, column.dtype)
-        packed[:blocks] = np.moveaxis(np.moveaxis(np.asarray(column), -1, 1)[block, place], 1, -1)
-        return packed
-
-    columns: dict[str, Array] = {name: gathered(each) for name, each in data.columns.items()}
-    sample = Data(columns, gathered(data.weight), data.shared, np.array(blocks))
-    return replace(model, data=jax.device_put(sample))
+    return replace(model, data=data.of_units(chosen))
 
 
 def _central_half(data: Data, units: np.ndarray) -> np.ndarray:

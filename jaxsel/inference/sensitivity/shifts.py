@@ -10,7 +10,9 @@ from jaxsel.errors import DataError
 from jaxsel.inference.mle.mode import Mode
 from jaxsel.inference.objective import Objective
 from jaxsel.inference.sensitivity.refits import FixedRefits
+from jaxsel.models.rowwise import RowWise
 from jaxsel.numerics.batching import evenly_split
+from jaxsel.numerics.blocks import Data
 from jaxsel.numerics.linalg import dot, matvec
 from jaxsel.numerics.types import TINY, Array
 from jaxsel.optimize.definite import solve_definite
@@ -56,17 +58,24 @@ class Shifts:
     visit: int | None
 
     @cached_property
-    def _weights(self) -> np.ndarray:
-        model = self.refits.model
+    def _described(self) -> tuple[Data, np.ndarray]:
+        """The data that hold the missing outcomes, and each group's weights for them."""
+        model, data = self.refits.model, self.refits.model.data
         rows = model.require_rows("shift")
-        weights = model.data.unit_weights if rows.groups is None else rows.weight[rows.counted]
-        return self.groups[:, rows.counted] * weights
+        weights = data.unit_weights if rows.groups is None else rows.weight[rows.counted]
+        weights = self.groups[:, rows.counted] * weights
+        if isinstance(model.likelihood, RowWise):
+            at_random = model.space.coefficients(self.refits.at_random.point[None])
+            [means] = model.likelihood.missing_means_at(at_random, data)
+            if len(missing := np.flatnonzero(~np.isnan(means[: weights.shape[1]]))):
+                return data.of_units(missing), weights[:, missing]
+        return data, weights
 
     def _means(self, points: Array) -> np.ndarray:
         """By point and group."""
-        model, weights, found = self.refits.model, self._weights, []
-        for batch in evenly_split(points, _BATCH_UNITS // model.data.weight.size):
-            means = model.likelihood.missing_means_at(model.space.coefficients(batch), model.data)
+        model, (data, weights), found = self.refits.model, self._described, []
+        for batch in evenly_split(points, _BATCH_UNITS // data.weight.size):
+            means = model.likelihood.missing_means_at(model.space.coefficients(batch), data)
             means = means[:, : weights.shape[1]]
             if self.visit is not None:
                 means = means[..., self.visit]
