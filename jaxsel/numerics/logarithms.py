@@ -3,16 +3,23 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.polynomial import Polynomial
 
-from jaxsel.numerics.derivatives import Derivatives, scalar_derivatives, with_known_derivatives
+from jaxsel.numerics.derivatives import (
+    Derivatives,
+    scalar_derivatives,
+    stored,
+    with_known_derivatives,
+)
 from jaxsel.numerics.special import log_ndtr, polynomial
 from jaxsel.numerics.types import TINY, Array, ArrayLike
 
 # Below this a series is used. Above it, a second derivative loses no more than four digits.
 _SMALL = 0.02
-# log(sinh(x / 2) / (x / 2)) in powers of x², and log1p(x) / x in powers of x.
+# log(sinh(x / 2) / (x / 2)) in powers of x², and log1p(x) / x and its log in powers of x.
 _LOG_SINH = np.array([0.0, 1 / 24, -1 / 2880, 1 / 181440])
-_LOG1P = (-1.0) ** np.arange(9) / np.arange(1, 10)
+_LOG1P = Polynomial((-1.0) ** np.arange(11) / np.arange(1, 12))
+_LOG_LOG1P = ((_LOG1P - 1) * _LOG1P(_LOG1P - 1)).truncate(len(_LOG1P))
 # From exp(this) on, adding one changes no digit.
 _LARGE_LOG = 40.0
 # Two probabilities whose logs are closer than this differ only by rounding.
@@ -50,17 +57,39 @@ def log_difference(log_larger: Array, log_smaller: Array) -> Array:
     return log_larger + jnp.log(-jnp.expm1(jnp.minimum(log_smaller - log_larger, -_LEAST_GAP)))
 
 
+@jax.jit
+def _log_log1p_derivatives(factor: Array, log_x: Array) -> Derivatives:
+    log_factor = jnp.log(jnp.maximum(factor, TINY))
+    is_large = log_x + log_factor > _LARGE_LOG
+    x = stored(jnp.exp(jnp.where(is_large, 0.0, log_x)))
+    product = factor * x
+    is_small = (jnp.abs(product) < _SMALL) & ~is_large
+    total = stored(jnp.where(is_large, log_x + log_factor, jnp.log1p(product)))
+    logarithm = stored(jnp.log(jnp.where(is_small, 1.0, total / factor)))
+
+    series, slope, bend = (polynomial(_LOG_LOG1P.deriv(k).coef, product) for k in range(3))
+    mixed = slope + product * bend
+    rest = jnp.where(is_large, 0.0, 1 / (1 + product))
+    by_log = jnp.where(is_large, 1.0, product * rest) / total
+    by_logs = by_log * (rest - by_log)
+    value, in_f, in_log, in_ff, in_both, in_logs = (
+        jnp.where(is_small, *pair)
+        for pair in [
+            (log_x + series, logarithm),
+            (x * slope, (by_log - 1) / factor),
+            (1 + product * slope, by_log),
+            (x * x * bend, (by_logs - by_log + 1) / (factor * factor)),
+            (x * mixed, by_logs / factor),
+            (product * mixed, by_logs),
+        ]
+    )
+    hessian = jnp.array([[in_ff, in_both], [in_both, in_logs]])
+    return Derivatives(value, jnp.stack([in_f, in_log]), hessian)
+
+
 def log_log1p(factor: ArrayLike, log_x: Array) -> Array:
     """log(log1p(factor x) / factor), from log x. The product must be above -1."""
-    is_large = log_x + jnp.log(jnp.maximum(jax.lax.stop_gradient(factor), TINY)) > _LARGE_LOG
-    product = factor * jnp.exp(jnp.where(is_large, 0.0, log_x))
-    is_small = (jnp.abs(product) < _SMALL) & ~is_large
-    divisor = jnp.where(is_small, 1.0, factor)
-    large = log_x + jnp.log(jnp.where(is_large, factor, 1.0))
-    numerator = jnp.where(is_large, large, jnp.log1p(jnp.where(is_small | is_large, 1.0, product)))
-    series = polynomial(_LOG1P, jnp.where(is_small, product, 0.0))
-    ratio = jnp.where(is_small, series, numerator / divisor)
-    return jnp.log(ratio) + jnp.where(is_small, log_x, 0.0)
+    return with_known_derivatives(_log_log1p_derivatives, (jnp.asarray(factor, float), log_x))
 
 
 def _log_minus_log_ndtr(x: Array) -> Array:

@@ -8,13 +8,19 @@ often. Probabilities are logarithms, and keep their relative accuracy in the tai
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar, Literal, TypeAlias
 
+import jax
 import jax.numpy as jnp
-import numpy as np
 
+from jaxsel.numerics.derivatives import (
+    Derivatives,
+    elementwise_derivatives,
+    stored,
+    with_known_derivatives,
+)
 from jaxsel.numerics.frank import frank_parameter
 from jaxsel.numerics.logarithms import log_exprel, log_log1p, log_minus_log_ndtr, log_one_minus_exp
 from jaxsel.numerics.quadrature.bivariate import log_bivariate_ndtr
@@ -122,55 +128,66 @@ class _Reflected(Copula):
     def _excess(self, log_x: Array, log_y: Array, odds: Array) -> tuple[Array, Array]:
         """The logs of A - x, and of -log P(not selected | z). `odds` is tau / (1 - tau)."""
 
-    @staticmethod
-    def _either_way(
-        log_probability: Callable[[Array, Array], Array], independent: Array, dependence: Array
-    ) -> Array:
-        """`log_probability(is_reflected, odds)` for the sign of `dependence`."""
-        is_negative = dependence < 0
-        size = jnp.where(is_negative, -dependence, dependence)
-        ways = np.array([False, True]).reshape(2, *[1] * independent.ndim)
-        own, other = log_probability(is_negative != ways, jnp.expm1(2 * size) / 2)
-        # The other way, continued across zero, has half the share there and none from CORNER on.
-        left = jnp.where(size < CORNER, 1 - size / CORNER, 0.0)
-        share = left**3 * (1 - left / 2)
-        return jnp.where(size < CORNER, own + share * (2 * independent - other - own), own)
+    def _given(self, selected: bool, z: Array, index: Array, odds: Array) -> Array:
+        _, log_rate = self._excess(log_minus_log_ndtr(z), log_minus_log_ndtr(-index), odds)
+        return log_one_minus_exp(log_rate) if selected else -jnp.exp(log_rate)
+
+    def _quadrant(self, selected: bool, above: Array, z: Array, index: Array, odds: Array) -> Array:
+        logs = log_minus_log_ndtr(jnp.stack(jnp.broadcast_arrays(z, -index)))
+        log_over = self._excess(logs, logs[::-1], odds)[0]
+        (x, y), (over_x, over_y) = stored((jnp.exp(logs), jnp.exp(log_over)))
+        if not selected:
+            return jnp.where(above, log_one_minus_exp(log_over[1]) - y, -x - over_x)
+        # With both above, it is what independence gives and then C(u, v) - uv.
+        gain = jnp.where(x > y, y - over_x, x - over_y)
+        both = jnp.expm1(-x) * jnp.expm1(-y) - jnp.expm1(-gain) * jnp.exp(gain - x - y)
+        high = jnp.log(jnp.where(both > _NEGLIGIBLE, both, _NEGLIGIBLE))
+        return jnp.where(above, high, log_one_minus_exp(log_over[0]) - x)
 
     def log_given(self, z: Array, index: Array, dependence: Array, selected: bool = True) -> Array:
-        log_y = log_minus_log_ndtr(-index)
-
-        def log_probability(is_reflected: Array, odds: Array) -> Array:
-            log_x = log_minus_log_ndtr(jnp.where(is_reflected, -z, z))
-            _, log_rate = self._excess(log_x, log_y, odds)
-            return log_one_minus_exp(log_rate) if selected else -jnp.exp(log_rate)
-
-        independent = log_ndtr(index if selected else -index) + jnp.zeros_like(z)
-        return self._either_way(log_probability, independent, dependence)
+        return with_known_derivatives(partial(_either_way, self, selected), (z, index, dependence))
 
     def log_quadrant(
         self, z: Array, above: ArrayLike, index: Array, dependence: Array, selected: bool = True
     ) -> Array:
-        log_y = log_minus_log_ndtr(-index)
-        y = jnp.exp(log_y)
-        independent = log_ndtr(jnp.where(above, -z, z)) + log_ndtr(index if selected else -index)
+        derivatives = partial(_either_way, self, selected)
+        return with_known_derivatives(derivatives, (z, index, dependence), jnp.asarray(above))
 
-        def log_probability(is_reflected: Array, odds: Array) -> Array:
-            log_x = log_minus_log_ndtr(jnp.where(is_reflected, -z, z))
-            x, is_above = jnp.exp(log_x), is_reflected != above
-            log_over_x, log_over_y = (
-                self._excess(*pair, odds)[0] for pair in ((log_x, log_y), (log_y, log_x))
-            )
-            if not selected:
-                low = -x - jnp.exp(log_over_x)
-                return jnp.where(is_above, log_one_minus_exp(log_over_y) - y, low)
-            # With both above, it is what independence gives and then C(u, v) - uv.
-            gain = jnp.where(x > y, y - jnp.exp(log_over_x), x - jnp.exp(log_over_y))
-            surplus = -jnp.expm1(-gain) * jnp.exp(gain - x - y)
-            both = jnp.expm1(-x) * jnp.expm1(-y) + surplus
-            high = jnp.log(jnp.where(both > _NEGLIGIBLE, both, _NEGLIGIBLE))
-            return jnp.where(is_above, high, log_one_minus_exp(log_over_x) - x)
 
-        return self._either_way(log_probability, independent, dependence)
+@partial(jax.jit, static_argnums=(0, 1))
+def _either_way(
+    copula: _Reflected,
+    selected: bool,
+    z: Array,
+    index: Array,
+    dependence: Array,
+    above: Array | None = None,
+) -> Derivatives:
+    """Those of `log_quadrant`, or without `above` of `log_given`, for either sign of dependence."""
+    is_negative = dependence < 0
+
+    def term(is_other: Array, z: Array, index: Array, dependence: Array) -> Array:
+        size = jnp.where(is_negative, -dependence, dependence)
+        is_reflected = is_negative != is_other
+        arguments = jnp.where(is_reflected, -z, z), index, jnp.expm1(2 * size) / 2
+        independent = log_ndtr(index if selected else -index)
+        if above is None:
+            found = copula._given(selected, *arguments)
+        else:
+            found = copula._quadrant(selected, is_reflected != above, *arguments)
+            independent += log_ndtr(jnp.where(above, -z, z))
+        # The other way, continued across zero, has half the share there and none from CORNER on.
+        left = jnp.where(size < CORNER, 1 - size / CORNER, 0.0)
+        share = left**3 * (1 - left / 2)
+        return jnp.where(is_other, share * (2 * independent - found), (1 - share) * found)
+
+    def add(way: Array, total: Derivatives) -> Derivatives:
+        found = elementwise_derivatives(partial(term, way > 0), (z, index, dependence))
+        return jax.tree.map(jnp.add, total, found)
+
+    shape = jnp.broadcast_shapes(z.shape, index.shape, () if above is None else above.shape)
+    zero = Derivatives(*(jnp.zeros((3,) * order + shape) for order in range(3)))
+    return jax.lax.fori_loop(0, 1 + (jnp.abs(dependence) < CORNER).any(), add, zero)
 
 
 class Clayton(_Reflected):
