@@ -1,6 +1,7 @@
 """Named columns, which are read and checked only when used."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, get_args
 
@@ -9,7 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from jaxsel.errors import DataError, check_choice, examples, suggestion
-from jaxsel.frames.column import Column, read_column
+from jaxsel.frames.column import EXACT_IN_FLOAT, Column, read_column
 from jaxsel.frames.text import check_not_missing, check_spelling, missing_markers
 
 # A column, or how to get it. Partials rather than closures, so that a Table can be pickled.
@@ -233,7 +234,10 @@ def _given_column(name: Hashable, value: Any, rows: int) -> Column:
         return value
     if np.ndim(value) == 0:
         single = value.item() if isinstance(value, np.ndarray) else value
-        column = read_column(np.fromiter([single], dtype=object)).take(np.zeros(rows, np.intp))
+        # A small number needs none of the work that other objects do.
+        is_plain = isinstance(single, int | float) and abs(single) < EXACT_IN_FLOAT
+        one = read_column(np.array([single]) if is_plain else np.fromiter([single], dtype=object))
+        column = replace(one, values=one.values.repeat(rows))
     elif np.shape(value) == (rows,):
         column = read_column(
             pd.Series(value if hasattr(value, "dtype") else list(value), copy=True)

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsel.models.parameters import Bounds
-from jaxsel.numerics import devices
 from jaxsel.numerics.batching import derivatives_at, map_batch, take
 from jaxsel.numerics.blocks import Block, Data, map_blocks, pack
 from jaxsel.numerics.compiled import compiled
@@ -128,7 +127,7 @@ class Means:
 
     def packed(self, rows: Covariates, weight: np.ndarray, on_device: bool = True) -> Data:
         columns = {"design": self._design(rows), "offset": rows.offset, "columns": rows.columns}
-        return pack(columns, weight, self.shared, on_device=on_device and devices.on_accelerator())
+        return pack(columns, weight, self.shared, on_device=on_device, few_calls=True)
 
     def average(
         self, rows: Covariates, shares: np.ndarray, size: int, on_device: bool = True

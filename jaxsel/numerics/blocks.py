@@ -124,10 +124,12 @@ def pack(
     spare: bool = True,
     on_device: bool = True,
     costly: bool = False,
+    few_calls: bool = False,
 ) -> Data:
     """Cut columns, with units along their last axis, into blocks.
 
     `costly` units, as when each solves an equation, are not padded out to twice their number.
+    Data for only a `few_calls` stays on a CPU's host, since those cost less than `device_put`.
     """
     count = len(weight)
     size = _USUAL_BLOCK if count <= _MANY_UNITS else _LONG_BLOCK
@@ -149,7 +151,8 @@ def pack(
     # Padding repeats the last unit, so it is finite whenever the data are.
     blocked = {name: cut(values, values[..., -1:]) for name, values in columns.items()}
     data = Data(blocked, cut(weight, 0), dict(shared or {}), np.array(used))
-    return jax.device_put(data) if on_device else data
+    is_put = on_device and (devices.on_accelerator() or not few_calls)
+    return jax.device_put(data) if is_put else data
 
 
 def weighted(values: Array, weight: Array) -> Array:

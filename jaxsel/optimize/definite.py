@@ -13,6 +13,8 @@ from jaxsel.numerics.types import Array
 
 # A pivot below this share of its own diagonal entry shows a direction without information.
 _LEAST_PIVOT = 1e-8
+# Up to this many matrices, a call to LAPACK for each is quicker than NumPy's calls for them all.
+_MOST_ONE_BY_ONE = 4
 
 
 def _restricted(matrix: Array, free: Array) -> Array:
@@ -53,8 +55,9 @@ def solve_definite(matrix: Array, free: Array, columns: Array) -> Array:
     xp = matrix.__array_namespace__()
     if xp is not np or not free.all():
         matrix, columns = _restricted(matrix, free), xp.where(free[..., None], columns, 0.0)
-    if isinstance(matrix, np.ndarray) and matrix.shape[:-2] == columns.shape[:-2] == (1,):
-        return _solve_one(matrix[0], np.asarray(columns[0]))[None]
+    is_batch = matrix.ndim == 3 and matrix.shape[:-2] == columns.shape[:-2]
+    if isinstance(matrix, np.ndarray) and is_batch and 0 < len(matrix) <= _MOST_ONE_BY_ONE:
+        return np.array(list(map(_solve_one, matrix, np.asarray(columns))))
     factor = _factor(matrix)
     is_usable = _has_pivots(matrix, factor)[..., None, None]
     solved: Array

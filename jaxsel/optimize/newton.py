@@ -94,7 +94,7 @@ class NewtonState(NamedTuple):
             loglik=loglik,
             contrast=contrast,
             status=self.status,
-            optimum=xp.where(self.status == Status.CONVERGED, self.optimum, xp.nan),
+            optimum=xp.where(self.status == Status.CONVERGED.value, self.optimum, xp.nan),
             next_point=point + self.step,
             step_length=xp.abs(self.step).max(-1),
             decrement=self.decrement,
@@ -185,7 +185,7 @@ def newton_on_host(
     first = evaluate(starts, np.arange(count))
     state = _advance(problem, first, np.asarray(problem.multiplier), np.array(np.inf), free, bound)
     for _ in range(NEWTON_STEPS):
-        if not len(running := np.flatnonzero(state.status == Status.RUNNING)):
+        if not len(running := np.nonzero(state.status == Status.RUNNING.value)[0]):
             break
         own, last = (problem, state) if len(running) == count else take((problem, state), running)
         trial = evaluate(last.current.point + last.step, running)

@@ -153,7 +153,7 @@ def endogenous_treatment(
     joint = Joint(margin_of(outcome.family), GAUSSIAN)
     return Model(
         likelihood=EndogenousTreatment(widths, joint),
-        data=pack(columns, weight),
+        data=pack(columns, weight, few_calls=traits.starts_near),
         space=space,
         parameters=parameters,
         # A row's treatment varies with its outcome, so its outcomes cannot be listed by y alone.

@@ -142,7 +142,7 @@ def heckman(
         traits = replace(traits, kind=replace(traits.kind, copula=copula.name))
     return Model(
         likelihood=Heckman((*outcome.widths, len(design.names), 0), joint),
-        data=pack(columns, weight),
+        data=pack(columns, weight, few_calls=traits.starts_near),
         space=space,
         parameters=parameters,
         traits=traits,

@@ -15,7 +15,6 @@ from jaxsel.models.outcomes.families import Family
 from jaxsel.models.parameters import Parameter, Parameters
 from jaxsel.models.rowwise import OrthonormalDesign, RowWise
 from jaxsel.models.space import SearchSpace
-from jaxsel.numerics import devices
 from jaxsel.numerics.blocks import Block, Data, pack
 from jaxsel.numerics.predictors import Predictors, Widths
 from jaxsel.numerics.types import Array
@@ -155,11 +154,9 @@ def regression(outcome: Outcome, trials: np.ndarray | None, has_sampling_weights
     outcome = Outcome(family, design, y, outcome.offset[rows], weight, outcome.name)
     listed, matrix = outcome.parameters("")
     traits = outcome.traits("regression", family.concave, family.separable)
-    # A concave fit takes so few calls that a CPU reads the arrays sooner where they are.
-    on_device = devices.on_accelerator() or not family.concave
     return Model(
         likelihood=Regression(outcome.widths, family),
-        data=pack(outcome.columns(), weight, on_device=on_device),
+        data=pack(outcome.columns(), weight, few_calls=family.concave),
         space=outcome.space(),
         parameters=Parameters.elementwise(listed, matrix, np.zeros(len(listed), bool)),
         traits=replace(traits, least_squares=family.is_least_squares, starts_near=family.concave),
