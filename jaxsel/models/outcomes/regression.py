@@ -30,6 +30,37 @@ def _is_exact(fitted: np.ndarray, values: np.ndarray) -> bool:
     return bool(max(errors.max(), -errors.min()) <= _EXACT_FIT * max(values.max(), -values.min()))
 
 
+@np.errstate(all="ignore")
+def _improved_for_counts(
+    slopes: np.ndarray,
+    design: OrthonormalDesign,
+    y: np.ndarray,
+    offset: np.ndarray,
+    weight: np.ndarray,
+) -> np.ndarray:
+    """A fit to log counts is too low and too flat, which for rare events costs ten Newton steps.
+
+    So its level is corrected, and a scoring step is taken if that raises Poisson's likelihood.
+    """
+    weighted = weight * y
+    total = weighted.sum()
+
+    def levelled(trial: np.ndarray) -> tuple[np.ndarray, float, float]:
+        """The means, the shift in their log that gives the right total, and the log-likelihood."""
+        eta = trial @ design.columns + offset
+        mean = np.exp(eta)
+        factor = total / (weight @ mean)
+        return factor * mean, np.log(factor), weighted @ eta + total * np.log(factor)
+
+    mean, shift, loglik = levelled(slopes)
+    residual = (y - mean) * (weight.sum() / total)
+    constant, step = design.project(np.stack([np.ones(len(y)), residual]), weight).T
+    _, new_shift, new_loglik = levelled(slopes + step)
+    if new_loglik > loglik:
+        return slopes + step + new_shift * constant
+    return slopes + shift * constant if np.isfinite(shift) else slopes
+
+
 class Outcome(NamedTuple):
     """An outcome with its design. `y` is NaN where it is missing."""
 
@@ -61,6 +92,8 @@ class Outcome(NamedTuple):
         design = self.design._replace(columns=self.design.columns[:, observed])
         working = np.asarray(self.family.working(y, weight)) - offset
         slopes = design.project(working, weight)
+        if self.family.support == "count" and y.any():
+            slopes = _improved_for_counts(slopes, design, y, offset, weight)
         fitted = slopes @ design.columns
         if self.family.is_continuous and _is_exact(fitted, working):
             raise DataError(

@@ -1,0 +1,16 @@
+"""Where a regression starts."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxsel as js
+
+
+@pytest.mark.parametrize("log_rate", [-3.0, 0.5, 6.0])
+def test_a_regression_of_counts_starts_near_its_maximum(log_rate):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.normal(size=3000), "log_years": rng.uniform(8, 9, 3000)})
+    frame["y"] = rng.poisson(np.exp(log_rate + 0.5 * frame["x"] + frame["log_years"] - 8.5))
+    # A least-squares fit to the log counts alone is from 0.1 to 2 away.
+    assert js.glm("y ~ x", frame, "poisson", offset="log_years").diagnostics.distance < 0.05
