@@ -31,7 +31,9 @@ _PAIRED = np.array([[-36.0, 49, -14, 1], [-36, 147, -70, 7], [294, -280, 42, 0]]
 _STIRLING_FROM = 8
 # log(1 + x) = 2 atanh(r) for r = x / (2 + x). Over r and in powers of r², to rounding for x ≤ 1.
 _TWICE_ATANH = 2 / np.arange(1, 33, 2)
-_MANTISSA_BITS, _EXPONENT_BIAS = 52, 1023
+# This many terms serve for 1 + x within a factor of √2 of one.
+_NEAR_ONE_TERMS = 11
+_MANTISSA_BITS, _ROOT_HALF_BITS = 52, np.sqrt(0.5).view(np.int64)
 
 
 def as_floats(*arguments: ArrayLike) -> list[jax.Array]:
@@ -126,18 +128,40 @@ def expit(x: Array) -> Array:
     return _log_expit_parts(x)[2]
 
 
+@jax.jit
+def _log_of(x: Array, less_one: Array) -> Array:
+    """Near one, `less_one` has digits that x has lost."""
+    bits = jax.lax.bitcast_convert_type(x, np.int64)
+    # x is a power of two times a number within a factor of √2 of one, whose log the series gives.
+    power = (bits - _ROOT_HALF_BITS) >> _MANTISSA_BITS
+    excess = jax.lax.bitcast_convert_type(bits - (power << _MANTISSA_BITS), float) - 1
+    excess = jnp.where(power == 0, less_one, excess)
+    series = excess * polynomial(_TWICE_ATANH[:_NEAR_ONE_TERMS], (excess / (2 + excess)) ** 2)
+    at_ends = jnp.where(x == 0, -jnp.inf, jnp.where(x > 0, x, jnp.nan))
+    scaled = jnp.where(
+        (x > 0) & (x < jnp.inf), power * math.log(2) * (2 + excess) + series, at_ends
+    )
+    # XLA computes a quotient once, and would repeat a sum for each use of it.
+    return scaled / (2 + excess)
+
+
+@jax.custom_jvp
+def log(x: Array) -> Array:
+    """The logarithm, in operations that XLA vectorises, as it does not its own."""
+    x = jnp.asarray(x, float)
+    return _log_of(x, x - 1)
+
+
+@log.defjvp
+def _log_jvp(primals: tuple[Array], tangents: tuple[Array]) -> Any:
+    return log(*primals), tangents[0] / primals[0]
+
+
 @jax.custom_jvp
 def log1p(x: Array) -> Array:
-    """log(1 + x) for x ≥ 0, in operations that XLA vectorises, as it does not a logarithm."""
+    """log(1 + x), in the same way."""
     x = jnp.asarray(x, float)
-    bits = jax.lax.bitcast_convert_type(1 + x, np.int64)
-    # 1 + x is a power of two times a number in [1, 2), whose logarithm the series gives.
-    power = (bits >> _MANTISSA_BITS) - _EXPONENT_BIAS
-    rest = jax.lax.bitcast_convert_type(bits - (power << _MANTISSA_BITS), float)
-    excess = jnp.where(power > 0, rest - 1, x)
-    series = excess * polynomial(_TWICE_ATANH, (excess / (2 + excess)) ** 2)
-    # XLA computes a quotient once, and would repeat a sum for each use of it.
-    return jnp.where(x < jnp.inf, power * math.log(2) * (2 + excess) + series, x) / (2 + excess)
+    return _log_of(1 + x, x)
 
 
 @log1p.defjvp
@@ -153,13 +177,13 @@ def _stirling_derivatives(x: Array) -> Derivatives:
     small = jnp.where(is_small, x, 1.0)
     raised = small + _STIRLING_FROM
     up = 1 / jnp.where(is_small, raised, x)
-    log_growth = jnp.log(raised / small)
+    log_growth = log(raised / small)
     # The factors (small + k) for k from 1 to 7 pair off around the middle one.
     middle = small + 4
     square = middle * middle
     product, first_derivative, second_derivative = (polynomial(each, square) for each in _PAIRED)
     first, second = first_derivative / (middle * product), second_derivative / product
-    down, powers = 1 / small, jnp.log(up**7 * middle * product)
+    down, powers = 1 / small, log(up**7 * middle * product)
     recurrence = (
         (small + 0.5) * log_growth - powers - _STIRLING_FROM,
         log_growth - (up + down) / 2 - first,

@@ -8,8 +8,10 @@ from scipy import special, stats
 
 from jaxsel.models.outcomes.families import get_family
 from jaxsel.models.outcomes.links import LINKS
+from jaxsel.models.selection import integrals
 from jaxsel.models.selection.unobserved import log_unobserved, unobserved_mean
 from jaxsel.numerics.derivatives import elementwise_derivatives
+from jaxsel.numerics.quadrature.pending import where_wanted
 
 # Each case is (intercept, slope, eta, auxiliary on their own scale).
 HARD = {
@@ -160,11 +162,19 @@ def test_hard_and_random_cases_agree_with_a_dense_rule(name, link):
         assert np.isfinite(found.hessian).all()
 
 
+@pytest.fixture
+def without_search(monkeypatch):
+    def all_but_last(rules, *others):
+        return where_wanted(rules[:-1], *others)
+
+    monkeypatch.setattr(integrals, "where_wanted", all_but_last)
+
+
 @pytest.mark.parametrize(
     ("name", "shared"),
     [("negative_binomial", [0.5]), ("gamma", [0.7]), ("student_t", [1.5, 4.0])],
 )
-def test_wanted_rows_of_a_trial_need_no_search_however_steep(name, shared):
+def test_wanted_rows_of_a_trial_need_no_search_however_steep(name, shared, without_search):
     random, wanted = np.random.default_rng(2), np.arange(40) % 2 == 0
     slope = np.repeat([0.0, -0.3, 2.0, -50.0, 3000.0], 8)
     intercept, eta = -slope * random.uniform(1, 3, 40) - 0.5, random.uniform(0, 1, 40)
@@ -173,13 +183,43 @@ def test_wanted_rows_of_a_trial_need_no_search_however_steep(name, shared):
     @partial(jax.vmap, in_axes=(0, None))
     def directly(eta, auxiliary):
         model = get_family(name), LINKS["logit"]
-        return log_unobserved(*model, eta, auxiliary, intercept, slope, 0, wanted, may_search=False)
+        return log_unobserved(*model, eta, auxiliary, intercept, slope, 0, wanted)
 
     found = np.asarray(directly(np.stack([eta + 1, eta]), list(np.log(shared))))[1]
     cases = np.column_stack([intercept, slope, eta])[wanted]
     expected = [reference(name, "logit", *case, *shared)[0] for case in cases]
     np.testing.assert_allclose(found[wanted], expected, rtol=0, atol=1e-10)
     assert (found[~wanted] == 0).all()
+
+
+@pytest.mark.parametrize("link", ["logit", "probit"])
+def test_long_tails_and_large_counts_need_no_search(link, without_search):
+    @jax.jit
+    def directly(intercept, slope, eta, log_alpha):
+        model = get_family("negative_binomial"), LINKS[link]
+        return log_unobserved(*model, eta, [log_alpha], intercept, slope)
+
+    random = np.random.default_rng(3)
+    for mean, alpha, slope in [(50, 1, -0.02), (40, 4, -3), (2e3, 1e-3, 0.05), (1e4, 0.5, 1e-4)]:
+        eta = np.log(mean) + 0.1 * random.normal(size=3)
+        intercept = -slope * mean + random.normal(size=3)
+        found = directly(intercept, float(slope), eta, np.log(alpha))
+        expected = [
+            reference("negative_binomial", link, a, slope, own, alpha)[0]
+            for a, own in zip(intercept, eta, strict=True)
+        ]
+        np.testing.assert_allclose(found, expected, rtol=0, atol=1e-9)
+
+
+def test_curvature_at_a_sharp_turn_is_that_of_a_threshold():
+    # Its terms cancel, so a rule that has the value can still miss it.
+    eta, log_sigma, df, slope = np.array([-1.0, 0.3, 4.0]), -1.5, 8.0, np.full(3, -3e4)
+    found = compiled("student_t")([-slope * 0.5, slope, eta, [log_sigma] * 3, [np.log(df)] * 3])
+    sigma = np.exp(log_sigma)
+    z = (0.5 - eta) / sigma
+    hazard = stats.t.pdf(z, df) / stats.t.sf(z, df)
+    expected = hazard * ((df + 1) * z / (df + z * z) - hazard) / sigma**2
+    np.testing.assert_allclose(found.hessian[2, 2], expected, rtol=1e-5, atol=1e-6)
 
 
 @pytest.mark.parametrize("name", HARD)

@@ -21,7 +21,7 @@ from jaxsel.numerics.derivatives import (
     with_known_derivatives,
 )
 from jaxsel.numerics.matrices import block_diag
-from jaxsel.numerics.special import LOG_ROOT_TWO_PI, log1p, log_rising, stirling_error
+from jaxsel.numerics.special import LOG_ROOT_TWO_PI, log, log1p, log_rising, stirling_error
 from jaxsel.numerics.types import Array
 
 FamilyName: TypeAlias = Literal[
@@ -243,7 +243,7 @@ class Positive(Family):
         """The log density of log y."""
 
     def log_density(self, y: Array, eta: Array, *auxiliary: Array) -> Array:
-        log_y = jnp.log(y)
+        log_y = log(y)
         return self.log_density_of_log(log_y, eta, *auxiliary) - log_y
 
 
@@ -325,7 +325,7 @@ class Binomial(Family):
 def _log_poisson(y: Array, eta: Array) -> Array:
     """Loader's (2000) form, in which the terms that grow with y have already cancelled."""
     positive = jnp.where(y > 0, y, 1.0)
-    log_y = jnp.log(positive)
+    log_y = log(positive)
     log_ratio = eta - log_y
     excess = jnp.expm1(log_ratio)
     at_peak = -0.5 * log_y - LOG_ROOT_TWO_PI - stirling_error(positive)

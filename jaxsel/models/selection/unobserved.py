@@ -1,31 +1,17 @@
 """What a row with a missing outcome adds to the likelihood of a selection model."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 
-from jaxsel.models.outcomes.families import Binomial, Family, Gaussian, Positive
+from jaxsel.models.outcomes.families import Binomial, Family, Gaussian
 from jaxsel.models.outcomes.links import Link
 from jaxsel.models.outcomes.ordinal import Ordinal
-from jaxsel.models.selection.direct_rules import NARROWEST, log_unobserved_directly
-from jaxsel.numerics.derivatives import Derivatives, pairwise_derivatives
-from jaxsel.numerics.quadrature.adaptive import (
-    Counts,
-    Domain,
-    LogIntegrands,
-    RealLine,
-    adaptive_derivatives,
-    log_integrals,
-)
+from jaxsel.models.selection.integrals import log_integral, mean_if_unobserved
 from jaxsel.numerics.quadrature.logistic_normal import log_logistic_normal
-from jaxsel.numerics.quadrature.pending import where_wanted
 from jaxsel.numerics.special import expit, log_expit, log_ndtr
 from jaxsel.numerics.types import Array, ArrayLike
-
-# Keeps y and its square finite at the farthest nodes.
-_LARGEST_LOG = 300.0
 
 
 def log_unobserved(
@@ -42,7 +28,7 @@ def log_unobserved(
     """log P(not observed), where P(observed | y) is the inverse link of intercept + slope * y.
 
     A row that is not `wanted` may be skipped, and is then zero. Unless it `may_search`, a row that
-    needs the adaptive rule is NaN.
+    the quickest rule cannot serve is NaN.
     """
     if isinstance(family, Gaussian):
         centre, spread = intercept + slope * family.mean(eta), slope * jnp.exp(auxiliary[0])
@@ -60,25 +46,13 @@ def log_unobserved(
     arguments = [jnp.asarray(each, float) for each in (intercept, slope, eta, *auxiliary)]
     rows = jnp.broadcast_shapes(*(each.shape for each in arguments))
     arguments = [jnp.broadcast_to(each, rows) if each.ndim else each for each in arguments]
-    # The rules count their rows by the intercept's.
-    arguments[0], wanted = jnp.broadcast_to(arguments[0], rows), jnp.broadcast_to(wanted, rows)
-    found = log_unobserved_directly(family, response_link, arguments, wanted, refine)
-    if may_search:
-        rule, failed = partial(_adaptively, family, response_link), wanted & jnp.isnan(found)
-        found = jnp.where(failed, where_wanted(rule, failed, arguments, refine), found)
+    wanted = jnp.broadcast_to(wanted, rows)
+    found = log_integral(family, response_link, arguments, wanted, refine, may_search)
     return jnp.where(wanted, found, 0.0)
 
 
 def can_need_search(family: Family) -> bool:
     return not isinstance(family, Gaussian | Binomial | Ordinal)
-
-
-def _adaptively(family: Family, response_link: Link, *inputs: Array) -> Derivatives:
-    *arguments, refine = inputs
-    integrands = _log_integrands(family, response_link, lambda *_: [])
-    domain = _domain(family, *arguments)
-    found = adaptive_derivatives(pairwise_derivatives, integrands, *arguments, domain, (), refine)
-    return Derivatives(*(part[..., 0, :] for part in found))
 
 
 def unobserved_mean(
@@ -104,21 +78,8 @@ def unobserved_mean(
     if isinstance(family, Ordinal):
         terms = _ordinal_terms(family, response_link, eta, auxiliary, intercept, slope)
         return (family.each_score(eta) * jax.nn.softmax(terms, axis=0)).sum(0)
-    unit = family.bulk(eta, *auxiliary)[1]
-
-    def log_factors(x: Array, parameters: Sequence[Array]) -> list[Array]:
-        if family.support != "real":
-            return [x if isinstance(family, Positive) else jnp.log(x)]
-        # A signed deviation is the difference of two positive terms: z = sinh(asinh(z)).
-        centre, scale = family.bulk(*parameters)
-        angle = jnp.arcsinh((x - centre) / scale)
-        return [angle, -angle]
-
     arguments = [jnp.asarray(each, float) for each in (intercept, slope, eta, *auxiliary)]
-    integrands = _log_integrands(family, response_link, log_factors)
-    logs = log_integrals(integrands, arguments, _domain(family, *arguments), refine=refine)
-    means = jnp.exp(logs[1:] - logs[0])
-    return eta + unit * (means[0] - means[1]) / 2 if family.support == "real" else means[0]
+    return mean_if_unobserved(family, response_link, arguments, refine)
 
 
 def _binary_terms(
@@ -141,33 +102,3 @@ def _ordinal_terms(
     y = family.each_score(eta)
     missing = response_link.log_probability(intercept + slope * y, False)
     return family.log_density(y, eta, *auxiliary) + missing
-
-
-def _log_integrands(
-    family: Family,
-    response_link: Link,
-    log_factors: Callable[[Array, Sequence[Array]], list[Array]],
-) -> LogIntegrands:
-    """That of P(not observed), and then the same with each factor in it."""
-
-    def log_integrands(x: Array, varied: Sequence[Array], _: object) -> Array:
-        intercept, slope, *parameters = varied
-        if isinstance(family, Positive):
-            y: Array = jnp.exp(jnp.minimum(x, _LARGEST_LOG))
-            log_density = family.log_density_of_log(x, *parameters)
-        else:
-            y, log_density = x, family.quick_log_density(x, *parameters)
-        joint = log_density + response_link.log_probability(intercept + slope * y, False)
-        return jnp.stack([joint, *(joint + factor for factor in log_factors(x, parameters))])
-
-    return log_integrands
-
-
-def _domain(family: Family, intercept: Array, slope: Array, *parameters: Array) -> Domain:
-    # Where the response turns, a long tail can hold a second peak.
-    centre, scale, turn = jnp.broadcast_arrays(*family.bulk(*parameters), -intercept / slope)
-    if family.support == "count":
-        return Counts(centre, scale)
-    if isinstance(family, Positive):
-        return RealLine(centre, jnp.where(scale > NARROWEST, scale, jnp.nan), jnp.log(turn))
-    return RealLine(centre, scale, turn)
