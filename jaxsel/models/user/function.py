@@ -132,7 +132,7 @@ def _is_average(snapshot: Snapshot) -> bool:
     if [each.primitive.name for each in steps[-2:]] != ["reduce_sum", "div"]:
         return False
     terms = steps[-2].invars[0].aval.size
-    return terms > 2 and np.array_equal(getattr(steps[-1].invars[1], "val", None), terms)
+    return terms > 2 and np.array_equal(getattr(steps[-1].invars[1], "val", 0), terms)
 
 
 def user_model(
