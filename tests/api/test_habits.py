@@ -183,3 +183,15 @@ def test_paths_may_start_from_home(tmp_path, monkeypatch):
     js.table(fit).to_excel("~/table.xlsx")
     fit.mean().bootstrap(20, seed=1, checkpoint="~/run.sqlite")
     assert {"table.csv", "table.xlsx", "run.sqlite"} <= {each.name for each in tmp_path.iterdir()}
+
+
+def test_a_column_of_censoring_given_as_the_event_is_pointed_out():
+    data = TRIAL.assign(days=np.exp(TRIAL["baseline"] / 10), CNSR=TRIAL["responder"])
+    with pytest.warns(js.FitWarning, match="usually 1 for a censored time"):
+        js.survival("days ~ arm", data, event="CNSR")
+
+
+def test_a_summary_names_a_limit_that_its_parameter_cannot_reach():
+    few = js.fit(exponential, data=TIMES[:2], **RATE, starts=False)
+    assert "outside the range of rate" in few.summary()
+    assert "outside" not in js.fit(exponential, data=TIMES, **RATE, starts=False).summary()

@@ -7,7 +7,7 @@ import numpy as np
 from jaxsel.api.arguments import count, number
 from jaxsel.api.calls.reading import Weighted, WeightType, read_design, read_weighted
 from jaxsel.api.fits.survival import SurvivalFit
-from jaxsel.errors import DataError, check_choice
+from jaxsel.errors import DataError, check_choice, warn
 from jaxsel.frames import Design, Formula, outcome_columns, read_formula
 from jaxsel.frames.sample import Predictor
 from jaxsel.frames.survival import EVENT, LOST, Endings, SurvivalSample, read_times
@@ -119,6 +119,11 @@ def survival(
     rows, name = read_weighted(data, weights, weight_type), str(parsed.left)
     time = read_times(parsed, rows.table)
     endings = Endings(rows.table.resolve(event, "event"), leaving)
+    if endings.event.lower() in ("cnsr", "censored"):
+        warn(
+            f"event={event!r} is read as 1 for an event, but a column of that name is usually 1 "
+            "for a censored time, as in CDISC's data sets. If so, give a column of the opposite."
+        )
     status, outcomes = endings.read(rows.table), endings.columns | outcome_columns(parsed)
     times = Times(np.log(time), status == EVENT, rows.weight, name)
     if not times.ended.any():

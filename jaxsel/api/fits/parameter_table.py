@@ -12,6 +12,7 @@ from jaxsel.api.options import read_specs
 from jaxsel.api.report import Report, maxima_table, percent, warning_lines
 from jaxsel.api.state import FitState
 from jaxsel.errors import DataError, suggestion
+from jaxsel.inference.advice import instead_of_wald
 from jaxsel.inference.estimands.estimand import linearised_parameters, parameter
 from jaxsel.inference.fits import Estimates
 from jaxsel.models.parameters import REAL, Parameters, Role
@@ -134,6 +135,13 @@ def fit_summary(state: FitState, options: Mapping[str, Any], exponentiate: Any =
         table.insert(2, "df", tidy["detail"].str.extract(DEGREES_OF_FREEDOM)[0].fillna(""))
     if kinds := kinds_of(details):
         facts.insert(0, f"{method.capitalize()} tests: {'; '.join(kinds)}.")
+    low, high = np.transpose(state.model.parameters.bounds)
+    is_outside = ((tidy["lower"] < low) | (tidy["upper"] > high)) & np.isfinite(tidy["se"])
+    if len(outside := tidy.index[is_outside & ~tidy.get("exponentiated", np.False_)]):
+        facts.append(
+            f"A Wald limit is outside the range of {', '.join(outside)}. "
+            + instead_of_wald(state.model)
+        )
     if has_ratios:
         table.index = table.index.where(~tidy["exponentiated"], "exp(" + table.index + ")")
     return Report(

@@ -39,7 +39,8 @@ def _column_on_left(formula: Formula) -> str:
     if len(names) != 1 or str(formula.left).strip("`") not in names:
         raise DataError(
             f"In a plan, {formula.argument}={formula.text!r} needs a plain name on its left, for "
-            'the column that is simulated. For a logarithm, use family="lognormal".'
+            'the column that is simulated. For a logarithm, use family="lognormal". Otherwise give '
+            "the transformed value a name, as in 'change ~ arm', and state params on its scale."
         )
     return min(names)
 
