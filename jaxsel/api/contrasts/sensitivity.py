@@ -123,7 +123,7 @@ class Sensitivity:
         options: Mapping[str, Any],
     ) -> None:
         self.state, self.sample = state, state.fit.sample
-        refits = FixedRefits.of(state.fit.model)
+        refits = FixedRefits.of(state.fit.mle)
         null = read_null(null, state.labelled.estimand.is_ratio)
         [spec] = read_specs(state.fit, [method], level, null, options, seed=seed)
         self.analysis = SensitivityAnalysis(refits, state.estimates, spec)

@@ -146,7 +146,7 @@ class SensitivityCalls:
             >>> fit.mean().local_sensitivity().round(1).to_dict()
             {'delta': -38.1}
         """
-        refits = FixedRefits.of(self._state.fit.model)
+        refits = FixedRefits.of(self._state.fit.mle)
         estimand = self._state.labelled.estimand
         is_smooth = refits.model.traits.known_smooth
         slopes = (

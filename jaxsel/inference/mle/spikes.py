@@ -76,7 +76,8 @@ def are_spikes(
 ) -> np.ndarray:
     """Which solves ended on a spike, each judged against an `ordinary` mode of its data set."""
     model, count = objective.model, len(found.point)
-    if model.traits.concave:
+    # A probability mass is at most one.
+    if model.traits.concave or model.traits.discrete:
         return np.zeros(count, bool)
     # The coordinates give each unit a curvature near one, which stands in for a flat or lost mode.
     usual = np.where(ordinary.converged, _sharpness(ordinary.information, ordinary.free), 0.0)

@@ -41,7 +41,7 @@ def logliks_along(fit: SingleFit, values: np.ndarray) -> tuple[list[np.ndarray],
         curves = [curve_at(Estimates(fit, estimand), values) for estimand in estimands]
         better = (curve.better_point for curve in curves if curve.better_point is not None)
         return [curve.loglik for curve in curves], next(better, None)
-    refits, held, logliks = FixedRefits.of(model), mle.point[sensitivity.indices], []
+    refits, held, logliks = FixedRefits.of(mle), mle.point[sensitivity.indices], []
     for moving in np.eye(len(held), dtype=bool):
         modes = refits.at(np.where(moving, sensitivity.scale.forward(values)[:, None], held)).modes
         logliks.append(np.where(modes.converged, modes.loglik + model.constant, np.nan))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -24,6 +25,9 @@ from jaxsel.optimize.options import REFIT_TOLERANCE
 _TANGENT_REACH = 3
 # A batch of refits holds about this many entries of Hessians.
 _BATCH_CELLS = 2**21
+
+# By the user's fit. Its grids and tipping points share one search at missing at random.
+_AT_RANDOM: WeakKeyDictionary[MLE, MLE] = WeakKeyDictionary()
 
 
 def require_sensitivity(model: Model) -> SensitivityParameter:
@@ -90,16 +94,24 @@ class GridFits(Fits):
 
 @dataclass(frozen=True, eq=False)
 class FixedRefits:
+    """Of the model of the user's `fit`."""
+
+    fit: MLE
     model: Model
     parameter: SensitivityParameter
 
     @classmethod
-    def of(cls, model: Model) -> "FixedRefits":
-        return cls(_held(model, 0.0), require_sensitivity(model))
+    def of(cls, fit: MLE) -> "FixedRefits":
+        return cls(fit, _held(fit.model, 0.0), require_sensitivity(fit.model))
 
-    @cached_property
+    @property
     def _fit_at_random(self) -> MLE:
-        return global_maximum(self.model)
+        fit, indices = self.fit, self.parameter.indices
+        if not (fit.model.space.free[indices].any() or fit.point[indices].any()):
+            return fit
+        if fit not in _AT_RANDOM:
+            _AT_RANDOM[fit] = global_maximum(self.model)
+        return _AT_RANDOM[fit]
 
     @property
     def at_random(self) -> Mode:
