@@ -34,7 +34,10 @@ ContrastScale: TypeAlias = Literal["difference", "ratio", "odds_ratio"]
 
 
 class ContrastFunction(Protocol):
-    """Hashable, so that equal functions share their compiled code."""
+    """Hashable, so that equal functions share their compiled code.
+
+    One whose derivatives are costly may also have a `values_at`, like `derivatives_at`.
+    """
 
     def derivatives(self, coefficients: Array, constants: Any) -> Derivatives: ...
 
@@ -110,6 +113,8 @@ class Estimand:
         """On the working scale, at a batch of coefficients."""
         if self.function is None:
             return np.asarray(self.constants.intercept + coefficients @ self.constants.slopes)
+        if quicker := getattr(self.function, "values_at", None):
+            return np.asarray(quicker(coefficients, self.constants))
         return np.asarray(self.function.derivatives_at(coefficients, self.constants).value)
 
     def derivatives(

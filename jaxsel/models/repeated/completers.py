@@ -29,7 +29,7 @@ from jaxsel.models.selection.missingness import Response
 from jaxsel.numerics.batching import derivatives_at, map_batch, sum_batch
 from jaxsel.numerics.blocks import Block, Data, map_blocks, pack, sum_blocks
 from jaxsel.numerics.compiled import compiled
-from jaxsel.numerics.derivatives import Derivatives
+from jaxsel.numerics.derivatives import Derivatives, stored
 from jaxsel.numerics.predictors import Predictors, Widths
 from jaxsel.numerics.quadrature.normal_points import Points, normal_points
 from jaxsel.numerics.types import Array
@@ -39,11 +39,17 @@ _POINTS = 4096
 _HESSIAN_POINTS = 128
 # Rows share the work on the covariance in groups of this many, which divides any block.
 _GROUP = 8
+# Selection is eased until no point moves the log-odds by more than the first, which is nearly a
+# threshold. Past the second, no point changes a row's chance. The odds of their sum are finite.
+_STEEPEST, _SATURATED = 300.0, 340.0
 
 
 @dataclass(frozen=True)
 class _Completing:
-    """Its one predictor is the vector (β, θ, γ, ψ, δ). `widths` divide the rows of `design`."""
+    """Its one predictor is the vector (β, θ, γ, ψ, δ). `widths` divide the rows of `design`.
+
+    Rows of one kind share a slope δ and a covariance.
+    """
 
     layout: Layout
     widths: Widths
@@ -56,19 +62,38 @@ class _Completing:
         edges = np.cumsum([layout.thetas.stop, len(z) // (visits - 1), 1])
         _, gamma, psi, delta = jnp.split(own, edges)
         cells = cells.reshape(layout.groups, visits, rows)
-        noise = jnp.linalg.cholesky(layout.matrices(own)) @ nodes
-        # By visit, row and point.
-        y = (own[: layout.columns] @ x.reshape(visits, -1, rows))[..., None]
-        y = y + (cells.sum(1)[:, None, :, None] * noise[:, :, None]).sum(0)
-        log_odds = (gamma @ z.reshape(visits - 1, -1, rows))[..., None]
-        log_odds = log_odds + psi * y[:-1] + (delta @ members)[:, None] * y[1:]
-        is_visit = cells.sum(0)[..., None]
-        is_reached = jnp.cumsum(is_visit, 0)[:-1] == 0
-        chances = jnp.where(is_reached, jax.nn.sigmoid(log_odds), 1.0)
-        staying = reduce(jnp.multiply, chances)
-        if self.gives_mean:
-            return (staying * (is_visit * y).sum(0)) @ weights / (staying @ weights)
-        return (1 - staying if complement else staying) @ weights
+        # Each outcome, and so each log-odds, is a part by row plus a part by point.
+        means = own[: layout.columns] @ x.reshape(visits, -1, rows)
+        factors = jnp.linalg.cholesky(layout.matrices(own))
+        noise = factors @ nodes
+        by_row = gamma @ z.reshape(visits - 1, -1, rows)
+        by_row += psi * means[:-1] + delta @ members * means[1:]
+        by_point = psi * noise[:, :-1] + delta[:, None, None, None] * noise[:, 1:]
+        by_point = by_point.reshape(-1, visits - 1, len(weights))
+        kinds = (members[:, None] * cells.sum(1)).reshape(-1, rows)
+
+        # So the odds of leaving are products, which spares an exponential for each pair.
+        steepest = jax.lax.stop_gradient(jnp.abs(by_point).max((1, 2)))
+        easing = _STEEPEST / jnp.maximum(steepest, _STEEPEST)
+        by_row = jnp.clip(by_row * (easing @ kinds), -_SATURATED, _SATURATED)
+        is_reached = jnp.cumsum(cells.sum(0), 0)[:-1] == 0
+        of_rows, of_points = stored(
+            (
+                is_reached * jnp.exp(-by_row) * kinds[:, None],
+                jnp.exp(-easing[:, None, None] * by_point),
+            )
+        )
+        odds = (
+            sum(of_rows[k, visit, :, None] * of_points[k, visit] for k in range(len(kinds)))
+            for visit in range(visits - 1)
+        )
+        staying = reduce(jnp.multiply, (1 / (1 + each) for each in odds))
+        if not self.gives_mean:
+            return (1 - staying if complement else staying) @ weights
+        # The chance of staying, and the first moments of the nodes among those who do.
+        sums = staying @ (weights * jnp.concatenate([jnp.ones_like(nodes[:1]), nodes])).T
+        loadings = jnp.einsum("gvr,gvk->rk", cells, factors)
+        return (cells.sum(0) * means).sum(0) + (loadings * sums[:, 1:]).sum(1) / sums[:, 0]
 
 
 def _in_groups(values: Array) -> Array:
@@ -99,6 +124,15 @@ class _Comparison(Comparison):
 
     def derivatives_at(self, coefficients: Array, sides: tuple[Data, ...]) -> Derivatives:
         return derivatives_at(self, coefficients, sides)
+
+    def values_at(self, coefficients: Array, sides: tuple[Data, ...]) -> np.ndarray:
+        """Without their derivatives, which take thirty times as long."""
+        return np.array([_value(self, each, sides) for each in coefficients])
+
+
+@compiled(1)
+def _value(comparison: _Comparison, coefficients: Array, sides: tuple[Data, ...]) -> Array:
+    return comparison.derivatives(coefficients, sides).value
 
 
 @compiled(1)
