@@ -103,6 +103,14 @@ def test_many_visits_agree_with_a_simulation():
     mean = np.average(y[:, -1], weights=staying)
     assert fit.predict(last, of="observed_mean").item() == approx(mean, abs=4e-3)
 
+    # So steep that the odds of a point alone would overflow.
+    steep = fit._state.mle.coefficients.copy()
+    steep[3:] *= 1000
+    estimand = fit.mean(of="observed_mean")._state.labelled.estimand
+    assert estimand.values_at(steep[None]) == approx(y[(chances > 0.5).all(1), -1].mean(), abs=0.01)
+    found = estimand.function.derivatives_at(steep[None], estimand.constants)
+    assert all(np.isfinite(part).all() for part in found)
+
 
 def test_a_history_that_is_not_defined_is_refused(fit, long):
     dosed = long.assign(dose=np.random.default_rng(0).random(len(long)))
