@@ -131,3 +131,20 @@ def test_a_rival_far_below_the_fit_is_flagged_only_if_a_plain_climb_ends_there()
     misled = cauchy(10.0)
     assert misled.params["centre"] == approx(0.09, abs=1e-3)
     assert misled.diagnostics.flags == {"multiple_maxima"}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_point_that_is_high_only_by_rounding_is_no_maximum(seed):
+    rng = np.random.default_rng(seed)
+    y = rng.standard_t(4, 40) * 0.3 + np.linspace(-0.3, 0.3, 40)
+
+    def loglik(p, y):
+        return jax.scipy.stats.t.logpdf(y, p["df"], p["centre"], p["scale"])
+
+    constraints = {"df": "positive", "scale": "positive"}
+    fit = js.fit(loglik, {"df": 5.0, "centre": 0.0, "scale": 1.0}, y, constraints=constraints)
+    best = stats.t.logpdf(y, *stats.t.fit(y)).sum()
+    upper = fit.contrast("df").profile(cutoff="chi2").upper
+    assert fit.loglik == approx(best, abs=1e-2)
+    is_normal_allowed = 2 * (best - stats.norm.logpdf(y, y.mean(), y.std()).sum()) < 3.84
+    assert (upper == np.inf) == is_normal_allowed

@@ -7,9 +7,11 @@ regression through a few. Such a spike, or a spurious maximum beside one, estima
 import numpy as np
 
 from jaxsel.inference.mle.mode import Mode
+from jaxsel.inference.mle.rounding import are_rounding
 from jaxsel.inference.objective import Objective
 from jaxsel.models.likelihood import compiled_unit_logliks
 from jaxsel.models.model import Model
+from jaxsel.numerics.batching import take
 from jaxsel.numerics.types import Array
 from jaxsel.optimize import Solution
 
@@ -84,6 +86,9 @@ def are_spikes(
     ratios = _sharpness(found.loglik.hessian, found.free) / np.maximum(usual, model.nobs or 1)
     is_higher = (found.best_loglik > ordinary.loglik) | ~ordinary.converged
     spikes = (ratios > _COLLAPSED) & is_higher
+    if not model.traits.known_smooth and (odd := is_higher & ~found.converged & ~spikes).any():
+        index = None if dataset_index is None else dataset_index[odd]
+        spikes[odd] = are_rounding(objective, take(found, odd), index)
     points = np.broadcast_to(ordinary.point, found.point.shape)
     # As selection becomes a threshold, the units beside it rightly carry all the curvature.
     if not model.estimates_sensitivity:
