@@ -75,6 +75,4 @@ def beside_tmb(model: str, route: str) -> list[Row]:
     # This likelihood has other maxima, which TMB does not look for and the default search finds.
     warnings.simplefilter("ignore", js.FitWarning)
     rows = _rows(model, title, fit, SEARCHED_REPLICATES)
-    if route != "numpyro":  # whose keywords all belong to the model
-        rows += _rows(model, f"{title}, starts=False", partial(fit, starts=False), REPLICATES)
-    return rows
+    return rows + _rows(model, f"{title}, starts=False", partial(fit, starts=False), REPLICATES)

@@ -113,3 +113,30 @@ def test_refusals():
         js.from_numpyro(hierarchical, None)
     with pytest.raises(js.DataError, match="discrete"):
         js.from_numpyro(logistic, Y, None)
+
+
+def test_the_options_of_js_fit():
+    y = np.r_[np.linspace(-1, 1, 30), np.linspace(9, 11, 13)] - 10
+
+    def shifted(y):
+        centre, delta = (numpyro.sample(name, dist.Normal()) for name in ("centre", "delta"))
+        numpyro.sample("y", dist.Cauchy(centre + delta), obs=y)
+
+    def fit(**options):
+        return js.from_numpyro(shifted, y, fixed={"delta": 0}, **options)
+
+    # On a fine grid, the maximum at -0.55 is far below the one at -9.91.
+    assert fit(starts=False).params["centre"] == approx(-0.55, abs=0.01)
+    with pytest.warns(js.FitWarning, match="another maximum"):
+        assert fit(starts=[{"centre": -8}]).params["centre"] == approx(-9.91, abs=0.01)
+    centre = fit(starts=False, departure="delta").contrast("centre")
+    assert centre.sensitivity([0.2])["estimate"][0] == approx(centre.estimate - 0.2)
+
+
+def test_an_argument_named_like_an_option_goes_to_the_model():
+    def gaps(ends, starts):
+        rate = numpyro.sample("rate", dist.HalfNormal())
+        numpyro.sample("gap", dist.Exponential(rate), obs=ends - starts)
+
+    fit = js.from_numpyro(gaps, np.array([3.0, 7.0]), starts=np.array([1.0, 1.0]))
+    assert fit.params["rate"] == approx(0.25)

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxsel as js
 from jaxsel.models.user.constraints import unconstrain
-from jaxsel.models.user.function import user_model
+from jaxsel.models.user.function import UserFunction, user_model
 from jaxsel.models.user.programs.predictors import through_predictors
 from jaxsel.numerics.derivatives import derivatives_of
 
@@ -32,7 +32,7 @@ def data_of(rows):
 
 def model_of(function, data, simulate=None):
     space = unconstrain({"b": START}, {}, {})
-    return user_model(lambda p, d: function(p["b"], d), space, data, simulate, "")
+    return user_model(UserFunction(lambda p, d: function(p["b"], d), data, simulate, ""), space)
 
 
 def selected(b, x, y):
@@ -171,7 +171,7 @@ PREDICTORS = {
 def test_derivatives_through_predictors_are_those_of_the_function(name):
     function, data, point = PREDICTORS[name], data_of(300), np.linspace(-0.5, 0.4, 10)
     space = unconstrain({"b": point}, {}, {})
-    model = user_model(lambda p, d: function(p["b"], d), space, data, None, "")
+    model = user_model(UserFunction(lambda p, d: function(p["b"], d), data, None, ""), space)
     assert through_predictors(model.likelihood.loglik.program, [2, 4, 5])
     found = jax.jit(model.likelihood.derivatives)(point, model.data)
     expected = jax.jit(lambda b: derivatives_of(lambda b: function(b, arrays(data)).sum(), b))(

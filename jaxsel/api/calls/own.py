@@ -1,8 +1,9 @@
 """The calls that fit any log-likelihood of a user's, or a numpyro model."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from functools import partial, wraps
-from typing import Any
+from typing import Any, NamedTuple
 
 from jaxsel.api.calls.arrays import explaining_text, frame_arrays, read_arrays
 from jaxsel.api.calls.not_finite import explaining_nan
@@ -20,7 +21,7 @@ from jaxsel.frames import Table, is_frame, read_table
 from jaxsel.frames.sample import Sample
 from jaxsel.models.user.constraints import unconstrain
 from jaxsel.models.user.departure import Departure, check_departure
-from jaxsel.models.user.function import user_model
+from jaxsel.models.user.function import UserFunction, user_model
 from jaxsel.numerics.batching import require_float64
 
 
@@ -30,6 +31,39 @@ def _table_of(data: Any) -> Table | None:
 
 def _ignoring_data(loglik: Callable[[Any], Any]) -> Callable[[Any, Any], Any]:
     return wraps(loglik)(lambda params, _: loglik(params))
+
+
+class _Options(NamedTuple):
+    """As the user gave them."""
+
+    fixed: Any = None
+    departure: Any = None
+    starts: Any = None
+
+
+def _fitted(
+    function: UserFunction,
+    init: Mapping[str, Any],
+    constraints: Mapping[str, Any],
+    options: _Options,
+    sample: Sample,
+    inputs: dict[str, Any],
+    table: Table | None = None,
+) -> Fit:
+    """`inputs` are the data by what to call them in a message."""
+    [fixed], further = mappings(fixed=options.fixed), read_starts(options.starts)
+    if (departure := options.departure) is not None:
+        check_departure(departure, init)
+    space = unconstrain(init, constraints, fixed, [] if departure is None else [departure])
+    with explaining_nan(function.loglik, function.data, table):
+        with explaining_text(inputs):
+            model, space = built(partial(user_model, function), space)
+        if further is not None:
+            coefficients = [space.start_at(values, label) for label, values in further.items()]
+            model = with_given_starts(model, coefficients)
+        if departure is not None:
+            model = Departure.among(space, departure, fixed).added_to(model)
+        return Fit(model, sample)
 
 
 def fit(
@@ -79,27 +113,16 @@ def fit(
     check_function("loglik", loglik, "params", "data")
     if simulate is not None:
         check_function("simulate", simulate, "key", "params", "data")
-    init, constraints, fixed = mappings(init=init, constraints=constraints, fixed=fixed)
-    further = read_starts(starts)
-    if departure is not None:
-        check_departure(departure, init)
-    space = unconstrain(init, constraints, fixed, [] if departure is None else [departure])
+    init, constraints = mappings(init=init, constraints=constraints)
     table = _table_of(data)
     no_simulator = (
         'This needs a simulator: pass simulate= to js.fit, or bootstrap with resample="subjects".'
     )
     arrays = read_arrays(data, "data") if table is None else frame_arrays(table, loglik)
-    build = partial(user_model, loglik, data=arrays, simulate=simulate, no_simulator=no_simulator)
+    function = UserFunction(loglik, arrays, simulate, no_simulator)
     sample = Sample(f"Maximum likelihood: {getattr(loglik, '__name__', 'loglik')}", table)
-    with explaining_nan(loglik, arrays, table):
-        with explaining_text({"data": arrays}):
-            model, space = built(build, space)
-        if further is not None:
-            coefficients = [space.start_at(values, label) for label, values in further.items()]
-            model = with_given_starts(model, coefficients)
-        if departure is not None:
-            model = Departure.among(space, departure, fixed).added_to(model)
-        return Fit(model, sample)
+    options = _Options(fixed, departure, starts)
+    return _fitted(function, init, constraints, options, sample, {"data": arrays}, table)
 
 
 def from_numpyro(model: Callable[..., Any], *args: Any, **kwargs: Any) -> Fit:
@@ -112,7 +135,8 @@ def from_numpyro(model: Callable[..., Any], *args: Any, **kwargs: Any) -> Fit:
     Args:
         model: The model.
         *args: Its arguments. A frame arrives as a dict of arrays.
-        **kwargs: Likewise.
+        **kwargs: Likewise. But `fixed`, `departure` and `starts` are the options of `fit`, by the
+            sites' names, unless the model has an argument of that name.
 
     Returns:
         The fit.
@@ -138,13 +162,12 @@ def from_numpyro(model: Callable[..., Any], *args: Any, **kwargs: Any) -> Fit:
 
     require_float64()
     check_function("model", model)
+    ours = set(_Options._fields).intersection(kwargs) - inspect.signature(model).parameters.keys()
+    options = _Options(**{name: kwargs.pop(name) for name in ours})
     labels = [f"Argument {position + 1}" for position in range(len(args))]
     by_position = {label: plain(label, value) for label, value in zip(labels, args, strict=True)}
     by_name = {name: plain(name, value) for name, value in kwargs.items()}
-    with explaining_text(by_position | by_name):
-        build, space = numpyro_model(model, (tuple(by_position.values()), by_name))
-    assert isinstance(build, partial)
-    with explaining_nan(build.args[0], build.keywords["data"]):
-        with explaining_text(by_position | by_name):
-            found, _ = built(build, space)
-        return Fit(found, Sample(f"numpyro model: {getattr(model, '__name__', 'model')}"))
+    with explaining_text(inputs := by_position | by_name):
+        function, init, supports = numpyro_model(model, (tuple(by_position.values()), by_name))
+    sample = Sample(f"numpyro model: {getattr(model, '__name__', 'model')}")
+    return _fitted(function, init, supports, options, sample, inputs)

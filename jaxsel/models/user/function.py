@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -135,17 +135,25 @@ def _is_average(snapshot: Snapshot) -> bool:
     return terms > 2 and np.array_equal(getattr(steps[-1].invars[1], "val", 0), terms)
 
 
-def user_model(
-    loglik: Callable[..., Array],
-    space: Unconstrained,
-    data: Any,
-    simulate: Callable[..., Any] | None,
-    no_simulator: str,
-    *,
-    counted: np.ndarray | None = None,
-    discrete: bool | None = None,
-) -> Model:
-    """`counted` marks which of the values of `loglik` are units. By default all are."""
+class UserFunction(NamedTuple):
+    """A log-likelihood with its data.
+
+    Attributes:
+        no_simulator: What to say if `simulate` is needed, and is None.
+        counted: Which of the values of `loglik` are units. By default all are.
+        discrete: As in `Traits`.
+    """
+
+    loglik: Callable[..., Array]
+    data: Any
+    simulate: Callable[..., Any] | None
+    no_simulator: str
+    counted: np.ndarray | None = None
+    discrete: bool | None = None
+
+
+def user_model(function: UserFunction, space: Unconstrained) -> Model:
+    loglik, data, simulate, no_simulator, counted, discrete = function
     structure: Any
     leaves, structure = jax.tree.flatten(with_lists_as_arrays(data))
     arrays = {i: _widened(array) for i, array in numeric_leaves(leaves).items()}

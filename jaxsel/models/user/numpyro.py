@@ -12,12 +12,11 @@ from numpyro import handlers
 from numpyro.distributions import MaskedDistribution, Unit, constraints
 
 from jaxsel.errors import DataError
-from jaxsel.models.model import Model
-from jaxsel.models.user.constraints import Unconstrained, bijection, unconstrain
+from jaxsel.models.user.constraints import bijection
 from jaxsel.models.user.function import (
+    UserFunction,
     is_discrete,
     numeric_leaves,
-    user_model,
     with_lists_as_arrays,
 )
 from jaxsel.models.user.latent import LatentGroups, Program, non_centred
@@ -151,8 +150,8 @@ def _outline(sites: dict[str, Site]) -> _Outline:
 
 def numpyro_model(
     model: Callable[..., Any], inputs: tuple[Any, Any]
-) -> tuple[Callable[[Unconstrained], Model], Unconstrained]:
-    """The model as a function of its parameters' coordinates, and those coordinates."""
+) -> tuple[UserFunction, dict[str, Array], dict[str, Any]]:
+    """Its likelihood, and its parameters' starting values and supports."""
     inputs = with_lists_as_arrays(inputs)
     leaves, structure = jax.tree.flatten(inputs)
     arrays = numeric_leaves(leaves)
@@ -259,8 +258,7 @@ def numpyro_model(
         for name, site in sites.items()
         if _is_observed(site)
     )
-    build = partial(
-        user_model,
+    function = UserFunction(
         loglik,
         data=data,
         simulate=simulate if is_generative else None,
@@ -272,4 +270,4 @@ def numpyro_model(
     )
     fixed_effects = [name for name in init if name not in random]
     start, supports = ({k: each[k] for k in fixed_effects} for each in (init, outline.supports))
-    return build, unconstrain(start, supports, {})
+    return function, start, supports
