@@ -27,6 +27,8 @@ _NAMED_SHARE = 0.2
 _STILL_SHARE = 0.01
 # A unit's curvature is near one, and reaches this once a scale has shrunk a millionfold.
 _COLLAPSED = 1e12
+# From here on, a difference of log-gammas has too few digits left to climb by.
+_RUN_OFF = 1e7
 
 _DEGENERATE = (
     "The random effects are at the edge of their range: a standard deviation is estimated as zero, "
@@ -104,12 +106,25 @@ def _doubt_of_sign(mle: MLE) -> str:
     return " Your function is maximised, so it must not be a negative log-likelihood."
 
 
+def _run_off(mle: MLE) -> str:
+    """Why a user's model may not converge, if a bounded parameter is huge."""
+    known, values = mle.model.parameters, mle.parameters.values
+    is_huge = (values > _RUN_OFF) & ~known.fixed & (np.array(known.bounds)[:, 0] > -np.inf)
+    if mle.model.traits.known_smooth or not is_huge.any():
+        return ""
+    return (
+        f" {known.names[is_huge.argmax()]} is {values[is_huge][0]:.2g}. If it is a size or degrees "
+        "of freedom, the data favour its limit, near which a density is lost in rounding: fit the "
+        "limiting model, or give it an upper bound in constraints."
+    )
+
+
 def _trouble_at_mode(mle: MLE, checks: FitChecks, weak: str) -> dict[str, str]:
     if not mle.converged:
         return {
             "not_converged": "The fit did not converge, so none of its numbers should be used. The "
             "likelihood may be unbounded (a perfect fit), or not smooth. Check the model, or try "
-            "other starting values." + _doubt_of_sign(mle)
+            "other starting values." + (_run_off(mle) or _doubt_of_sign(mle))
         }
     if _has_collapsed(mle):
         return {
@@ -122,6 +137,7 @@ def _trouble_at_mode(mle: MLE, checks: FitChecks, weak: str) -> dict[str, str]:
             "not_converged": "The likelihood's derivatives do not match its values, so neither the "
             "estimate nor its standard errors should be used. Smooth any kink or jump (abs, "
             "maximum, where) whose place depends on a parameter, or fix that parameter."
+            + _run_off(mle)
         }
     remedy = advice.for_parameters_in_doubt(mle.model)
     if mle.mode.diverges:

@@ -12,7 +12,8 @@ from functools import cached_property
 import numpy as np
 
 from jaxsel.inference.diagnostics import Diagnostics, diagnose
-from jaxsel.inference.estimands.estimand import Estimand, without_kink
+from jaxsel.inference.estimands.estimand import Estimand
+from jaxsel.inference.estimands.smooth import for_profile
 from jaxsel.inference.mle.mode import DeltaMethod, Mode
 from jaxsel.inference.mle.result import MLE
 from jaxsel.inference.objective import Objective
@@ -195,7 +196,7 @@ class Estimates:
     @cached_property
     def smooth(self) -> "Estimates":
         """On a working scale that suits a profile, which is the same on any."""
-        estimand = without_kink(self.estimand)
+        estimand = for_profile(self.estimand, self.values, self.delta_method.se)
         return self if estimand is self.estimand else Estimates(self.fits, estimand)
 
     @cached_property

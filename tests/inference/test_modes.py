@@ -133,18 +133,33 @@ def test_a_rival_far_below_the_fit_is_flagged_only_if_a_plain_climb_ends_there()
     assert misled.diagnostics.flags == {"multiple_maxima"}
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_point_that_is_high_only_by_rounding_is_no_maximum(seed):
-    rng = np.random.default_rng(seed)
-    y = rng.standard_t(4, 40) * 0.3 + np.linspace(-0.3, 0.3, 40)
+def negative_binomial(y):
+    """As users write it. With a huge size it is all rounding error."""
 
     def loglik(p, y):
-        return jax.scipy.stats.t.logpdf(y, p["df"], p["centre"], p["scale"])
+        size, mean, gammaln = p["size"], p["mean"], jax.scipy.special.gammaln
+        share = size / (size + mean)
+        ways = gammaln(y + size) - gammaln(size) - gammaln(y + 1)
+        return ways + size * jnp.log(share) + y * jnp.log(mean / (size + mean))
 
-    constraints = {"df": "positive", "scale": "positive"}
-    fit = js.fit(loglik, {"df": 5.0, "centre": 0.0, "scale": 1.0}, y, constraints=constraints)
-    best = stats.t.logpdf(y, *stats.t.fit(y)).sum()
-    upper = fit.contrast("df").profile(cutoff="chi2").upper
-    assert fit.loglik == approx(best, abs=1e-2)
-    is_normal_allowed = 2 * (best - stats.norm.logpdf(y, y.mean(), y.std()).sum()) < 3.84
-    assert (upper == np.inf) == is_normal_allowed
+    init = {"size": 5.0, "mean": 1.0}
+    return js.fit(loglik, init, y, constraints=dict.fromkeys(init, "positive"))
+
+
+def test_no_point_that_is_high_only_by_rounding_spoils_a_fit_or_its_profile():
+    samples = np.random.default_rng(0).poisson(3, (30, 40))
+    for y in samples[samples.var(1) > samples.mean(1)][:6]:
+
+        def at(size, y=y):
+            return stats.nbinom.logpmf(y, size, size / (size + y.mean())).sum()
+
+        fit = negative_binomial(y)
+        limits = fit.contrast("size").profile(cutoff=3.84)
+        assert fit.loglik == approx(at(fit.params["size"])) and fit.params["size"] < 1e4
+        assert at(limits.lower) == approx(fit.loglik - 1.92, abs=1e-4)
+        assert (limits.upper == np.inf) == (at(1e7) > fit.loglik - 1.92)
+
+
+def test_a_size_that_runs_off_into_rounding_is_named():
+    fit = negative_binomial(np.tile([2, 3, 3, 4, 1, 5], 7))
+    assert "size" in " ".join(fit.diagnostics.messages.values())

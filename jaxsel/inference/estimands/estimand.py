@@ -1,7 +1,7 @@
 """What is to be estimated, as a function of a model's coefficients."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 
@@ -20,7 +20,7 @@ from jaxsel.models.means import (
 )
 from jaxsel.models.model import Model
 from jaxsel.models.parameters import POSITIVE, REAL, Bounds, unflatten
-from jaxsel.models.scales import IDENTITY, LOG, SQUARE, Scale
+from jaxsel.models.scales import IDENTITY, LOG, Scale
 from jaxsel.models.space import SearchSpace
 from jaxsel.models.user.tracing import Snapshot
 from jaxsel.numerics.batching import derivatives_at
@@ -80,6 +80,7 @@ class Estimand:
         is_arbitrary: Whether it may have kinks, or bend where its derivatives give no sign of it.
         no_effect: Its null, if that is not the usual 0 or 1.
         origin: Where its intervals are formed, if it is a transform.
+        ceiling: On the working scale, the value from which an upper limit counts as infinite.
     """
 
     function: ContrastFunction | None
@@ -91,6 +92,7 @@ class Estimand:
     is_arbitrary: bool = False
     no_effect: float | None = None
     origin: Origin | None = None
+    ceiling: float = np.inf
 
     @property
     def members(self) -> tuple["Estimand", ...]:
@@ -152,7 +154,7 @@ class Estimand:
 
 
 @dataclass(frozen=True)
-class _OfParameters:
+class OfParameters:
     transform: Callable[[Array, Any], Array]
     function: Snapshot | None  # Gives a vector; None, the parameters. A constant picks from it.
     is_root: bool = False
@@ -181,16 +183,8 @@ def parameter(model: Model, index: int) -> Estimand:
     if (slopes := known.linear_form(index)) is not None:
         return Estimand(None, LinearForm(0.0, slopes), of_parameters=pick)
     constants = (known.constants, np.int64(index))
-    function = _OfParameters(known.transform, None, known.is_root(index))
+    function = OfParameters(known.transform, None, known.is_root(index))
     return Estimand(function, constants, known.bounds[index], of_parameters=pick)
-
-
-def without_kink(estimand: Estimand) -> Estimand:
-    """A standard deviation that can be zero, worked on as a variance. Others are unchanged."""
-    function = estimand.function
-    if not (isinstance(function, _OfParameters) and function.is_root) or estimand.scale != IDENTITY:
-        return estimand
-    return replace(estimand, function=replace(function, is_squared=True), scale=SQUARE)
 
 
 def linearised_parameters(model: Model, point: Array) -> list[Estimand]:
@@ -215,7 +209,7 @@ def functions_of_parameters(model: Model, g: Callable[[Any], Array]) -> list[Est
         return jnp.asarray(g(unflatten(layout, values)), float).ravel()
 
     snapshot = Snapshot(value, np.zeros(len(known.names)), what="The contrast g")
-    function = _OfParameters(known.transform, snapshot)
+    function = OfParameters(known.transform, snapshot)
     return [
         Estimand(
             function,

@@ -11,20 +11,30 @@ from jaxsel.numerics.linalg import dot, quadratic_form
 from jaxsel.numerics.types import TINY, Array
 from jaxsel.optimize import Solution
 
-# A step each way is predicted to change the log-likelihood by this much. At a kink or a jump one of
-# them still does, to within this share.
+# A step is taken each way, since at a kink or a jump one of them still goes as predicted.
+_SIDES = np.array([-1.0, 1.0])
+# Over so short a step the derivatives give a smooth function exactly, but rounding errors are new.
+# A gain must be this many times what they miss.
+_SHORT_STEP = 1e-7
+_CLEAR_GAIN = 100
+# Values may not move at all. So a second step should change them by this much, and make half of it.
 _CHANGE = 1e-4
-_MISS = 0.5
 
 
 @np.errstate(all="ignore")
-def are_rounding(objective: Objective, found: Solution, dataset_index: Array | None) -> np.ndarray:
-    """Whether the derivatives fail on both sides of where each solve ended."""
+def are_rounding(
+    objective: Objective, found: Solution, gains: Array, dataset_index: Array | None
+) -> np.ndarray:
+    """Whether each solve owes what it `gains` over a sound mode to rounding."""
     value, gradient, hessian = found.loglik
-    gradient = gradient * found.free
-    step = _CHANGE * gradient / (dot(gradient, gradient)[:, None] + TINY)
-    bend, misses = quadratic_form(hessian, step) / 2, []
-    for sign in (-1, 1):
-        change = objective.loglik(found.point + sign * step, dataset_index).value - value
-        misses.append(np.abs(change - sign * _CHANGE - bend) > _MISS * _CHANGE)
-    return misses[0] & misses[1] & (np.abs(bend) < _CHANGE)
+    uphill = gradient * found.free
+
+    def miss(step: Array) -> np.ndarray:
+        reached = [objective.loglik(found.point + s * step, dataset_index).value for s in _SIDES]
+        predicted = np.outer(_SIDES, dot(gradient, step)) + quadratic_form(hessian, step) / 2
+        return np.abs(reached - value - predicted).min(0)
+
+    step = _CHANGE * uphill / (dot(uphill, uphill)[:, None] + TINY)
+    is_straight = np.abs(quadratic_form(hessian, step)) < _CHANGE
+    is_stuck = ~found.converged & is_straight & (miss(step) > _CHANGE / 2)
+    return is_stuck | (gains < _CLEAR_GAIN * miss(_SHORT_STEP * found.free))

@@ -30,6 +30,8 @@ _NEARLY_ALL = 0.9
 _WIDESPREAD = 0.4
 # With tied values a spike has any number of units. Its scale then shrinks a millionfold and more.
 _COLLAPSED = 1e12
+# A mode that is higher by less than this is as high.
+_LEAST_GAIN = 1e-6
 # Each unit's curvature is a difference of its scores over this many standard errors.
 _PROBE = 0.1
 
@@ -76,7 +78,7 @@ def _rests_on_few_units(model: Model, point: Array, hessian: Array, ordinary: Ar
 def are_spikes(
     objective: Objective, found: Solution, ordinary: Mode, dataset_index: Array | None = None
 ) -> np.ndarray:
-    """Which solves ended on a spike, each judged against an `ordinary` mode of its data set."""
+    """Which solves ended on a spike, real or of rounding, beside their data's `ordinary` mode."""
     model, count = objective.model, len(found.point)
     # A probability mass is at most one.
     if model.traits.concave or model.traits.discrete:
@@ -86,9 +88,10 @@ def are_spikes(
     ratios = _sharpness(found.loglik.hessian, found.free) / np.maximum(usual, model.nobs or 1)
     is_higher = (found.best_loglik > ordinary.loglik) | ~ordinary.converged
     spikes = (ratios > _COLLAPSED) & is_higher
-    if not model.traits.known_smooth and (odd := is_higher & ~found.converged & ~spikes).any():
-        index = None if dataset_index is None else dataset_index[odd]
-        spikes[odd] = are_rounding(objective, take(found, odd), index)
+    gains = found.loglik.value - ordinary.loglik
+    if not model.traits.known_smooth and (higher := (gains > _LEAST_GAIN) & ~spikes).any():
+        index = None if dataset_index is None else dataset_index[higher]
+        spikes[higher] = are_rounding(objective, take(found, higher), gains[higher], index)
     points = np.broadcast_to(ordinary.point, found.point.shape)
     # As selection becomes a threshold, the units beside it rightly carry all the curvature.
     if not model.estimates_sensitivity:

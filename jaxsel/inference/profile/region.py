@@ -58,6 +58,7 @@ class Region:
     def limit_problem(self, signs: Array, origins: ArrayLike, width: float) -> BarrierLimit:
         """Move the contrast down or up from `origins`, as far as the region allows."""
         far = np.maximum(signs * origins, 0.0) + _UNBOUNDED_WIDTHS * width
+        far = np.minimum(far, np.where(signs > 0, self.estimand.ceiling, np.inf))
         ceiling = LOG_CEILING if self.estimand.is_log else far
         return BarrierLimit(signs, self.loglik_threshold, self.half_cutoff, width, ceiling)
 
