@@ -47,6 +47,7 @@ nav:
       - Long runs: scale.md
   - Evidence:
       - Methods: methods.md
+      - Validation against R: validation.md
       - Validity: validity.md
       - Speed: speed.md
   - Reference:
