@@ -89,7 +89,7 @@ def as_numbers(result: Any) -> pd.DataFrame:
 def _aligned(ours: pd.DataFrame, theirs: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The terms that both name alike; or, if there are none, all rows in order."""
     ours = ours.rename(lambda term: re.sub(r"^(outcome|mu):|\[T\.|\]", "", str(term)))
-    theirs = theirs.rename(lambda term: re.sub(r"^count_|[()]", "", term))
+    theirs = theirs.rename(lambda term: re.sub(r"^count_|[()]", "", str(term)))
     named = [term for term in theirs.index if term in ours.index and not term.isdigit()]
     return (ours.loc[named], theirs.loc[named]) if named else (ours, theirs)
 
