@@ -2,10 +2,10 @@
 
 import pickle
 
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from profile_problems import CUTOFF, separated
 from pytest import approx
 from scipy.optimize import minimize
 from scipy.special import expit, log_expit, xlogy
@@ -16,7 +16,6 @@ import jaxsel as js
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxsel.FitWarning")
 
-CUTOFF = chi2.ppf(0.95, 1)
 SCALES = {"difference": expit, "ratio": log_expit, "odds_ratio": lambda logit: logit}
 
 
@@ -151,22 +150,13 @@ def test_no_fixed_slope_beats_the_fit_in_small_trials(seed):
     assert fit.loglik == loglik
 
 
-def separated_fit(seed):
-    rng = np.random.default_rng(seed)
-    size = rng.choice([12, 20, 40])
-    index = np.arange(size)
-    data = pd.DataFrame({"arm": index % 2, "x": rng.normal(size=size), "z": 1 * (index % 3 == 0)})
-    data["y"] = 1 * (rng.random(size) < expit(np.c_[np.ones(size), data] @ rng.normal(0, 1.5, 4)))
-    return js.glm("y ~ arm + x + z", data, "binomial")
-
-
 def test_the_statistic_finds_a_limit_that_lies_on_a_branch_at_infinity():
-    effect = separated_fit(176).compare("arm", 0, 1)
+    effect = separated(176)[1].compare("arm", 0, 1)
     check_ends(effect, effect.profile(cutoff="chi2"))
 
 
 def test_a_separated_coefficient_is_unbounded_along_a_narrow_cone():
-    slope = separated_fit(56).contrast("x")
+    slope = separated(56)[1].contrast("x")
     interval = slope.profile(cutoff="chi2")
     assert (interval.estimate, interval.lower) == (-np.inf, -np.inf)
     check_ends(slope, interval)
@@ -185,7 +175,7 @@ def test_a_slope_that_runs_off_does_not_take_the_effect_with_it():
 
 
 def test_a_separated_groups_other_branch_lengthens_the_interval():
-    effect = separated_fit(394).compare("arm", 0, 1)
+    effect = separated(394)[1].compare("arm", 0, 1)
     check_ends(effect, effect.profile(cutoff="chi2"))
 
 
@@ -206,12 +196,6 @@ def test_a_narrow_gap_between_two_maxima_is_real():
     assert statistic > CUTOFF + 0.1
     effect = js.selection("y ~ arm", "~ arm + w", data).compare("arm", "control", "treated")
     assert statistic - 0.05 < effect.lr(0.8) <= statistic
-
-
-def test_a_value_reached_only_as_the_likelihood_vanishes_is_unattainable():
-    times = np.linspace(0.1, 3, 30)
-    fit = js.fit(lambda p, t: p["log_rate"] - jnp.exp(p["log_rate"]) * t, {"log_rate": 0}, times)
-    assert fit.contrast(lambda p: jnp.exp(p["log_rate"])).lr([0, -1]).tolist() == [np.inf] * 2
 
 
 def test_a_contrast_can_be_pickled():

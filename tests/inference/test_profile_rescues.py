@@ -91,7 +91,7 @@ def test_a_value_that_is_only_approached_as_the_likelihood_vanishes():
     # Needs a solve whose likelihood falls without bound to count as unattainable, not as failed.
     times = np.linspace(0.1, 3, 30)
     fit = js.fit(lambda p, t: p["log_rate"] - jnp.exp(p["log_rate"]) * t, {"log_rate": 0}, times)
-    assert fit.contrast(lambda p: jnp.exp(p["log_rate"])).lr(0.0) == np.inf
+    assert fit.contrast(lambda p: jnp.exp(p["log_rate"])).lr([0, -1]).tolist() == [np.inf] * 2
 
 
 # Heavy tails and secondary modes

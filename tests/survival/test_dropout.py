@@ -7,17 +7,10 @@ import numpy as np
 import pytest
 from pytest import approx
 from scipy import integrate, special, stats
-from support import case, limits
+from support import case, check_contrast
 from survival_trials import FAMILIES, distribution, leavers, parametric
 
 import jaxsel as js
-
-
-def check(contrast, wald, profile):
-    """`wald` is (estimate, lower, upper)."""
-    tolerance = 1e-3 * (wald[2] - wald[1]) / 2
-    assert (contrast.estimate, *limits(contrast.wald(df=np.inf))) == approx(wald, abs=tolerance)
-    assert limits(contrast.profile(cutoff="chi2")) == approx(profile, abs=tolerance)
 
 
 @pytest.mark.filterwarnings("ignore:The likelihood is far from the parabola")
@@ -30,9 +23,9 @@ def test_an_estimated_correlation():
     ]:
         assert fit.params[name] == approx(estimate, abs=1e-3 * se)
         assert fit.se[name] == approx(se, rel=1e-3)
-    check(fit.contrast("rho"), (0.50751, 0.30133, 0.71369), (0.26144, 0.67931))
+    check_contrast(fit.contrast("rho"), (0.50751, 0.30133, 0.71369), (0.26144, 0.67931))
     effect = fit.compare("arm", 0, 1, of=js.restricted_mean(24))
-    check(effect, (2.16198, 1.39609, 2.92786), (1.39057, 2.92404))
+    check_contrast(effect, (2.16198, 1.39609, 2.92786), (1.39057, 2.92404))
     assert not fit.diagnostics.flags
     test = fit.lr_test(leavers(0))
     assert (test.statistic, test.df) == approx((2 * (3488.182385 - 3481.81745), 1), abs=1e-3)

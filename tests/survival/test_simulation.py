@@ -5,20 +5,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from pytest import approx
+from support import check_bootstrap
 from survival_trials import FAMILIES, leavers, load_gbsg, recurrence
 
 import jaxsel as js
 from jaxsel.inference.simulation.score_check import check_scores
 from jaxsel.models.survival.censoring import draw_follow_up
 from jaxsel.models.survival.spline import SplineBasis
-
-
-def check_bootstrap(contrast):
-    """With 400 draws the Monte Carlo errors are 0.05 SE in the centre and 3.5% in the spread."""
-    se, interval = contrast.wald(df=np.inf).se, contrast.bootstrap(400, seed=1)
-    assert interval.failed == 0
-    assert np.mean(interval.draws) == approx(contrast.estimate, abs=0.25 * se)
-    assert np.std(interval.draws) == approx(se, rel=0.15)
 
 
 def slow_but(*quick):
