@@ -27,11 +27,13 @@ from jaxsel.api.tables.table import Table, table
 from jaxsel.errors import DataError, FitWarning
 from jaxsel.models.user.integral import integrate
 from jaxsel.models.user.selected import Selected
+from jaxsel.numerics import matrices as _matrices
 
 __version__ = "0.1.0"
 
 # Nothing above makes a JAX array at import, so these come in time.
 jax.config.update("jax_enable_x64", True)
+_matrices.keep_freed_memory()
 # Otherwise each process takes 75% of a GPU as it starts, and a second worker finds no room.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 

@@ -13,6 +13,17 @@ _BLOCK_CELLS = 2**15
 _BLOCK_PRODUCTS = 2**18
 # At least, in a block, or adding up the blocks' results would cost as much as finding them.
 _ROWS_PER_COLUMN = 4
+# Just under the most to which glibc raises its threshold for mapping memory.
+_KEPT_BYTES = 2**25 - 2**16
+
+
+def keep_freed_memory() -> None:
+    """Let large temporary arrays reuse memory, where glibc would fault in new pages for each.
+
+    It does that up to the largest size that has been freed. This array is never written, so it
+    takes no memory itself. Batches of small matrices are then up to twice as quick.
+    """
+    np.empty(_KEPT_BYTES, np.uint8)
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = float) -> np.ndarray:
