@@ -4,6 +4,7 @@
 
 Each model has a process of its own, on one core. Each row is analysed twice, on different data: the
 first call compiles whatever the model's earlier rows have not, and the second gives the stages.
+A refit is one replicate of a bootstrap, and the grid is the default one.
 """
 
 import argparse
@@ -15,18 +16,17 @@ import traceback
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from typing import Any
-
-import numpy as np
 
 import jaxsel as js
 from benchmarks.__main__ import ONE_THREAD, UNSET, duration, hardware
 from benchmarks.harness import Disagreement, require_close
 from benchmarks.stage_cases import MODELS, Case
 
-# A weakly identified refit searches along δ, and takes tens of times as long.
-REPLICATES, WEAK_REPLICATES = 200, 16
-STAGES = ("fit", "Wald", "profile", "a bootstrap refit", "grid", "tipping point")
+# A refit that searches along δ can take far longer than this many seconds. Then a few will do.
+REPLICATES, FEW_REPLICATES, SLOW_REFIT = 200, 8, 0.015
+STAGES = ("fit", "Wald", "profile", "refit", "grid", "tipping point")
 FAILED = "**failed**"
 # In standard errors. A percentile of 200 draws has an error of a fifth of one.
 PROFILE_FROM_WALD, BOOTSTRAP_FROM_WALD, TIPPED_FROM_NULL = 0.5, 1.2, 1e-4
@@ -59,39 +59,46 @@ def check_sensitivity(contrast: Any, grid: Any, tipping: Any) -> None:
     require_close("the limit at the tipping point", nearer, 0.0, TIPPED_FROM_NULL * row["se"])
 
 
-def replicates(case: Case) -> int:
-    return REPLICATES if case.is_regular else WEAK_REPLICATES
+def timed(call: Callable[[], Any]) -> tuple[Any, float]:
+    start = time.process_time()
+    return call(), time.process_time() - start
 
 
-def analyse(case: Case, seed: int) -> list[Any]:
-    """The processor time of each stage, or None for one that the case lacks."""
-    frame, seconds = case.data(case.size, seed), []
+def warm_refit(contrast: Any) -> tuple[Any, float]:
+    """An interval, unless refits are too slow to make one, and the time of a refit."""
+    _, seconds = timed(lambda: contrast.bootstrap(FEW_REPLICATES, seed=2))
+    if seconds / FEW_REPLICATES > SLOW_REFIT:
+        return None, seconds / FEW_REPLICATES
+    interval, seconds = timed(lambda: contrast.bootstrap(REPLICATES, seed=3))
+    return interval, seconds / REPLICATES
 
-    def timed(call: Callable[[], Any], applies: bool = True) -> Any:
-        start = time.process_time()
-        answer = call() if applies else None
-        seconds.append(time.process_time() - start if applies else None)
-        return answer
 
-    departs = case.departure is not None
-    contrast = timed(lambda: case.contrast(frame))
-    wald = timed(contrast.wald)
-    profile = timed(lambda: contrast.profile(), isinstance(contrast, js.Contrast))
-    bootstrap = timed(lambda: contrast.bootstrap(replicates(case), seed=1))
-    grid = timed(lambda: contrast.sensitivity(), departs)
-    tipping = timed(lambda: contrast.tipping_point(*case.departure), departs)
-    check_intervals(case, wald, profile, bootstrap)
-    if departs:
-        check_sensitivity(contrast, grid, tipping)
+def analyse(case: Case, is_first: bool) -> dict[str, float]:
+    """The processor time of each stage that the case has."""
+    frame, found, seconds = case.data(case.size, 0 if is_first else 1), {}, {}
+    contrast, seconds["fit"] = timed(lambda: case.contrast(frame))
+    calls = {"Wald": contrast.wald, "refit": partial(contrast.bootstrap, FEW_REPLICATES, seed=1)}
+    if isinstance(contrast, js.Contrast):
+        calls["profile"] = contrast.profile
+    if case.departure is not None:
+        calls["grid"] = contrast.sensitivity
+        calls["tipping point"] = partial(contrast.tipping_point, *case.departure)
+    for stage in filter(calls.get, STAGES):
+        found[stage], seconds[stage] = timed(calls[stage])
+    bootstrap = None
+    if not is_first:
+        bootstrap, seconds["refit"] = warm_refit(contrast)
+    check_intervals(case, found["Wald"], found.get("profile"), bootstrap)
+    if case.departure is not None:
+        check_sensitivity(contrast, found["grid"], found["tipping point"])
     return seconds
 
 
 def table_line(model: str, case: Case) -> str:
     cells = [", ".join(filter(None, [model, case.variant])), f"{case.size:,} {case.unit}"]
     try:
-        first, second = analyse(case, 0), analyse(case, 1)
-        second[STAGES.index("a bootstrap refit")] /= replicates(case)
-        cells += [*map(duration, second), duration(sum(filter(None, first)))]
+        first, second = analyse(case, is_first=True), analyse(case, is_first=False)
+        cells += map(duration, [*map(second.get, STAGES), sum(first.values())])
     except Exception:
         traceback.print_exc()
         cells += [FAILED]
@@ -123,7 +130,7 @@ def main() -> int:
     with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
         passed = list(pool.map(run_model, models))
     print("", hardware().partition(" Times")[0], sep="\n")
-    return int(not np.all(passed))
+    return int(not all(passed))
 
 
 if __name__ == "__main__":
