@@ -12,6 +12,9 @@ validation:
 markdown_extensions:
   - tables
   - pymdownx.superfences
+hooks:
+  - docs/hooks.py
+exclude_docs: hooks.py
 plugins:
   - search
   - mkdocstrings:
