@@ -1,4 +1,4 @@
-"""Where a regression starts."""
+"""Where a regression starts, and what its fits share."""
 
 import numpy as np
 import pandas as pd
@@ -14,3 +14,9 @@ def test_a_regression_of_counts_starts_near_its_maximum(log_rate):
     frame["y"] = rng.poisson(np.exp(log_rate + 0.5 * frame["x"] + frame["log_years"] - 8.5))
     # A least-squares fit to the log counts alone is from 0.1 to 2 away.
     assert js.glm("y ~ x", frame, "poisson", offset="log_years").diagnostics.distance < 0.05
+
+
+def test_fits_of_one_formula_do_not_share_the_name_of_their_index():
+    frame = pd.DataFrame({"x": [0, 1, 2, 3, 4], "y": [1, 0, 2, 5, 4]})
+    js.glm("y ~ x", frame, "poisson").params.index.name = "term"
+    assert js.glm("y ~ x", frame, "poisson").params.index.name is None
