@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
-from jaxsel.numerics.derivatives import Derivatives, with_known_derivatives
+from jaxsel.numerics.derivatives import Derivatives, stored, with_known_derivatives
 from jaxsel.numerics.elementary import log_gamma
 from jaxsel.numerics.normal_quantile import ndtri_exp
 from jaxsel.numerics.special import LOG_ROOT_TWO_PI, log_expit, log_ndtr
@@ -72,10 +72,11 @@ def _restricted_share(errors: Errors, z: Array, sigma: Array) -> Derivatives:
     centre, below, above = errors.extent(sigma)
     middle = jnp.minimum(z, centre)
     lengths = jnp.stack([jnp.full_like(z, -below), jnp.minimum(z - middle, above)])
-    w = middle + lengths[:, None] * _NODES[:, None]
-    integrand = jnp.exp(sigma * (w - z) + errors.log_density(w))
-    sums = np.stack([_WEIGHTS * _NODES**power for power in range(3)]) @ integrand
-    mass, first, second = ((jnp.abs(lengths) * lengths**k * sums[:, k]).sum(0) for k in range(3))
+    w = middle + lengths * _NODES[:, None, None]
+    # XLA would not vectorise this if it were reshaped for the product, or overwrote its input.
+    integrand = stored(jnp.exp(sigma * (w - z) + errors.log_density(w))[None])[0]
+    sums = jnp.tensordot(np.stack([_WEIGHTS * _NODES**power for power in range(3)]), integrand, 1)
+    mass, first, second = ((jnp.abs(lengths) * lengths**k * sums[k]).sum(0) for k in range(3))
     gap = middle - z
     first, second = first + gap * mass, second + gap * (2 * first + gap * mass)
     by_z, cross = -sigma * mass, -mass - sigma * first
