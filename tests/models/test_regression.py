@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 
 import jaxsel as js
+from jaxsel.models.outcomes.links import LINKS
+from jaxsel.models.outcomes.ordinal import Ordinal
 
 
 @pytest.mark.parametrize("log_rate", [-3.0, 0.5, 6.0])
@@ -20,3 +22,11 @@ def test_fits_of_one_formula_do_not_share_the_name_of_their_index():
     frame = pd.DataFrame({"x": [0, 1, 2, 3, 4], "y": [1, 0, 2, 5, 4]})
     js.glm("y ~ x", frame, "poisson").params.index.name = "term"
     assert js.glm("y ~ x", frame, "poisson").params.index.name is None
+
+
+def test_ordinal_samples_share_their_code_unless_one_side_is_nearly_empty():
+    def family(counts):
+        return Ordinal(LINKS["logit"]).of_outcomes(np.arange(5.0), np.array(counts, float))
+
+    assert family([150, 60, 40, 30, 20]) == family([20, 30, 40, 60, 150])
+    assert family([1, 2, 40, 60, 150]).anchor == 3

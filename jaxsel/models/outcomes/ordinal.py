@@ -15,6 +15,8 @@ from jaxsel.numerics.types import Array, ArrayLike
 
 # The width of the two end categories, and the most of any other: infinite to either link.
 _FAR = 1e8
+# Categories with this many outcomes between them are all empty in one replicate in 500 million.
+_NEVER_LACKING = 20
 
 
 @dataclass(frozen=True)
@@ -23,8 +25,8 @@ class Ordinal(Family):
 
     Attributes:
         scores: Those of the categories that occur. Any other has no probability.
-        anchor: Which cut the intercept gives. With one near the median, a category that a replicate
-            lacks sends just one coefficient to infinity.
+        anchor: Which cut the intercept gives. With outcomes on both sides of it, a category that
+            a replicate lacks sends just one coefficient to infinity.
     """
 
     scores: tuple[int, ...] = (0, 1)
@@ -39,8 +41,11 @@ class Ordinal(Family):
         """With the categories of the observed scores `y`."""
         totals = np.bincount(y.astype(int), weights)
         scores = np.flatnonzero(totals)
-        shares = np.cumsum(totals[scores])[:-1] / totals.sum()
-        return replace(self, scores=tuple(scores.tolist()), anchor=int(abs(shares - 0.5).argmin()))
+        below = np.cumsum(totals[scores])[:-1]
+        lesser, middle = np.minimum(below, totals.sum() - below), (len(below) - 1) // 2
+        # The anchor is compiled in, so it follows the data only where it has to.
+        anchor = middle if lesser[middle] >= _NEVER_LACKING else int(lesser.argmax())
+        return replace(self, scores=tuple(scores.tolist()), anchor=anchor)
 
     @property
     def auxiliary(self) -> tuple[str, ...]:  # type: ignore[override]
