@@ -21,6 +21,9 @@ from support import (
 )
 
 import jaxsel as js
+from jaxsel.inference.objective import Objective
+from jaxsel.inference.sensitivity.path import Path
+from jaxsel.inference.sensitivity.refits import FixedRefits
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxsel.FitWarning")
 
@@ -358,3 +361,38 @@ def test_a_limit_that_only_just_crosses_the_null_has_a_tipping_point():
     first = dense["delta"][dense["upper"] < null].min()
     assert first > 0
     assert first - 5e-4 < contrast.tipping_point(null=null).delta < first
+
+
+@pytest.fixture
+def evaluations(monkeypatch):
+    """The number of points in each evaluation of a likelihood."""
+    counts, loglik = [], Objective.loglik
+
+    def counted(objective, points, *others):
+        counts.append(len(points))
+        return loglik(objective, points, *others)
+
+    monkeypatch.setattr(Objective, "loglik", counted)
+    return counts
+
+
+@pytest.mark.parametrize(("reach", "most_share"), [(0.2, 0.9), (30, 1.3)])
+def test_a_large_grid_equals_its_parts(evaluations, reach, most_share):
+    """Its starts are interpolated, unless the modes are too rough for that."""
+    contrast, values = effect(MODELS["normal"](0, by="arm")), np.linspace(-reach, reach, 15)
+    thirds = [{"control": each, "drug": values} for each in np.split(values, 3)]
+    parts = pd.concat(map(contrast.sensitivity, thirds)).select_dtypes("number")
+    in_parts = sum(evaluations)
+    whole = contrast.sensitivity(dict.fromkeys(ARMS, values)).select_dtypes("number")
+    assert whole.to_numpy() == approx(parts.to_numpy(), rel=1e-5, abs=1e-5)
+    assert sum(evaluations) - in_parts < most_share * in_parts
+
+
+def test_a_refit_between_two_others_starts_at_about_its_answer(evaluations):
+    refits = FixedRefits.of(fit_at("normal", 0)._state.mle)
+    path, between = Path(refits, np.zeros(1), np.ones(1, bool)), np.array([0.6])
+    path.at(np.array([0.25, 0.5, 0.75]))
+    evaluations.clear()
+    found = path.at(between).modes.point
+    assert sum(evaluations) <= 2
+    assert found == approx(refits.at(between[:, None], 0 * found).modes.point, abs=1e-6)

@@ -15,6 +15,7 @@ from jaxsel.inference.mle.result import MLE, global_maximum, maximum_likelihood,
 from jaxsel.inference.mle.scan import tangents
 from jaxsel.inference.mle.starts import further_starts
 from jaxsel.inference.objective import Objective
+from jaxsel.inference.sensitivity.surface import interpolated
 from jaxsel.models.model import Model
 from jaxsel.models.sensitivity import SensitivityParameter
 from jaxsel.numerics.batching import concatenate, evenly_split, put, take
@@ -135,18 +136,25 @@ class FixedRefits:
         """Keep these modes as the starts of later refits at the same values."""
         self._expected.update({_key(each[self.parameter.indices]): each for each in points})
 
+    def _finite_modes(self, grid: np.ndarray) -> np.ndarray:
+        modes = self.at(grid, is_searched=False).modes
+        return np.where((modes.converged & ~modes.diverges)[:, None], modes.point, np.nan)
+
+    def _starts(self, grid: Array) -> Array:
+        moves = np.clip(grid, -_TANGENT_REACH, _TANGENT_REACH) @ self.tangents
+        starts = self.at_random.warm_start + moves
+        if self._expected:
+            return np.array(list(map(self._expected.get, map(_key, grid), starts)))
+        nearer = interpolated(np.asarray(grid), self._finite_modes)
+        return starts if nearer is None else nearer
+
     def at(self, grid: Array, starts: Array | None = None, is_searched: bool = True) -> GridFits:
-        """`starts` are points near the answers. By default the tangent predicts them.
+        """`starts` are points near the answers. By default they are predicted.
 
         Unless `is_searched`, the caller has already looked for other modes on either side.
         """
         objective, indices = Objective(self.model), self.parameter.indices
-        if starts is None:
-            predicted = np.clip(grid, -_TANGENT_REACH, _TANGENT_REACH) @ self.tangents
-            starts = self.at_random.warm_start + predicted
-            if self._expected:
-                starts = np.array(list(map(self._expected.get, map(_key, grid), starts)))
-        starts = np.array(starts)
+        starts = np.array(self._starts(grid) if starts is None else starts)
         starts[:, indices] = grid
         modes = Mode.of(objective.maximize(starts, tolerance=REFIT_TOLERANCE, is_near=True))
         if len(failed := np.flatnonzero(~modes.converged)):
