@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from jaxsel.numerics.derivatives import Derivatives
+from jaxsel.numerics.derivatives import Derivatives, stored
 from jaxsel.numerics.matrices import block_diag
 from jaxsel.numerics.types import Array
 from jaxsel.optimize.options import DEFAULT_BOUND
@@ -55,5 +55,7 @@ class SearchSpace(NamedTuple):
 
     def pull_back(self, known: Derivatives) -> Derivatives:
         """Derivatives in the coordinates, from those in the coefficients."""
-        hessian = self.basis.T @ known.hessian @ self.basis
+        # XLA takes a slow general routine for a product whose left factor it has to transpose.
+        left = self.basis.T if isinstance(known.hessian, np.ndarray) else stored(self.basis.T)
+        hessian = left @ known.hessian @ self.basis
         return Derivatives(known.value, known.gradient @ self.basis, hessian)

@@ -196,10 +196,14 @@ def put_last(data: Data, flag: Array) -> Data:
     index = jnp.arange(flag.size, dtype=jnp.int32)
     place = jnp.where(flag, ahead[-1] + index - ahead, ahead - 1)
     source = jnp.zeros_like(index).at[place].set(index, unique_indices=True)
+    source = source.reshape(*data.weight.shape, 1)
+    # Each unit's values go straight to the middle axis. Indexing would need a transpose after it.
+    to_middle = jax.lax.GatherDimensionNumbers((1,), (0,), (0,))
 
     def reorder(blocks: Array) -> Array:
-        by_unit = jnp.moveaxis(blocks, -1, 1)
-        moved = by_unit.reshape(flag.size, -1)[source].reshape(by_unit.shape)
-        return jnp.moveaxis(moved, 1, -1)
+        by_unit = jnp.moveaxis(blocks, -1, 1).reshape(flag.size, -1)
+        sizes = 1, by_unit.shape[1]
+        moved = jax.lax.gather(by_unit, source, to_middle, sizes, mode="promise_in_bounds")
+        return moved.reshape(blocks.shape)
 
     return data._replace(columns=jax.tree.map(reorder, data.columns), weight=reorder(data.weight))

@@ -25,6 +25,11 @@ def stored(values: Values) -> Values:
     return jax.tree.map(jax.lax.optimization_barrier, values)
 
 
+def stored_apart(values: Array, axes: int = 1) -> Array:
+    """`stored` with more axes. A kernel may overwrite an input of its shape, and is then scalar."""
+    return stored(values[(None,) * axes])[(0,) * axes]
+
+
 def derivatives_of(function: Callable[[Array], Array], point: Array) -> Derivatives:
     """Those of a scalar function of a vector, from one pass through it."""
 

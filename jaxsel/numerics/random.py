@@ -3,14 +3,14 @@
 JAX's own are slow under `vmap`, and its Poisson sampler computes in float32.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import erfinv, gammaln
+from jax.scipy.special import gammaln
 
+from jaxsel.numerics import threefry
 from jaxsel.numerics.derivatives import stored
 from jaxsel.numerics.types import Array
 
@@ -28,7 +28,7 @@ def _by_rejection(
     def attempt(state: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
         draws, waiting, turn = state
         proposal, refused = propose(
-            *jax.random.uniform(jax.random.fold_in(key, turn), (2, *wanted.shape))
+            *threefry.uniform(jax.random.fold_in(key, turn), (2, *wanted.shape))
         )
         return jnp.where(waiting & ~refused, proposal, draws), waiting & refused, turn + 1
 
@@ -44,7 +44,7 @@ def _by_inversion(key: Array, at_zero: Array, ratio: Callable[[Array], Array]) -
         mass = mass * ratio(k)
         return draws + (left > 0), left - mass, mass, k + 1
 
-    start = 0 * at_zero, jax.random.uniform(key, at_zero.shape) - at_zero, at_zero, 0.0
+    start = 0 * at_zero, threefry.uniform(key, at_zero.shape) - at_zero, at_zero, 0.0
     return jax.lax.while_loop(lambda s: (s[1] > 0).any() & (s[3] < _MOST_ROUNDS), advance, start)[0]
 
 
@@ -60,7 +60,7 @@ def gamma(key: Array, shape: Array, size: tuple[int, ...]) -> Array:
     d = jnp.where(shape < 1, shape + 1, shape) - 1 / 3
 
     def propose(u: Array, v: Array) -> tuple[Array, Array]:
-        z = stored(math.sqrt(2) * erfinv(2 * u - 1))
+        z = stored(threefry.central_quantile(2 * u - 1))
         step = z / jnp.sqrt(9 * d)
         excess = step * (3 + step * (3 + step))
         refused = jnp.log(v) > z * z / 2 + d * (3 * jnp.log1p(step) - excess)

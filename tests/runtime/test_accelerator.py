@@ -159,17 +159,17 @@ def test_an_analysis_is_the_same_and_stays_within_memory(accelerate, model, resa
 
 TWO_DEVICES = """
 import os, jax, numpy as np, jaxsel as js
-from jaxsel.inference.simulation.replicates import Replicates
+from jaxsel.inference.simulation import replicates
 from jaxsel.numerics import devices
 assert os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"
 effect = js.two_binomial((40, 60), (200, 200))
 expected = effect.bootstrap(256, seed=1).draws
-used, draw = [], Replicates.draw
-def watched(self, indices):
-    objective = draw(self, indices)
-    used.extend(device.id for device in objective.datasets.weight.devices())
-    return objective
-Replicates.draw, Replicates.batch_size = watched, 64
+used, refit = [], replicates._refit_locally
+def watched(*arguments):
+    packed = refit(*arguments)
+    used.extend(device.id for device in packed.rows.devices())
+    return packed
+replicates._refit_locally, replicates.Replicates.refit_batch_size = watched, 64
 devices.on_accelerator = lambda: True
 jax.clear_caches()
 np.testing.assert_allclose(effect.bootstrap(256, seed=1).draws, expected, rtol=1e-9)

@@ -10,7 +10,7 @@ from jaxsel.inference.mle.mode import Mode, is_undetermined
 from jaxsel.inference.objective import Objective
 from jaxsel.inference.simulation.replicates import TRUSTED_STEP, ReplicateJob, Replicates
 from jaxsel.inference.variances.covariates import CombinedReweighting, Reweighting
-from jaxsel.numerics.batching import take
+from jaxsel.numerics.batching import evenly_split, take
 from jaxsel.numerics.linalg import log_determinant
 from jaxsel.numerics.types import Array
 from jaxsel.optimize import Quadratic
@@ -51,7 +51,19 @@ class Draws(ReplicateJob):
         replicates = self.replicates
         return replicates.model, replicates.source, self.reweightings, self.to_rows, *self.estimands
 
-    def _uninformed(self, objective: Objective, modes: Mode) -> dict[int, tuple[Quadratic, Array]]:
+    @property
+    def _reads_data(self) -> bool:
+        return self.with_errors or any(self.reweightings)
+
+    @property
+    def batch_size(self) -> int:
+        return self.replicates.batch_size if self._reads_data else self.replicates.refit_batch_size
+
+    def _information_at_start(self, indices: Array) -> Array:
+        starts = np.tile(self.replicates.start, (len(indices), 1))
+        return -self.replicates.draw(indices).loglik(starts, np.arange(len(indices))).hessian
+
+    def _uninformed(self, indices: Array, modes: Mode) -> dict[int, tuple[Quadratic, Array]]:
         """For each replicate in which a level has vanished, the directions that no row informs."""
         is_low = (
             log_determinant(modes.information, modes.free)
@@ -60,19 +72,20 @@ class Draws(ReplicateJob):
         if not len(suspects := np.flatnonzero(is_low | modes.diverges)):
             return {}
         # At infinity every direction can look flat, so look where the refits started.
-        starts = np.tile(self.replicates.start, (len(suspects), 1))
-        curvature = Quadratic.of(-objective.loglik(starts, suspects).hessian, modes.free[suspects])
+        batches = evenly_split(indices[suspects], self.replicates.batch_size)
+        information = np.concatenate([self._information_at_start(each) for each in batches])
+        curvature = Quadratic.of(information, modes.free[suspects])
         sizes = np.abs(curvature.eigenvalues)
         empty = sizes < _NO_INFORMATION * sizes.max(-1, keepdims=True)
         return {
             int(suspects[k]): (take(curvature, k), empty[k]) for k in np.flatnonzero(empty.any(1))
         }
 
-    def _resampled_covariates(self, objective: Objective, coefficients: Array) -> list[Any]:
+    def _resampled_covariates(self, objective: Objective | None, coefficients: Array) -> list[Any]:
         """What averaging over each resample's own rows adds to each contrast."""
         if not any(self.reweightings):
             return [0.0] * len(self.estimands)
-        assert objective.datasets is not None
+        assert objective is not None and objective.datasets is not None
         weights = np.asarray(objective.datasets.shared["times_drawn"]) @ self.to_rows
         # A whole batch keeps the compiled shape.
         padded = np.resize(coefficients, (len(weights), coefficients.shape[1]))
@@ -82,20 +95,21 @@ class Draws(ReplicateJob):
         ]
 
     def __call__(self, indices: np.ndarray) -> np.ndarray:
-        model, objective = self.replicates.model, self.replicates.draw(indices)
-        solutions = self.replicates.refit(objective, len(indices))
+        model = self.replicates.model
+        objective = self.replicates.draw(indices) if self._reads_data else None
+        solutions = self.replicates.refit(indices, objective)
         modes = Mode.of(solutions)
         converged = modes.converged[:, None]
         points = np.where(converged, solutions.polished_point(TRUSTED_STEP), self.replicates.start)
         coefficients = model.space.coefficients(points)
         with np.errstate(all="ignore"):
-            uninformed = self._uninformed(objective, modes)
+            uninformed = self._uninformed(indices, modes)
             contrasts = [estimand.derivatives(model.space, points) for estimand in self.estimands]
             changes = self._resampled_covariates(objective, coefficients)
             columns = [
                 modes.limit_of(c) + change for c, change in zip(contrasts, changes, strict=True)
             ]
-            if self.with_errors:
+            if self.with_errors and objective is not None:
                 # A refit's last step is taken on trust, so its own Hessian is from the step before.
                 hessians = objective.loglik(points, np.arange(len(points))).hessian
                 modes = modes._replace(point=points, information=-hessians)

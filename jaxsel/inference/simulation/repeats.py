@@ -39,15 +39,16 @@ def _contents(datasets: Data) -> np.ndarray:
     return np.hstack([leaf.reshape(len(weight), -1) for leaf in leaves])
 
 
-def without_repeats(objective: Objective, count: int) -> tuple[Objective, np.ndarray]:
-    """Each different data set once, and the place among those of each of the first `count`."""
+def without_repeats(objective: Objective, count: int) -> tuple[Objective, np.ndarray, np.ndarray]:
+    """The different ones of `count` data sets, where they came first, and the place of each."""
     if (table := _group_totals(objective, count)) is None:
         if sum(leaf.nbytes for leaf in jax.tree.leaves(objective.model.data)) >= _SMALL_BYTES:
-            return objective, np.arange(count)
+            return objective, np.arange(count), np.arange(count)
         table = _contents(objective.model_of(np.arange(count)).data)
     as_bytes = np.ascontiguousarray(table).view(f"V{table[0].nbytes}").ravel()
     _, firsts, places = np.unique(as_bytes, return_index=True, return_inverse=True)
     assert objective.datasets is not None
     # The batch keeps its shape, and so its compiled code.
     chosen = np.resize(firsts, len(objective.datasets.weight))
-    return Objective(objective.model, jax.device_put(objective.model_of(chosen).data)), places
+    different = Objective(objective.model, jax.device_put(objective.model_of(chosen).data))
+    return different, firsts, places

@@ -1,8 +1,8 @@
 """New data sets from a fitted model, and the fit's own estimator applied to them in batches."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +22,15 @@ from jaxsel.models.model import Model
 from jaxsel.models.space import SearchSpace
 from jaxsel.models.user.programs.evaluation import jax_samplers
 from jaxsel.numerics import devices
-from jaxsel.numerics.batching import Packed, evenly_split, map_batch, map_packed, padded_size, put
+from jaxsel.numerics.batching import (
+    Packed,
+    concatenate,
+    evenly_split,
+    map_batch,
+    map_packed,
+    padded_size,
+    put,
+)
 from jaxsel.numerics.blocks import Data
 from jaxsel.numerics.compiled import compiled
 from jaxsel.numerics.linalg import quadratic_form
@@ -61,41 +69,54 @@ _MOST_ON_CPU = 2**10
 _MOST_ON_ACCELERATOR = 2**14
 # A batch in progress holds about this many copies of its data.
 _COPIES = 4
+# Refits hold little but their results, and come this many to a stored data set. Past the second
+# number the host's share is slight, and longer batches would only leave cores idle.
+_REFITS_FOR_DATASET = 4
+_ENOUGH_REFITS = 256
 
 
-def _draw(likelihood: Likelihood, seed: Array, index: Array, source: Any, data: Data) -> Data:
-    """Data set `index`, which depends on nothing else but the seed."""
-    key = jax.random.fold_in(jax.random.wrap_key_data(jnp.asarray(seed)), index)
-    if not isinstance(source, Resampling):
-        return likelihood.simulate(key, source, data)
-    times = source.times_drawn(key)
-    return data._replace(weight=times[source.group] * source.weight).with_shared(times_drawn=times)
+class _Recipe(NamedTuple):
+    """The arrays that every data set is drawn from."""
+
+    seed: Array
+    source: Any
+    data: Data
+
+    def draw(self, likelihood: Likelihood, index: Array) -> Data:
+        """Data set `index`, which depends on nothing else but the seed."""
+        seed, source, data = self
+        key = jax.random.fold_in(jax.random.wrap_key_data(jnp.asarray(seed)), index)
+        if not isinstance(source, Resampling):
+            return likelihood.simulate(key, source, data)
+        times = source.times_drawn(key)
+        resample = data._replace(weight=times[source.group] * source.weight)
+        return resample.with_shared(times_drawn=times)
 
 
 @compiled(2, wide_vectors=True)
 def _draw_batch(
-    likelihood: Likelihood,
-    has_jax_samplers: bool,
-    seed: Array,
-    indices: Array,
-    count: Array,
-    source: Any,
-    data: Data,
+    likelihood: Likelihood, has_jax_samplers: bool, indices: Array, count: Array, recipe: _Recipe
 ) -> Data:
     with jax_samplers(has_jax_samplers):
-        return map_batch(lambda index: _draw(likelihood, seed, index, source, data), indices, count)
+        return map_batch(partial(recipe.draw, likelihood), indices, count)
 
 
-@compiled(1, wide_vectors=True)
+@compiled(2, wide_vectors=True)
 def _refit_locally(
     likelihood: Likelihood,
-    datasets: Data,
+    has_jax_samplers: bool,
+    indices: Array,
     count: Array,
+    recipe: _Recipe,
     space: SearchSpace,
     third: Array,
     start: Array,
 ) -> Packed:
-    def refit(data: Data) -> Solution:
+    """It draws each data set itself, as storing a batch and reading it back takes longer."""
+
+    def refit(index: Array) -> Solution:
+        data = recipe.draw(likelihood, index)
+
         def evaluate(point: Array) -> Iterate:
             loglik = likelihood.derivatives(space.coefficients(point), data)
             return Iterate(point, space.pull_back(loglik))
@@ -103,7 +124,8 @@ def _refit_locally(
         problem = WarmMaximize(_LOCAL_TOLERANCE, third)
         return solve_traced(problem, evaluate, start, space.free, space.bound, _LOCAL_STEPS)
 
-    return map_packed(refit, datasets, count)
+    with jax_samplers(has_jax_samplers):
+        return map_packed(refit, indices, count)
 
 
 def seed_words(seed: int, *stream: int) -> np.ndarray:
@@ -146,30 +168,43 @@ class Replicates:
             room, most = devices.memory_budget(), _MOST_ON_ACCELERATOR
         return min(2 ** int(np.log2(max(room // self.dataset_bytes, 1))), most)
 
+    @property
+    def refit_batch_size(self) -> int:
+        """Local refits store no data sets, so more of them can share a batch's work on the host."""
+        size = self.batch_size
+        return max(size, min(_REFITS_FOR_DATASET * size, _ENOUGH_REFITS)) if self.is_local else size
+
+    def _arguments(self, indices: Array, most: int) -> tuple[Any, ...]:
+        padded = np.resize(indices, padded_size(len(indices), most)).astype(np.uint32)
+        recipe = _Recipe(self.seed, self.source, self.model.data)
+        return self.model.likelihood, self.has_jax_samplers, padded, np.int64(len(indices)), recipe
+
     def draw(self, indices: Array) -> Objective:
         """At most one batch of data sets, numbered from zero."""
-        model, count = self.model, np.int64(len(indices))
-        padded = np.resize(indices, padded_size(len(indices), self.batch_size)).astype(np.uint32)
-        arrays = self.seed, padded, count, self.source, model.data
-        return Objective(model, _draw_batch(model.likelihood, self.has_jax_samplers, *arrays))
+        return Objective(self.model, _draw_batch(*self._arguments(indices, self.batch_size)))
 
-    def refit(self, objective: Objective, count: int) -> Solution:
-        """The maximum of each of the first `count` data sets of a batch."""
+    def refit(self, indices: Array, drawn: Objective | None = None) -> Solution:
+        """The maximum of each of a batch of data sets, which may be `drawn` already."""
+
+        def search_batch(places: Array) -> Solution:
+            objective = self.draw(indices[places]) if drawn is None else drawn.subset(places)
+            return highest_modes(objective, len(places))
+
+        def searched(places: Array) -> Solution:
+            return concatenate(list(map(search_batch, evenly_split(places, self.batch_size))))
+
         if not self.is_local:
-            return highest_modes(objective, count)
-        model = self.model
-        space = model.space._replace(starts=model.space.starts[:0])
-        packed = _refit_locally(
-            model.likelihood, objective.datasets, np.int64(count), space, self.third, self.start
-        )
-        found = packed.unpacked(count)
+            return searched(np.arange(len(indices)))
+        space = self.model.space._replace(starts=self.model.space.starts[:0])
+        arguments = self._arguments(indices, self.refit_batch_size)
+        found = _refit_locally(*arguments, space, self.third, self.start).unpacked(len(indices))
         # Slow, failed and runaway replicates are batched again, with the full search.
         travelled = np.abs(found.point - self.start).max(1) + _LEAST_TRAVEL
         runaway = np.where(found.decrement < _LOCAL_TOLERANCE, _RUNAWAY_SHARE * travelled, np.inf)
         is_long = found.step_length > np.minimum(runaway, TRUSTED_STEP)
         if not len(hard := np.flatnonzero(~found.converged | is_long)):
             return found
-        return put(found, hard, highest_modes(objective.subset(hard), len(hard)))
+        return put(found, hard, searched(hard))
 
 
 class ReplicateJob:
@@ -207,10 +242,10 @@ def _local_refits_suffice(mle: MLE, replicates: Replicates) -> bool:
     count = _LARGE_SAMPLE_REPLICATES if is_large else _PILOT_REPLICATES
     for indices in evenly_split(np.arange(count), pilot.batch_size):
         objective = pilot.draw(indices)
-        local = replace(pilot, is_local=True).refit(objective, len(indices))
+        local = replace(pilot, is_local=True).refit(indices, objective)
         # So few are searched with the fit's own program, since another would have to be compiled.
         apart = objective.one_by_one(len(indices), len(mle.model.data.weight))
-        full = replace(pilot, is_local=False).refit(apart, len(indices))
+        full = replace(pilot, is_local=False).refit(indices, apart)
         is_beaten = full.loglik.value > local.optimum + _PILOT_GAIN
         if is_beaten.any() or not Mode.of(local).converged.all():
             return False

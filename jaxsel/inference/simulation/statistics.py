@@ -35,11 +35,12 @@ class Statistics(ReplicateJob):
         return self.replicates.model, self.estimand
 
     def __call__(self, indices: np.ndarray) -> np.ndarray:
-        objective, places = without_repeats(self.replicates.draw(indices), len(indices))
-        return self._statistics(objective, places.max() + 1)[places, None]
+        objective, firsts, places = without_repeats(self.replicates.draw(indices), len(indices))
+        return self._statistics(objective, indices[firsts])[places, None]
 
-    def _statistics(self, objective: Objective, count: int) -> np.ndarray:
-        unconstrained, every = self.replicates.refit(objective, count), np.arange(count)
+    def _statistics(self, objective: Objective, indices: np.ndarray) -> np.ndarray:
+        unconstrained, count = self.replicates.refit(indices, objective), len(indices)
+        every = np.arange(count)
 
         def constrained(starts: Array, dataset_index: Array, is_near: bool = False) -> np.ndarray:
             residuals = self.target - self.estimand.derivatives(objective.model.space, starts).value

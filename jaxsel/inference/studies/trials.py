@@ -85,7 +85,7 @@ class Trials(ReplicateJob):
     def __call__(self, indices: np.ndarray) -> np.ndarray:
         objective, places = self.replicates.draw(indices), np.arange(len(indices))
         if not self._simulates:
-            objective, places = without_repeats(objective, len(indices))
+            objective, _, places = without_repeats(objective, len(indices))
         count = places.max() + 1
         table = np.full((count, self.width), np.nan)
         objective = replace(objective, companion=self.estimand)

@@ -23,6 +23,7 @@ from jaxsel.models.rowwise import OrthonormalDesign, RowWise
 from jaxsel.models.selection.missingness import instrument_forms, working_response
 from jaxsel.models.sensitivity import Instruments, SensitivityParameter, response_correlation
 from jaxsel.models.space import SearchSpace
+from jaxsel.numerics import threefry
 from jaxsel.numerics.blocks import Block, pack
 from jaxsel.numerics.matrices import block_diag
 from jaxsel.numerics.predictors import Predictors
@@ -63,7 +64,7 @@ class EndogenousTreatment(RowWise):
     def sample(self, key: Array, coefficients: Array, block: Block) -> dict[str, Array]:
         for_treatment, for_outcome = jax.random.split(key)
         index = self.predictors(coefficients, block)[-2]
-        error = jax.random.normal(for_treatment, index.shape)
+        error = threefry.normal(for_treatment, index.shape)
         treated = index + error > 0
         change = treated.astype(float) - block["treated"]
         drawn = {"treated": treated, "design": block["design"] + change * block["effect"]}
@@ -72,7 +73,7 @@ class EndogenousTreatment(RowWise):
     def row_sample(self, key: Array, predictors: Predictors, block: Block) -> dict[str, Array]:
         """Given the treatment's `error`. The same outcomes stay missing."""
         *own, index, atanh_rho = predictors
-        noise = jax.random.normal(key, index.shape)
+        noise = threefry.normal(key, index.shape)
         z = jnp.tanh(atanh_rho) * block["error"] + noise / jnp.cosh(atanh_rho)
         return {"y": jnp.where(block["observed"], self.joint.margin.outcome(z, *own), block["y"])}
 

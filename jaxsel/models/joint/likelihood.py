@@ -9,6 +9,7 @@ from scipy.special import roots_sh_legendre
 
 from jaxsel.models.joint.copulas import GAUSSIAN, Copula
 from jaxsel.models.joint.margins import Continuous, Discrete, LognormalMargin, Margin, NormalMargin
+from jaxsel.numerics import threefry
 from jaxsel.numerics.gamma_scores import SCORE_REACH
 from jaxsel.numerics.logarithms import log_difference
 from jaxsel.numerics.predictors import Predictors
@@ -71,7 +72,7 @@ class Joint:
     def draw(self, key: Array, predictors: Predictors) -> tuple[Array, Array]:
         """Outcomes, and whether each is selected."""
         *own, index, dependence = predictors
-        z, noise = jax.random.normal(key, (2, *index.shape))
+        z, noise = threefry.normal(key, (2, *index.shape))
         y, z = self.margin.draw(key, z, *own)
         return y, self.copula.selects(z, noise, index, dependence)
 

@@ -13,7 +13,7 @@ import numpy as np
 from jaxsel.errors import DataError, check_choice
 from jaxsel.models.outcomes.links import LINKS, Link
 from jaxsel.models.parameters import POSITIVE, Parameter
-from jaxsel.numerics import random
+from jaxsel.numerics import random, threefry
 from jaxsel.numerics.derivatives import (
     Derivatives,
     difference_of,
@@ -191,7 +191,7 @@ class Gaussian(Family):
         return _log_normal_density(y, self.mean(eta), *auxiliary)
 
     def sample(self, key: Array, eta: Array, *auxiliary: Array) -> Array:
-        return self.mean(eta) + jnp.exp(auxiliary[0]) * jax.random.normal(key, jnp.shape(eta))
+        return self.mean(eta) + jnp.exp(auxiliary[0]) * threefry.normal(key, jnp.shape(eta))
 
     def start(self, y: Array, eta: Array, weights: Array) -> Start:
         mean = eta if self.linear_mean else np.exp(eta)
@@ -220,7 +220,7 @@ class StudentT(Family):
     def sample(self, key: Array, eta: Array, *auxiliary: Array) -> Array:
         # Bailey's (1994) polar method, which needs no rejection in this form.
         df = jnp.exp(capped(auxiliary[1]))
-        radial, angular = jax.random.uniform(key, (2, *jnp.shape(eta)))
+        radial, angular = threefry.uniform(key, (2, *jnp.shape(eta)))
         radius = jnp.sqrt(df * jnp.expm1(-2 / df * jnp.log1p(-radial)))
         return eta + jnp.exp(auxiliary[0]) * radius * jnp.cos(math.pi * angular)
 
@@ -312,7 +312,7 @@ class Binomial(Family):
         return self.link.log_probability(eta, y > 0.5)
 
     def sample(self, key: Array, eta: Array, *auxiliary: Array) -> Array:
-        return (jax.random.uniform(key, jnp.shape(eta)) < self.mean(eta)).astype(float)
+        return (threefry.uniform(key, jnp.shape(eta)) < self.mean(eta)).astype(float)
 
     def working(self, y: Array, weights: Array) -> Array:
         # One scoring step from the overall risk, damped when events or their absence are rare.

@@ -4,12 +4,12 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxsel.models.outcomes.families import Family, Start
 from jaxsel.models.parameters import Parameter
+from jaxsel.numerics import threefry
 from jaxsel.numerics.logarithms import log_difference
 from jaxsel.numerics.types import Array, ArrayLike
 
@@ -102,7 +102,7 @@ class Ordinal(Family):
     def sample(self, key: Array, eta: Array, *auxiliary: Array) -> Array:
         scores = self.each_score(eta)
         below = self.link.inverse(self.latent(scores[:-1], eta, *auxiliary))
-        is_above = jax.random.uniform(key, jnp.shape(eta)) >= below
+        is_above = threefry.uniform(key, jnp.shape(eta)) >= below
         return scores[0] + (np.diff(scores, axis=0) * is_above).sum(0)
 
     def _shares(self, y: Array, weights: Array) -> np.ndarray:

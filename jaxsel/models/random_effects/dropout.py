@@ -36,6 +36,7 @@ from jaxsel.models.selection.model import centre_and_spread
 from jaxsel.models.selection.unobserved import log_unobserved, unobserved_mean
 from jaxsel.models.sensitivity import Instruments, response_slopes
 from jaxsel.models.space import SearchSpace
+from jaxsel.numerics import threefry
 from jaxsel.numerics.blocks import Block, Data, pack
 from jaxsel.numerics.predictors import Predictors
 from jaxsel.numerics.quadrature.groups import LANES, out_of_layers
@@ -154,7 +155,7 @@ class RandomDropout(RandomEffects):
             chance = self.rows.chance_of_staying(coefficients, data.shared | block)
             # Gaps are kept where they were, and nobody leaves where the likelihood has no term.
             stays = (
-                (jax.random.uniform(for_staying, chance.shape) < chance) | gap[:, :-1] | gap[:, 1:]
+                (threefry.uniform(for_staying, chance.shape) < chance) | gap[:, :-1] | gap[:, 1:]
             )
             observed &= jnp.pad(
                 jnp.cumsum(~stays, axis=1) == 0, ((0, 0), (1, 0)), constant_values=True

@@ -16,6 +16,7 @@ from jaxsel.models.likelihood import Likelihood
 from jaxsel.models.random_effects.integrals import Conditional, Posterior
 from jaxsel.models.random_effects.structure import Structure
 from jaxsel.models.rowwise import RowWise
+from jaxsel.numerics import threefry
 from jaxsel.numerics.blocks import Block, Data, pack, weighted
 from jaxsel.numerics.derivatives import Derivatives, with_known_derivatives
 from jaxsel.numerics.quadrature import groups, hermite
@@ -145,7 +146,7 @@ class RandomEffects(Likelihood):
     def sample(self, key: Array, coefficients: Array, block: Block) -> dict[str, Any]:
         given, layers = self._given(coefficients, block), block["layers"]
         for_effects, for_rows = jax.random.split(key)
-        effects = jax.random.normal(for_effects, (self.structure.size, len(block["weight"])))
+        effects = threefry.normal(for_effects, (self.structure.size, len(block["weight"])))
 
         def draw_block(_: Array, lanes: LaneBlock, drawn: dict[str, Array]) -> dict[str, Array]:
             u = effects[:, lanes.group]

@@ -39,6 +39,7 @@ from jaxsel.models.selection.missingness import (
 )
 from jaxsel.models.sensitivity import Instruments, response_slopes
 from jaxsel.models.space import SearchSpace
+from jaxsel.numerics import threefry
 from jaxsel.numerics.batching import take
 from jaxsel.numerics.blocks import Block, Data
 from jaxsel.numerics.derivatives import Derivatives
@@ -174,7 +175,7 @@ class DiggleKenward(RepeatedNormal):
             return {"y": jnp.where(gap, 0.0, y.T)}
         chance = expit(_staying_design(subjects, y) @ self._gamma(coefficients)).T
         # Gaps are kept where they were, and nobody leaves where the likelihood has no term.
-        stays = (jax.random.uniform(response_key, chance.shape) < chance) | gap[:-1] | gap[1:]
+        stays = (threefry.uniform(response_key, chance.shape) < chance) | gap[:-1] | gap[1:]
         present = jnp.cumprod(jnp.concatenate([jnp.ones_like(stays[:1]), stays]), axis=0) > 0
         return {"y": jnp.where(present & ~gap, y.T, 0.0), "observed": present & ~gap}
 

@@ -4,7 +4,6 @@ import weakref
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -13,6 +12,7 @@ from jaxsel.models.repeated.matrices import cholesky, namespace
 from jaxsel.models.repeated.normal import Normal, batch_size, without_gaps
 from jaxsel.models.repeated.parameters import Layout
 from jaxsel.models.repeated.subjects import Patterns, StandIns, Units
+from jaxsel.numerics import threefry
 from jaxsel.numerics.batching import concatenate, evenly_split, require_float64
 from jaxsel.numerics.blocks import Block, Data
 from jaxsel.numerics.derivatives import Derivatives
@@ -148,7 +148,7 @@ class RepeatedNormal(Likelihood):
         return subjects["design"] @ coefficients[: self.layout.columns]
 
     def _complete_sample(self, key: Array, coefficients: Array, subjects: Block) -> Array:
-        innovations = jax.random.normal(key, subjects["y"].shape[::-1]).T
+        innovations = threefry.normal(key, subjects["y"].shape[::-1]).T
         noise = dot(self._factors(coefficients, subjects), innovations[:, None])
         return self._means(coefficients, subjects) + noise
 

@@ -25,6 +25,7 @@ from jaxsel.models.selection.observed import selection_measures
 from jaxsel.models.selection.unobserved import can_need_search, log_unobserved, unobserved_mean
 from jaxsel.models.sensitivity import Instruments, response_slopes
 from jaxsel.models.space import SearchSpace
+from jaxsel.numerics import threefry
 from jaxsel.numerics.batching import put
 from jaxsel.numerics.blocks import Block, Data, pack, put_last
 from jaxsel.numerics.derivatives import Derivatives
@@ -88,7 +89,7 @@ class Selection(RowWise):
         outcome_key, response_key = jax.random.split(key)
         y = self.family.sample(outcome_key, terms.eta, *terms.auxiliary)
         chance = self.response_link.inverse(terms.intercept + terms.slope * y)
-        observed = jax.random.uniform(response_key, y.shape) < chance
+        observed = threefry.uniform(response_key, y.shape) < chance
         return {"y": jnp.where(observed, y, self.family.safe_value), "observed": observed}
 
     def simulate(self, key: Array, coefficients: Array, data: Data) -> Data:

@@ -15,6 +15,7 @@ from jaxsel.models.rowwise import RowWise
 from jaxsel.models.survival import on_host
 from jaxsel.models.survival.censoring import draw_follow_up, with_follow_up
 from jaxsel.models.survival.errors import Errors, ExtremeValue
+from jaxsel.numerics import threefry
 from jaxsel.numerics.blocks import Block, Data
 from jaxsel.numerics.derivatives import Derivatives
 from jaxsel.numerics.predictors import Predictors, Widths
@@ -106,7 +107,7 @@ class Survival(RowWise):
 
     def row_sample(self, key: Array, predictors: Predictors, block: Block) -> dict[str, Array]:
         for_event, for_censoring = jax.random.split(key)
-        z = self.time.errors.at_score(jax.random.normal(for_event, block["event"].shape))
+        z = self.time.errors.at_score(threefry.normal(for_event, block["event"].shape))
         event = self.time.log_time_at(z, predictors, block)
         end = draw_follow_up(for_censoring, block)
         seen = self.time.columns_at(jnp.minimum(event, end), self.widths, block)
@@ -162,7 +163,7 @@ class SurvivalWithDropout(Survival):
 
     def row_sample(self, key: Array, predictors: Predictors, block: Block) -> dict[str, Array]:
         for_times, for_censoring = jax.random.split(key)
-        a, apart = jax.random.normal(for_times, (2, *block["event"].shape))
+        a, apart = threefry.normal(for_times, (2, *block["event"].shape))
         b = jnp.tanh(predictors[-1]) * a + apart / jnp.cosh(predictors[-1])
         event = self.time.log_time_at(self.time.errors.at_score(a), predictors[:-3], block)
         leaving = WEIBULL.log_time_at(WEIBULL.errors.at_score(b), predictors[-3:-1], block)

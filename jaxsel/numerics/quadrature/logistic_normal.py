@@ -1,6 +1,7 @@
 """log E[expit(-(m + s Z))] for a standard normal Z, to 1e-8 for every m and s."""
 
 import math
+from functools import reduce
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ from scipy.special import roots_hermitenorm
 from jaxsel.numerics.derivatives import (
     Derivatives,
     log_of,
+    stored,
     with_known_derivatives,
 )
 from jaxsel.numerics.special import scaled_ndtr
@@ -24,8 +26,11 @@ def _hermite_chunks() -> tuple[Array, Array]:
     nodes, weights = np.hstack([roots_hermitenorm(count) for count in _REACH]).reshape(
         2, -1, _CHUNK
     )
-    moments = np.stack([weights * nodes**power for power in range(3)], axis=1)
-    return nodes, moments / math.sqrt(2 * math.pi)
+    # With v = expit(-t), v and its first two derivatives in t are v times these quadratics in v.
+    quadratics = np.array([[1.0, 0, 0], [-1, 1, 0], [1, -3, 2]])[[0, 1, 1, 2, 2, 2]]
+    # Each derivative in s brings a factor of the node.
+    moments = weights[..., None] * nodes[..., None] ** np.array([0, 0, 1, 0, 1, 2])
+    return nodes, (moments[:, :, None] * quadratics.T)[..., None] / math.sqrt(2 * math.pi)
 
 
 def logistic_as_mixture() -> tuple[Array, Array]:
@@ -35,7 +40,7 @@ def logistic_as_mixture() -> tuple[Array, Array]:
     return scales, weights / weights.sum()
 
 
-_NODES, _MOMENTS = _hermite_chunks()
+_NODES, _QUADRATICS = _hermite_chunks()
 _FIRST_CHUNK = np.cumsum([0, *_REACH]) // _CHUNK
 _SCALES, _SHARES = logistic_as_mixture()
 
@@ -44,11 +49,12 @@ _SCALES, _SHARES = logistic_as_mixture()
 
 def _hermite(m: Array, s: Array, rule: Array) -> Array:
     def add_chunk(index: Array, sums: Array) -> Array:
-        nodes, moments = jnp.asarray(_NODES)[index], jnp.asarray(_MOMENTS)[index]
-        value = 1 / (1 + jnp.exp(m + s * nodes[:, None]))
-        slope = value * (value - 1)
-        at_nodes = value, slope, slope * (2 * value - 1)
-        return sums + jnp.concatenate([moments[: k + 1] @ part for k, part in enumerate(at_nodes)])
+        nodes, quadratics = jnp.asarray(_NODES)[index], jnp.asarray(_QUADRATICS)[index]
+        at_nodes = stored(1 / (1 + jnp.exp(m + s * nodes[:, None])))
+        terms = (
+            v * (a + v * (b + v * c)) for v, (a, b, c) in zip(at_nodes, quadratics, strict=True)
+        )
+        return sums + stored(reduce(jnp.add, terms))
 
     chunks = jnp.asarray(_FIRST_CHUNK)
     first, last = chunks.take(rule + np.arange(2), mode="clip")
