@@ -1,5 +1,6 @@
 """A value with its first two derivatives, and the ways to get one."""
 
+import operator
 from collections.abc import Callable, Sequence
 from itertools import combinations_with_replacement
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -49,21 +50,22 @@ def elementwise_derivatives(
     Derivatives lie along the leading axes. Scalar arguments stay scalar.
     """
 
-    def shifted(shift: Array) -> tuple[Array, Array]:
-        value = function(*(argument + shift[k] for k, argument in enumerate(arguments)))
+    # The shifts are apart, since each slice of one vector would be a kernel of its own.
+    def shifted(*shifts: Array) -> tuple[Array, Array]:
+        value = function(*map(operator.add, arguments, shifts))
         return value, value
 
-    def forward(inner: Callable[[Array], Any], shift: Array) -> Any:
-        def along(tangent: Array) -> Any:
-            return jax.jvp(inner, (shift,), (tangent,), has_aux=True)[1:]
+    def forward(inner: Callable[..., Any], shifts: tuple[Any, ...]) -> Any:
+        def along(*tangents: Array) -> Any:
+            return jax.jvp(inner, shifts, tangents, has_aux=True)[1:]
 
-        return jax.vmap(along, out_axes=(0, None))(jnp.eye(len(arguments)))
+        return jax.vmap(along, out_axes=(0, None))(*np.eye(len(arguments)))
 
-    def first_order(shift: Array) -> tuple[Array, tuple[Array, Array]]:
-        gradient, value = forward(shifted, shift)
+    def first_order(*shifts: Array) -> tuple[Array, tuple[Array, Array]]:
+        gradient, value = forward(shifted, shifts)
         return gradient, (value, gradient)
 
-    hessian, (value, gradient) = forward(first_order, jnp.zeros(len(arguments)))
+    hessian, (value, gradient) = forward(first_order, tuple(np.zeros(len(arguments))))
     return Derivatives(value, gradient, hessian)
 
 

@@ -5,7 +5,9 @@ Hessian. The column `design` has an entry for each coefficient: the predictors' 
 and ones for a scalar.
 """
 
+import operator
 from collections.abc import Callable
+from functools import partial, reduce
 from itertools import pairwise
 from typing import TypeAlias
 
@@ -28,7 +30,6 @@ from jaxsel.numerics.types import Array
 Widths: TypeAlias = tuple[int, ...]
 Predictors: TypeAlias = tuple[Array, ...]
 RowFunction: TypeAlias = Callable[[Predictors, Block], Array]
-_RowDerivatives: TypeAlias = Callable[[Block], Derivatives]
 
 # On a CPU matrix products are quicker than lanes from this many columns, and as many again for
 # each predictor, since every predictor adds to the products' work.
@@ -52,11 +53,13 @@ def linear_predictors(widths: Widths, coefficients: Array, design: Array) -> Pre
     )
 
 
-def _row_derivatives(
-    row: RowFunction, widths: Widths, coefficients: Array, block: Block
-) -> Derivatives:
-    predictors = linear_predictors(widths, coefficients, block["design"])
+def _row_derivatives(row: RowFunction, predictors: Predictors, block: Block) -> Derivatives:
     return elementwise_derivatives(lambda *varied: row(varied, block), predictors)
+
+
+def _weighted_derivatives(row: RowFunction, predictors: Predictors, block: Block) -> Derivatives:
+    found = _row_derivatives(row, predictors, block)
+    return Derivatives(*(weighted(part, block["weight"]) for part in found))
 
 
 def _pairing(widths: Widths) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -73,12 +76,16 @@ def _pairing(widths: Widths) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return predictor, column, np.where(is_needed[owners], places, places.T)
 
 
-def _by_matrix_products(by_row: _RowDerivatives, widths: Widths, data: Data) -> Derivatives:
+def _by_matrix_products(
+    row: RowFunction, widths: Widths, coefficients: Array, data: Data
+) -> Derivatives:
     owners = _owners(widths)
     predictor, column, places = _pairing(widths)
 
     def block_sums(block: Block) -> Derivatives:
-        design, (value, gradient, hessian) = block["design"], stored(by_row(block))
+        design = block["design"]
+        predictors = linear_predictors(widths, coefficients, design)
+        value, gradient, hessian = stored(_weighted_derivatives(row, predictors, block))
         pairs = hessian[predictor, owners[column]] * design[column]
         return Derivatives(value.sum(), design @ gradient.T, design @ pairs.T)
 
@@ -88,7 +95,7 @@ def _by_matrix_products(by_row: _RowDerivatives, widths: Widths, data: Data) -> 
     return Derivatives(sums.value, gradient, sums.hessian.ravel()[places])
 
 
-def _in_lanes(by_row: _RowDerivatives, widths: Widths, data: Data) -> Derivatives:
+def _in_lanes(row: RowFunction, widths: Widths, coefficients: Array, data: Data) -> Derivatives:
     """Each distinct sum is of one of a row's derivatives, times two design columns or ones."""
     owners = _owners(widths)
     size, lanes = len(owners), lane_count(data.weight.shape[-1])
@@ -96,11 +103,17 @@ def _in_lanes(by_row: _RowDerivatives, widths: Widths, data: Data) -> Derivative
     derivative = np.r_[0, 1 + owners, places_of_pairs(len(widths))[owners[left], owners[right]]]
     left, right = np.r_[size, :size, left], np.r_[np.full(1 + size, size), right]
 
+    def predictor(design: Array, width: int, span: slice) -> Array:
+        """Term by term, which is one kernel. A product would first copy its columns."""
+        terms = map(operator.mul, jnp.unstack(coefficients[span]), jnp.unstack(design[span]))
+        return stored(reduce(operator.add, terms)) if width else coefficients[span.start]
+
     def block_sums(block: Block) -> Array:
-        value, gradient, hessian = by_row({**data.shared, **block})
-        distinct = jnp.concatenate([value[None], gradient, hessian[np.triu_indices(len(widths))]])
-        with_ones = jnp.pad(block["design"], ((0, 1), (0, 0)), constant_values=1.0)
-        distinct, design = stored((distinct, with_ones))
+        design = stored(jnp.pad(block["design"], ((0, 1), (0, 0)), constant_values=1.0))
+        predictors = tuple(map(partial(predictor, design), widths, _spans(widths)))
+        value, gradient, hessian = _weighted_derivatives(row, predictors, {**data.shared, **block})
+        upper = hessian[np.triu_indices(len(widths))]
+        distinct = stored(jnp.concatenate([value[None], gradient, upper]))
         return stored(product_sums([(distinct, derivative), (design, left), (design, right)]))
 
     by_lane = sum_batch(block_sums, data.blocked, data.n_blocks, 1, jnp.zeros((len(left), lanes)))
@@ -112,21 +125,17 @@ def total_derivatives(
     row: RowFunction, widths: Widths, coefficients: Array, data: Data
 ) -> Derivatives:
     """The weighted sum of `row`, with its gradient and Hessian in the leading coefficients."""
-
-    def by_row(block: Block) -> Derivatives:
-        found = _row_derivatives(row, widths, coefficients, block)
-        return Derivatives(*(weighted(part, block["weight"]) for part in found))
-
     is_narrow = len(_owners(widths)) < _COLUMNS_FOR_PRODUCTS * (1 + len(widths))
     assemble = _in_lanes if is_narrow and not devices.on_accelerator() else _by_matrix_products
-    return assemble(by_row, widths, data)
+    return assemble(row, widths, coefficients, data)
 
 
 def row_gradients(row: RowFunction, widths: Widths, coefficients: Array, data: Data) -> Array:
     """Each row's own gradient, unweighted, with shape (rows, coefficients)."""
 
     def gradients(block: Block) -> Array:
-        by_predictor = _row_derivatives(row, widths, coefficients, block).gradient
+        predictors = linear_predictors(widths, coefficients, block["design"])
+        by_predictor = _row_derivatives(row, predictors, block).gradient
         return (by_predictor[_owners(widths)] * block["design"]).T
 
     return map_blocks(gradients, data)
