@@ -60,7 +60,7 @@ def gamma(key: Array, shape: Array, size: tuple[int, ...]) -> Array:
     d = jnp.where(shape < 1, shape + 1, shape) - 1 / 3
 
     def propose(u: Array, v: Array) -> tuple[Array, Array]:
-        z = stored(threefry.central_quantile(2 * u - 1))
+        z = stored(threefry.to_normal(u))
         step = z / jnp.sqrt(9 * d)
         excess = step * (3 + step * (3 + step))
         refused = jnp.log(v) > z * z / 2 + d * (3 * jnp.log1p(step) - excess)

@@ -60,8 +60,9 @@ def uniform(key: Array, shape: tuple[int, ...]) -> Array:
     return stored_apart(jax.lax.bitcast_convert_type(bits, float) - 1)
 
 
-def central_quantile(u: Array) -> Array:
-    """The z with P(|Z| < |z|) = |u| ≤ 1, and the sign of u."""
+def to_normal(uniforms: Array) -> Array:
+    """The normal quantiles of uniform draws, which are raised by 2⁻⁵⁴ so that none is infinite."""
+    u = 2 * uniforms + _ABOVE_MINUS_ONE
     root = stored_apart(jnp.sqrt(_OFFSET + log1p(u * u / ((1 - u) * (1 + u)))), axes=2)
     shift, factor = _QUANTILE.mapparms()
     return u * root * polynomial(_QUANTILE.coef, shift + factor / root)
@@ -69,4 +70,4 @@ def central_quantile(u: Array) -> Array:
 
 def normal(key: Array, shape: tuple[int, ...]) -> Array:
     """`jax.random.normal`, to rounding."""
-    return central_quantile(2 * uniform(key, shape) + _ABOVE_MINUS_ONE)
+    return to_normal(uniform(key, shape))

@@ -27,5 +27,5 @@ def test_another_kind_of_key_keeps_its_own_bits():
 
 
 def test_quantiles_are_right_to_the_end_of_the_tail():
-    tails = np.r_[2.0 ** -np.arange(2, 55), 0.5 - 2.0 ** -np.arange(3, 50), 0.0]
-    assert_allclose(jax.jit(threefry.central_quantile)(2 * tails - 1), ndtri(tails), rtol=1e-13)
+    uniforms = np.r_[2.0 ** -np.arange(2, 53), 0.5 - 2.0 ** -np.arange(3, 50), 0.0]
+    assert_allclose(jax.jit(threefry.to_normal)(uniforms), ndtri(uniforms + 2.0**-54), rtol=1e-13)
