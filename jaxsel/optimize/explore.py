@@ -21,10 +21,9 @@ _MOST_STRETCH = 3
 # and its step leaves less of that depth than this share, and than one unit.
 _PARABOLA_ERROR = 0.25
 _DEPTH_LEFT = 0.1
-# A climb can rest on a plateau and then rise again: by up to 8 units, in zero-inflated models. So
-# it is hopeless only if its next step would gain less than this share of any depth beyond that.
-_PLATEAU_DEPTH = 10
-_HOPELESS_SHARE = 0.02
+# A refit's starts were chosen for where plain steps lead. Such a climb can rest on a plateau and
+# then rise by many units, so it is never left for being low, and is stretched only below this.
+_SPENT_DECREMENT = 1e-6
 # Toward infinity a step gains half of what is left. A climb this close to the known height, whose
 # step would gain between these shares of the rest, will end at that height.
 _TIED_DEPTH = 1e-3
@@ -45,14 +44,14 @@ class Explore(NamedTuple):
         known_point: For each climb, a maximum of its likelihood.
         known_information: The information there.
         known_loglik: The height there; minus infinity if no maximum is known.
-        only_higher: Whether a maximum matters only if it is above the known one.
+        is_refit: Whether only the highest maximum is wanted, from starts that a search has chosen.
     """
 
     tolerance: ArrayLike
     known_point: Array
     known_information: Array
     known_loglik: ArrayLike = -math.inf
-    only_higher: ArrayLike = False
+    is_refit: ArrayLike = False
 
     def initial_multipliers(self) -> _Stride:
         return _Stride(np.zeros_like(self.known_point), np.ones(len(self.known_point)))
@@ -69,16 +68,16 @@ class Explore(NamedTuple):
         self, current: Iterate, region: TrustRegion, multipliers: _Stride, accepted: Array
     ) -> Proposal:
         depth = self.known_loglik - current.loglik.value
-        slack = self.only_higher * _HOPELESS_SHARE * np.maximum(depth - _PLATEAU_DEPTH, 0.0)
-        plain = Maximize(self.tolerance + slack).propose(current, region, None, accepted)
-        (least, most), share = _TIED_SHARES, plain.decrement / depth
-        is_tied = self.only_higher * (depth < _TIED_DEPTH) * (least < share) * (share < most) > 0
-        is_hopeless = (plain.status == Status.CONVERGED) & (slack > 0)
-        is_needless = is_tied | is_hopeless | self._is_returning(current.point, depth, plain.step)
+        plain = Maximize(self.tolerance).propose(current, region, None, accepted)
+        is_refit, share = np.asarray(self.is_refit, bool), plain.decrement / depth
+        least, most = _TIED_SHARES
+        is_tied = is_refit & (depth < _TIED_DEPTH) & (least < share) & (share < most)
+        is_needless = is_tied | self._is_returning(current.point, depth, plain.step)
         status = np.where(is_needless, Status.NEEDLESS, plain.status)
 
         step, last = plain.step, multipliers.step
         repeats = dot(step, last) > _REPEATED_SHARE * np.maximum(dot(last, last), dot(step, step))
+        repeats &= ~is_refit | (plain.decrement < _SPENT_DECREMENT)
         room = np.clip(region.radius / (plain.length + TINY), 1, _MOST_STRETCH)
         stretch = np.where(
             repeats & accepted & (status == Status.RUNNING),

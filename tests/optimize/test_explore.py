@@ -51,8 +51,8 @@ def test_only_the_climbs_that_return_are_abandoned():
     assert found.converged[~returns].all() and found.point[~returns] == approx(-1, abs=1e-6)
 
 
-def test_a_refit_leaves_a_plateau_only_if_it_is_far_below_or_tied():
-    heights = np.array([30.0, 0.0, 5.0, -5.0])
-    found, _ = climb(beside(-50, 1, heights, 4, only_higher=True), plateau, np.zeros(4))
-    assert found.status.tolist() == [Status.NEEDLESS] * 2 + [Status.CONVERGED] * 2
+def test_a_refit_leaves_a_plateau_only_if_it_is_tied():
+    heights = np.array([0.0, 30.0, 5.0, -5.0])
+    found, _ = climb(beside(-50, 1, heights, 4, is_refit=True), plateau, np.zeros(4))
+    assert found.status.tolist() == [Status.NEEDLESS] + [Status.CONVERGED] * 3
     assert climb(beside(-50, 1, heights, 4), plateau, np.zeros(4))[0].converged.all()

@@ -17,9 +17,9 @@ _ROUGH_STEPS = 25
 SETTLE_STEPS = 50
 
 
-def _beside(known: Mode, tolerance: float, only_higher: bool = False) -> Explore:
+def _beside(known: Mode, tolerance: float, is_refit: bool = False) -> Explore:
     height = np.where(known.converged, known.loglik, -np.inf)
-    return Explore(tolerance, known.point, known.information, height, only_higher)
+    return Explore(tolerance, known.point, known.information, height, is_refit)
 
 
 def _explored(
@@ -55,11 +55,12 @@ def highest_modes(objective: Objective, count: int) -> Solution:
     if model.estimates_sensitivity or model.traits.concave:
         return search(objective, count, REFIT_TOLERANCE).best()
     first, further = np.tile(model.space.starts[0], (count, 1)), model.space.starts[1:]
-    alone = Explore(REFIT_TOLERANCE, first, np.zeros((*first.shape, model.space.size)))
+    no_information = np.zeros((*first.shape, model.space.size))
+    alone = Explore(REFIT_TOLERANCE, first, no_information, is_refit=True)
     found = objective.solve(alone, first, dataset_index=index)
     if len(further):
         theirs = np.repeat(index, len(further))
-        problem = _beside(take(Mode.of(found), theirs), REFIT_TOLERANCE, only_higher=True)
+        problem = _beside(take(Mode.of(found), theirs), REFIT_TOLERANCE, is_refit=True)
         others = objective.solve(problem, np.tile(further, (count, 1)), dataset_index=theirs)
         kept = others.status != Status.NEEDLESS
         found, index = concatenate([found, take(others, kept)]), np.r_[index, theirs[kept]]
