@@ -85,7 +85,7 @@ def test_the_p_value_counts_ties():
 def test_refitting_repeated_data_sets_once_changes_nothing(monkeypatch):
     counts, refit = [], statistics.Statistics._statistics
     monkeypatch.setattr(
-        statistics.Statistics, "_statistics", lambda *a: counts.append(a[-1]) or refit(*a)
+        statistics.Statistics, "_statistics", lambda *a: counts.append(len(a[-1])) or refit(*a)
     )
     contrast = js.two_binomial((4, 12), (SIZE, SIZE))
     once = contrast.profile(cutoff="bootstrap", replicates=200, seed=2)

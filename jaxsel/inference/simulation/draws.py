@@ -104,11 +104,13 @@ class Draws(ReplicateJob):
         coefficients = model.space.coefficients(points)
         with np.errstate(all="ignore"):
             uninformed = self._uninformed(indices, modes)
-            contrasts = [estimand.derivatives(model.space, points) for estimand in self.estimands]
+            if self.with_errors or uninformed or modes.diverges.any():
+                contrasts = [each.derivatives(model.space, points) for each in self.estimands]
+                values = [modes.limit_of(each) for each in contrasts]
+            else:
+                values = [estimand.values_at(coefficients) for estimand in self.estimands]
             changes = self._resampled_covariates(objective, coefficients)
-            columns = [
-                modes.limit_of(c) + change for c, change in zip(contrasts, changes, strict=True)
-            ]
+            columns = [value + change for value, change in zip(values, changes, strict=True)]
             if self.with_errors and objective is not None:
                 # A refit's last step is taken on trust, so its own Hessian is from the step before.
                 hessians = objective.loglik(points, np.arange(len(points))).hessian

@@ -188,6 +188,9 @@ class Replicates:
 
         def search_batch(places: Array) -> Solution:
             objective = self.draw(indices[places]) if drawn is None else drawn.subset(places)
+            if self.is_local and self.model.likelihood.runs_on_host:
+                # A few hard ones would not repay the compiling of a program for a batch.
+                objective = objective.one_by_one(len(places), blocks=0)
             return highest_modes(objective, len(places))
 
         def searched(places: Array) -> Solution:
