@@ -55,10 +55,12 @@ def _improved_for_counts(
     mean, shift, loglik = levelled(slopes)
     residual = (y - mean) * (weight.sum() / total)
     constant, step = design.project(np.stack([np.ones(len(y)), residual]), weight).T
+    if not (np.isfinite(shift) and np.isclose(constant @ (design.columns @ weight), weight.sum())):
+        return slopes  # Without an intercept, the level cannot be moved.
     _, new_shift, new_loglik = levelled(slopes + step)
-    if new_loglik > loglik:
+    if loglik < new_loglik < np.inf:
         return slopes + step + new_shift * constant
-    return slopes + shift * constant if np.isfinite(shift) else slopes
+    return slopes + shift * constant
 
 
 class Outcome(NamedTuple):
