@@ -193,7 +193,8 @@ def _stirling_derivatives(x: Array) -> Derivatives:
         polynomial(series, up * up) * up ** (order + 1) + jnp.where(is_small, extra, 0.0)
         for order, (series, extra) in enumerate(zip(STIRLING, recurrence, strict=True))
     )
-    return Derivatives(value, gradient[None], hessian[None, None])
+    # With a shape of its own, the value's kernel does not overwrite its input, and is vectorised.
+    return Derivatives(stored(value[None])[0], gradient[None], hessian[None, None])
 
 
 def stirling_error(x: Array) -> Array:

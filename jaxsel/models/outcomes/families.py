@@ -18,6 +18,7 @@ from jaxsel.numerics.derivatives import (
     Derivatives,
     difference_of,
     scalar_derivatives,
+    stored,
     with_known_derivatives,
 )
 from jaxsel.numerics.matrices import block_diag
@@ -327,9 +328,9 @@ def _log_poisson(y: Array, eta: Array) -> Array:
     positive = jnp.where(y > 0, y, 1.0)
     log_y = log(positive)
     log_ratio = eta - log_y
-    excess = jnp.expm1(log_ratio)
+    excess, mean = stored((jnp.expm1(log_ratio), jnp.exp(eta)))
     at_peak = -0.5 * log_y - LOG_ROOT_TWO_PI - stirling_error(positive)
-    return jnp.where(y > 0, at_peak + y * (log_ratio - excess), -jnp.exp(eta))
+    return jnp.where(y > 0, at_peak + y * (log_ratio - excess), -mean)
 
 
 class Poisson(Family):
