@@ -30,6 +30,8 @@ from jaxsel.numerics.types import Array, ArrayLike
 # Rows that a CPU takes together: many if they share their nodes, and otherwise about as many as a
 # small trial has missing.
 _SHARING_ROWS, _SEPARATE_ROWS = 64, 16
+# Up to this many rows gain too little from a shared grid to repay compiling it.
+FEW_ROWS = 32
 # A density narrower than this share of y is lost in its rounding.
 _NARROWEST = 1e-12
 # The gamma's upper tail, exp(-exp(log y)), is no smoother than this however small its shape.
@@ -47,10 +49,12 @@ def log_integral(
     wanted: Array,
     refine: ArrayLike,
     may_search: bool,
+    are_few: bool,
 ) -> Array:
     """From the response's intercept and slope and the family's parameters; NaN where it fails."""
     if family.support == "count":
-        rules = [Rule(partial(_over_counts, family, response_link), _SHARING_ROWS, _has_usual_mean)]
+        at_once = FEW_ROWS if are_few else _SHARING_ROWS
+        rules = [Rule(partial(_over_counts, family, response_link), at_once, _has_usual_mean)]
     else:
         arguments, is_resolved = _standardised(family, *arguments)
         wanted &= is_resolved
@@ -60,11 +64,10 @@ def log_integral(
             isinstance(family, Positive),
             response_link.complement,
         )
-        is_gentle = partial(line.has_gentle_turn, integrand)
-        rules = [
-            Rule(partial(line.on_shared_grid, integrand), _SHARING_ROWS, is_gentle),
-            Rule(partial(line.on_own_grids, integrand), _SEPARATE_ROWS),
-        ]
+        rules = [Rule(partial(line.on_own_grids, integrand), _SEPARATE_ROWS)]
+        if not are_few:
+            is_gentle = partial(line.has_gentle_turn, integrand)
+            rules.insert(0, Rule(partial(line.on_shared_grid, integrand), _SHARING_ROWS, is_gentle))
     rules.append(Rule(partial(_adaptively, family, response_link), _SEPARATE_ROWS))
     # The rules count their rows by the intercept's.
     arguments = [jnp.broadcast_to(arguments[0], wanted.shape), *arguments[1:]]

@@ -14,6 +14,7 @@ from jaxsel.models.outcomes.links import Link
 from jaxsel.models.outcomes.regression import Outcome
 from jaxsel.models.parameters import Parameters
 from jaxsel.models.rowwise import OrthonormalDesign, RowWise
+from jaxsel.models.selection.integrals import FEW_ROWS
 from jaxsel.models.selection.missingness import (
     Response,
     Slopes,
@@ -50,14 +51,15 @@ def _terms(predictors: Predictors, block: Block) -> _Terms:
 class Selection(RowWise):
     """Only blocks with a missing outcome pay for the integral, so those rows are kept last.
 
-    The adaptive rule is most of a program's time to compile. If it `seldom_searches`, a fit
-    compiles it only on meeting a point that needs it.
+    The rules after the quickest are most of a program's time to compile. If it `seldom_searches`,
+    a fit compiles them only on meeting a point that needs them.
     """
 
     family: Family
     response_link: Link
     seldom_searches: bool = False
     may_search: bool = True
+    has_few_missing: bool = False
 
     def row_loglik(self, predictors: Predictors, block: Block) -> Array:
         terms = _terms(predictors, block)
@@ -66,7 +68,8 @@ class Selection(RowWise):
         if_observed += self.response_link.log_probability(terms.intercept + terms.slope * y, True)
         # Padding repeats the last row, which is a missing one.
         wanted = ~observed & (block["weight"] > 0)
-        options = {"refine": block["refine"], "wanted": wanted, "may_search": self.may_search}
+        options = {"refine": block["refine"], "wanted": wanted}
+        options |= {"may_search": self.may_search, "are_few": self.has_few_missing}
         if_missing = jax.lax.cond(
             observed.all(),
             lambda *_: jnp.zeros_like(y),
@@ -144,8 +147,9 @@ def selection(
     of_response = selection_measures(outcome, design, link, count, response.uncentred(design))
     # A scan over the slopes goes to extremes.
     seldom_searches = can_need_search(family) and slopes.values is not None
+    has_few_missing = can_need_search(family) and bool((~observed).sum() <= FEW_ROWS)
     return Model(
-        likelihood=Selection(widths, family, link, seldom_searches),
+        likelihood=Selection(widths, family, link, seldom_searches, True, has_few_missing),
         data=pack(
             {name: values.take(order, axis=-1) for name, values in columns.items()},
             weight[order],

@@ -24,11 +24,12 @@ def log_unobserved(
     refine: ArrayLike = 0,
     wanted: ArrayLike = True,
     may_search: bool = True,
+    are_few: bool = False,
 ) -> Array:
     """log P(not observed), where P(observed | y) is the inverse link of intercept + slope * y.
 
     A row that is not `wanted` may be skipped, and is then zero. Unless it `may_search`, a row that
-    the quickest rule cannot serve is NaN.
+    the quickest rule cannot serve is NaN. If the wanted rows `are_few`, the rules suit that.
     """
     if isinstance(family, Gaussian):
         centre, spread = intercept + slope * family.mean(eta), slope * jnp.exp(auxiliary[0])
@@ -47,7 +48,7 @@ def log_unobserved(
     rows = jnp.broadcast_shapes(*(each.shape for each in arguments))
     arguments = [jnp.broadcast_to(each, rows) if each.ndim else each for each in arguments]
     wanted = jnp.broadcast_to(wanted, rows)
-    found = log_integral(family, response_link, arguments, wanted, refine, may_search)
+    found = log_integral(family, response_link, arguments, wanted, refine, may_search, are_few)
     return jnp.where(wanted, found, 0.0)
 
 
