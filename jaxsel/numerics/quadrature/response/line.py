@@ -41,8 +41,9 @@ _NODES, _MOST_PASSES = 48, 16
 # Van der Corput's sequence: after 1, 2, 4, ... passes, the nodes are evenly spaced.
 _OFFSETS = np.array([int(f"{turn:04b}"[::-1], 2) / _MOST_PASSES for turn in range(_MOST_PASSES)])
 _FRACTIONS = (np.arange(_NODES) + _OFFSETS[:, None]) / _NODES
-# A shared grid settles if it sees the pole at this angle or more.
-_LEAST_SHARED_ANGLE = 0.12
+# A shared grid settles if it sees the pole at this angle or more. Heavy tails lengthen the grid, and
+# a density of logs has none.
+_LEAST_ANGLE, _LEAST_ANGLE_IN_LOGS = 0.1, 0.04
 # Past this many times the reach of the turn and the peak, only a smooth tail is left. The steps
 # then grow, as this power, so that a heavy tail takes few nodes.
 _CORE_REACH, _TAIL_POWER = 20.0, 12
@@ -111,33 +112,37 @@ def _is_within(bulk: Bulk, place: Array) -> Array:
     return (place > bulk.low) & (place < bulk.high)
 
 
+def _depth(integrand: Integrand, a: Array, b: Array, parameter: Array, place: Array) -> Array:
+    # The integral is about as large as the integrand at the density's peak or at the turn.
+    x = jnp.stack([jnp.zeros_like(place), place])
+    weights = integrand.weight(a + b * integrand.y(x))
+    heights = jnp.exp(integrand.log_density(x, parameter)) * weights
+    return jnp.clip(_DEPTH_MARGIN - log(jnp.fmax(*heights)), _LEAST_DEPTH, _MOST_DEPTH)
+
+
 def has_gentle_turn(integrand: Integrand, a: Array, b: Array, parameter: Array) -> Array:
     """Whether `on_shared_grid` is likely to serve a row."""
     bulk, (place, distance) = integrand.bulk(parameter, _LEAST_DEPTH), integrand.pole(a, b)
-    is_sharp = distance**2 < _LEAST_SHARED_ANGLE**2 * (place**2 + bulk.width**2)
+    least = _LEAST_ANGLE_IN_LOGS if integrand.in_logs else _LEAST_ANGLE
+    is_sharp = distance**2 < least**2 * (place**2 + bulk.width**2)
     return ~(is_sharp & _is_within(bulk, place))
 
 
 def on_shared_grid(integrand: Integrand, *inputs: Array) -> Derivatives:
     """From a, b, the parameter and `refine`, on a grid that suits the density alone."""
     a, b, parameter, _ = inputs
-    bulk, (place, distance) = integrand.bulk(parameter, _LEAST_DEPTH), integrand.pole(a, b)
-    turn = jnp.where(_is_within(bulk, place), jnp.abs(place) + distance, 0.0).max()
-    mapping = _Map(bulk.width, jnp.zeros(()), bulk.width)
-    return _trapezoid(integrand, mapping, _LEAST_DEPTH, turn, inputs)
+    place, distance = integrand.pole(a, b)
+    depth = jnp.nanmax(_depth(integrand, a, b, parameter, place))
+    bulk = integrand.bulk(parameter, depth)
+    reach = jnp.where(_is_within(bulk, place), jnp.abs(place) + distance, 0.0).max()
+    return _trapezoid(integrand, _Map(bulk.width, jnp.zeros(()), bulk.width), depth, reach, inputs)
 
 
 def on_own_grids(integrand: Integrand, *inputs: Array) -> Derivatives:
     """The same, on a grid for each row that resolves both the density and the turn."""
     a, b, parameter, _ = inputs
     place, distance = integrand.pole(a, b)
-    # The integral is about as large as the integrand at the density's peak or at the turn.
-    x = jnp.stack([jnp.zeros_like(place), place])
-    heights = jnp.exp(integrand.log_density(x, parameter)) * integrand.weight(
-        a + b * integrand.y(x)
-    )
-    depth = jnp.clip(_DEPTH_MARGIN - jnp.log(jnp.fmax(*heights)), _LEAST_DEPTH, _MOST_DEPTH)
-
+    depth = _depth(integrand, a, b, parameter, place)
     bulk = integrand.bulk(parameter, depth)
     matters = _is_within(bulk, place)
     place, distance = jnp.where(matters, place, 0.0), jnp.where(matters, distance, bulk.width)
@@ -152,6 +157,7 @@ def _trapezoid(
     reach: Array,
     inputs: Sequence[Array],
 ) -> Derivatives:
+    """Out to `depth`. The turn is over within `reach` of zero."""
     *arguments, refine = inputs
     tolerance = jnp.where(refine > 0, _FINE_TOLERANCE, _TOLERANCE)
     bulk = integrand.bulk(arguments[2], depth)
