@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.linalg import eigh_tridiagonal
 
 from jaxsel.numerics.derivatives import Derivatives, scalar_derivatives, stored
 from jaxsel.numerics.quadrature.response.sums import (
@@ -77,7 +76,7 @@ def _rules() -> np.ndarray:
     for rule, length in zip(rules[1:], _LENGTHS[1:], strict=True):
         # Golub and Welsch's method, on the recurrence of Gram's polynomials.
         beside = k / 2 * np.sqrt((length**2 - k**2) / (4 * k**2 - 1))
-        nodes, values = eigh_tridiagonal(np.zeros(_NODES), beside)
+        nodes, values = np.linalg.eigh(np.diag(beside, -1))
         rule[:] = nodes + (length - 1) / 2, length * values[0] ** 2, *values[-2:] / values[0]
     return rules
 

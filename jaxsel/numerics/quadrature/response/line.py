@@ -41,8 +41,8 @@ _NODES, _MOST_PASSES = 48, 16
 # Van der Corput's sequence: after 1, 2, 4, ... passes, the nodes are evenly spaced.
 _OFFSETS = np.array([int(f"{turn:04b}"[::-1], 2) / _MOST_PASSES for turn in range(_MOST_PASSES)])
 _FRACTIONS = (np.arange(_NODES) + _OFFSETS[:, None]) / _NODES
-# A shared grid settles if it sees the pole at this angle or more. Heavy tails lengthen the grid, and
-# a density of logs has none.
+# A shared grid settles if it sees the pole at this angle or more. Heavy tails lengthen the grid,
+# and a density of logs has none.
 _LEAST_ANGLE, _LEAST_ANGLE_IN_LOGS = 0.1, 0.04
 # Past this many times the reach of the turn and the peak, only a smooth tail is left. The steps
 # then grow, as this power, so that a heavy tail takes few nodes.
