@@ -16,8 +16,8 @@ from jaxsel.numerics.types import TINY, Array, ArrayLike
 
 # Below this a series is used. Above it, a second derivative loses no more than four digits.
 _SMALL = 0.02
-# log(sinh(x / 2) / (x / 2)) in powers of x², and log1p(x) / x and its log in powers of x.
-_LOG_SINH = np.array([0.0, 1 / 24, -1 / 2880, 1 / 181440])
+# The Taylor series of log(expm1(x) / x), and of log1p(x) / x and its log.
+_LOG_EXPREL = Polynomial([0.0, 1 / 2, 1 / 24, 0, -1 / 2880, 0, 1 / 181440])
 _LOG1P = Polynomial((-1.0) ** np.arange(11) / np.arange(1, 12))
 _LOG_LOG1P = ((_LOG1P - 1) * _LOG1P(_LOG1P - 1)).truncate(len(_LOG1P))
 # From exp(this) on, adding one changes no digit.
@@ -26,20 +26,23 @@ _LARGE_LOG = 40.0
 _LEAST_GAP = 1e-15
 
 
-def _with_axes(known: Derivatives) -> Derivatives:
-    return Derivatives(known.value, known.gradient[None], known.hessian[None, None])
-
-
-def _log_exprel(x: Array) -> Array:
-    is_small = jnp.abs(x) < _SMALL
-    size, small = jnp.where(is_small, 1.0, jnp.abs(x)), jnp.where(is_small, x, 0.0)
-    direct = jnp.maximum(x, 0.0) + jnp.log((1 - jnp.exp(-size)) / size)
-    return jnp.where(is_small, small / 2 + polynomial(_LOG_SINH, small * small), direct)
+def _with_axes(value: Array, first: Array, second: Array) -> Derivatives:
+    return Derivatives(value, first[None], second[None, None])
 
 
 @jax.jit
 def _log_exprel_derivatives(x: Array) -> Derivatives:
-    return _with_axes(scalar_derivatives(_log_exprel, x))
+    decay = stored(jnp.exp(-jnp.abs(x)))
+    rest = 1 - decay
+    direct = (
+        jnp.maximum(x, 0.0) + stored(jnp.log(rest / jnp.abs(x))),
+        jnp.where(x > 0, 1.0, -decay) / rest - 1 / x,
+        1 / (x * x) - decay / (rest * rest),
+    )
+    series = (polynomial(_LOG_EXPREL.deriv(order).coef, x) for order in range(3))
+    return _with_axes(
+        *(jnp.where(jnp.abs(x) < _SMALL, a, b) for a, b in zip(series, direct, strict=True))
+    )
 
 
 def log_exprel(x: Array) -> Array:
@@ -92,14 +95,20 @@ def log_log1p(factor: ArrayLike, log_x: Array) -> Array:
     return with_known_derivatives(_log_log1p_derivatives, (jnp.asarray(factor, float), log_x))
 
 
-def _log_minus_log_ndtr(x: Array) -> Array:
-    tail = log_ndtr(jnp.where(x < 0, x, -x))
-    return jnp.where(x < 0, jnp.log(-tail), log_log1p(-1.0, tail))
-
-
 @jax.jit
 def _log_minus_log_ndtr_derivatives(x: Array) -> Derivatives:
-    return _with_axes(scalar_derivatives(_log_minus_log_ndtr, x))
+    """By the chain rule, from the log of the smaller tail."""
+    tail, slope, bend = stored(scalar_derivatives(log_ndtr, -jnp.abs(x)))
+    mass = stored(jnp.maximum(jnp.exp(tail), TINY))
+    total = stored(jnp.where(x < 0, -tail, -jnp.log1p(-mass) / mass))
+    growth = jnp.where(x < 0, -1.0, 1 / (1 - mass))
+    by_tail = growth / total
+    by_tails = by_tail * (jnp.maximum(growth, 0.0) - by_tail)
+    return _with_axes(
+        jnp.log(total) + jnp.where(x < 0, 0.0, tail),
+        by_tail * jnp.where(x < 0, slope, -slope),
+        by_tail * bend + by_tails * slope * slope,
+    )
 
 
 def log_minus_log_ndtr(x: Array) -> Array:

@@ -132,7 +132,7 @@ class FixedRefits:
     def _expected(self) -> dict[bytes, np.ndarray]:
         return {}
 
-    def expect(self, points: np.ndarray) -> None:
+    def expect(self, points: Array) -> None:
         """Keep these modes as the starts of later refits at the same values."""
         self._expected.update({_key(each[self.parameter.indices]): each for each in points})
 
