@@ -54,13 +54,9 @@ def read_starts(starts: Any) -> dict[str, dict[str, Any]] | None:
     """Each start by what to call it in a message; None to search for them."""
     if starts is None:
         return None
-    listed = (
-        []
-        if isinstance(starts, int) and not starts
-        else [starts]
-        if isinstance(starts, Mapping)
-        else starts
-    )
+    if isinstance(starts, int) and not starts:
+        return {}
+    listed = [starts] if isinstance(starts, Mapping) else starts
     if not isinstance(listed, list | tuple):
         raise DataError(
             "starts must be a list of dicts like init, or False to climb from init alone, not "

@@ -44,7 +44,7 @@ class _Compression(Transform):
         return Scale(self._compressed, self._expanded, lambda x: np.exp(np.abs(x) / self.unit))
 
 
-def for_profile(estimand: Estimand, values: np.ndarray, errors: np.ndarray) -> Estimand:
+def for_profile(estimand: Estimand, values: Array, errors: Array) -> Estimand:
     """Given its `values` and standard `errors` at each fit. Most are unchanged."""
     function = estimand.function
     if not isinstance(function, OfParameters) or estimand.scale != IDENTITY:

@@ -29,7 +29,7 @@ _BLOCKS_IN_A_CALL = 64
 
 class _Mean(NamedTuple):
     rows: Data
-    coefficients: np.ndarray
+    coefficients: Array
 
 
 @compiled(3)
@@ -96,13 +96,13 @@ def _means(function: Comparison, complement: bool, means: Sequence[_Mean]) -> De
 
 
 @np.errstate(all="ignore")
-def _comparisons(estimands: Sequence[Estimand], coefficients: np.ndarray) -> Derivatives:
+def _comparisons(estimands: Sequence[Estimand], coefficients: Array) -> Derivatives:
     """A mean that several of them share at one point is found once."""
     require_float64()
-    function, places, means = estimands[0].function, dict[tuple, int](), []
+    function, places, means = estimands[0].function, dict[tuple, int](), list[_Mean]()
     assert isinstance(function, Comparison)
 
-    def place(rows: Data, at: np.ndarray) -> int:
+    def place(rows: Data, at: Array) -> int:
         if (key := (id(rows), at.tobytes())) not in places:
             places[key] = len(means)
             means.append(_Mean(rows, at))
@@ -133,7 +133,7 @@ def _kind(estimand: Estimand) -> tuple | None:
 
 
 def derivatives_of_each(
-    estimands: Sequence[Estimand], space: SearchSpace, points: np.ndarray
+    estimands: Sequence[Estimand], space: SearchSpace, points: Array
 ) -> Derivatives:
     """`Estimand.derivatives`, with a point for each."""
     alike: dict[tuple | int, list[int]] = {}

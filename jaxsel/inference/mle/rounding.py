@@ -32,7 +32,7 @@ def are_rounding(
     def miss(step: Array) -> np.ndarray:
         reached = [objective.loglik(found.point + s * step, dataset_index).value for s in _SIDES]
         predicted = np.outer(_SIDES, dot(gradient, step)) + quadratic_form(hessian, step) / 2
-        return np.abs(reached - value - predicted).min(0)
+        return np.abs(np.array(reached) - value - predicted).min(0)
 
     step = _CHANGE * uphill / (dot(uphill, uphill)[:, None] + TINY)
     is_straight = np.abs(quadratic_form(hessian, step)) < _CHANGE
