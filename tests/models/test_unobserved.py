@@ -8,10 +8,8 @@ from scipy import special, stats
 
 from jaxsel.models.outcomes.families import get_family
 from jaxsel.models.outcomes.links import LINKS
-from jaxsel.models.selection import integrals
 from jaxsel.models.selection.unobserved import log_unobserved, unobserved_mean
 from jaxsel.numerics.derivatives import elementwise_derivatives
-from jaxsel.numerics.quadrature.pending import where_wanted
 
 # Each case is (intercept, slope, eta, auxiliary on their own scale).
 HARD = {
@@ -162,19 +160,11 @@ def test_hard_and_random_cases_agree_with_a_dense_rule(name, link):
         assert np.isfinite(found.hessian).all()
 
 
-@pytest.fixture
-def without_search(monkeypatch):
-    def all_but_last(rules, *others):
-        return where_wanted(rules[:-1], *others)
-
-    monkeypatch.setattr(integrals, "where_wanted", all_but_last)
-
-
 @pytest.mark.parametrize(
     ("name", "shared"),
     [("negative_binomial", [0.5]), ("gamma", [0.7]), ("student_t", [1.5, 4.0])],
 )
-def test_wanted_rows_of_a_trial_need_no_search_however_steep(name, shared, without_search):
+def test_wanted_rows_of_a_trial_need_no_search_however_steep(name, shared):
     random, wanted = np.random.default_rng(2), np.arange(40) % 2 == 0
     slope = np.repeat([0.0, -0.3, 2.0, -50.0, 3000.0], 8)
     intercept, eta = -slope * random.uniform(1, 3, 40) - 0.5, random.uniform(0, 1, 40)
@@ -183,7 +173,7 @@ def test_wanted_rows_of_a_trial_need_no_search_however_steep(name, shared, witho
     @partial(jax.vmap, in_axes=(0, None))
     def directly(eta, auxiliary):
         model = get_family(name), LINKS["logit"]
-        return log_unobserved(*model, eta, auxiliary, intercept, slope, 0, wanted)
+        return log_unobserved(*model, eta, auxiliary, intercept, slope, 0, wanted, rules="direct")
 
     found = np.asarray(directly(np.stack([eta + 1, eta]), list(np.log(shared))))[1]
     cases = np.column_stack([intercept, slope, eta])[wanted]
@@ -193,11 +183,11 @@ def test_wanted_rows_of_a_trial_need_no_search_however_steep(name, shared, witho
 
 
 @pytest.mark.parametrize("link", ["logit", "probit"])
-def test_long_tails_and_large_counts_need_no_search(link, without_search):
+def test_long_tails_and_large_counts_need_no_search(link):
     @jax.jit
     def directly(intercept, slope, eta, log_alpha):
         model = get_family("negative_binomial"), LINKS[link]
-        return log_unobserved(*model, eta, [log_alpha], intercept, slope)
+        return log_unobserved(*model, eta, [log_alpha], intercept, slope, rules="direct")
 
     random = np.random.default_rng(3)
     for mean, alpha, slope in [(50, 1, -0.02), (40, 4, -3), (2e3, 1e-3, 0.05), (1e4, 0.5, 1e-4)]:

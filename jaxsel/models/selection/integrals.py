@@ -8,6 +8,7 @@ Each row goes to the first of these rules that vouches for it:
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Literal, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -26,6 +27,10 @@ from jaxsel.numerics.quadrature.response import line
 from jaxsel.numerics.quadrature.response.counts import Counts, over_counts
 from jaxsel.numerics.special import log1p
 from jaxsel.numerics.types import Array, ArrayLike
+
+# The first rule alone, those that need no search, or all.
+Rules: TypeAlias = Literal["quickest", "direct", "all"]
+_LAST_RULE = {"quickest": 1, "direct": -1, "all": None}
 
 # Rows that a CPU takes together: many if they share their nodes, and otherwise about as many as a
 # small trial has missing.
@@ -48,7 +53,7 @@ def log_integral(
     arguments: Sequence[Array],
     wanted: Array,
     refine: ArrayLike,
-    may_search: bool,
+    chosen: Rules,
     are_few: bool,
 ) -> Array:
     """From the response's intercept and slope and the family's parameters; NaN where it fails."""
@@ -71,7 +76,7 @@ def log_integral(
     rules.append(Rule(partial(_adaptively, family, response_link), _SEPARATE_ROWS))
     # The rules count their rows by the intercept's.
     arguments = [jnp.broadcast_to(arguments[0], wanted.shape), *arguments[1:]]
-    return where_wanted(rules if may_search else rules[:1], wanted, arguments, refine)
+    return where_wanted(rules[: _LAST_RULE[chosen]], wanted, arguments, refine)
 
 
 def mean_if_unobserved(

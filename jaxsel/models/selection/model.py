@@ -14,7 +14,7 @@ from jaxsel.models.outcomes.links import Link
 from jaxsel.models.outcomes.regression import Outcome
 from jaxsel.models.parameters import Parameters
 from jaxsel.models.rowwise import OrthonormalDesign, RowWise
-from jaxsel.models.selection.integrals import FEW_ROWS
+from jaxsel.models.selection.integrals import FEW_ROWS, Rules
 from jaxsel.models.selection.missingness import (
     Response,
     Slopes,
@@ -23,7 +23,7 @@ from jaxsel.models.selection.missingness import (
     working_response,
 )
 from jaxsel.models.selection.observed import selection_measures
-from jaxsel.models.selection.unobserved import can_need_search, log_unobserved, unobserved_mean
+from jaxsel.models.selection.unobserved import log_unobserved, needs_rules, unobserved_mean
 from jaxsel.models.sensitivity import Instruments, response_slopes
 from jaxsel.models.space import SearchSpace
 from jaxsel.numerics import threefry
@@ -51,15 +51,15 @@ def _terms(predictors: Predictors, block: Block) -> _Terms:
 class Selection(RowWise):
     """Only blocks with a missing outcome pay for the integral, so those rows are kept last.
 
-    The rules after the quickest are most of a program's time to compile. If it `seldom_searches`,
-    a fit compiles them only on meeting a point that needs them.
+    Its rules are most of a program's time to compile. A fit compiles the `usual_rules`, and the
+    others only on meeting a point that needs them.
     """
 
     family: Family
     response_link: Link
-    seldom_searches: bool = False
-    may_search: bool = True
     has_few_missing: bool = False
+    usual_rules: Rules = "all"
+    rules: Rules = "all"
 
     def row_loglik(self, predictors: Predictors, block: Block) -> Array:
         terms = _terms(predictors, block)
@@ -69,7 +69,7 @@ class Selection(RowWise):
         # Padding repeats the last row, which is a missing one.
         wanted = ~observed & (block["weight"] > 0)
         options = {"refine": block["refine"], "wanted": wanted}
-        options |= {"may_search": self.may_search, "are_few": self.has_few_missing}
+        options |= {"rules": self.rules, "are_few": self.has_few_missing}
         if_missing = jax.lax.cond(
             observed.all(),
             lambda *_: jnp.zeros_like(y),
@@ -79,10 +79,10 @@ class Selection(RowWise):
         return jnp.where(observed, if_observed, if_missing)
 
     def derivatives_at(self, coefficients: Array, data: Data) -> Derivatives:
-        if not self.seldom_searches:
+        if self.usual_rules == "all":
             return super().derivatives_at(coefficients, data)
-        whole = replace(self, seldom_searches=False)
-        found = replace(whole, may_search=False).derivatives_at(coefficients, data)
+        whole = replace(self, usual_rules="all")
+        found = replace(whole, rules=self.usual_rules).derivatives_at(coefficients, data)
         if not (failed := np.isnan(found.value)).any():
             return found
         return put(found, failed, whole.derivatives_at(coefficients[failed], data))
@@ -145,11 +145,15 @@ def selection(
     order = np.argsort(~observed, kind="stable")
     matrix = block_diag(to_natural, response.to_natural)
     of_response = selection_measures(outcome, design, link, count, response.uncentred(design))
-    # A scan over the slopes goes to extremes.
-    seldom_searches = can_need_search(family) and slopes.values is not None
-    has_few_missing = can_need_search(family) and bool((~observed).sum() <= FEW_ROWS)
+    has_few_missing = needs_rules(family) and bool((~observed).sum() <= FEW_ROWS)
+    usual_rules: Rules = "all"
+    if needs_rules(family) and slopes.values is not None:
+        usual_rules = "quickest"
+    elif needs_rules(family) and has_instrument and not has_few_missing:
+        # A scan over the slopes meets sharp turns. Only a weak likelihood leads it to extremes.
+        usual_rules = "direct"
     return Model(
-        likelihood=Selection(widths, family, link, seldom_searches, True, has_few_missing),
+        likelihood=Selection(widths, family, link, has_few_missing, usual_rules),
         data=pack(
             {name: values.take(order, axis=-1) for name, values in columns.items()},
             weight[order],

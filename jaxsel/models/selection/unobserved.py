@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxsel.models.outcomes.families import Binomial, Family, Gaussian
 from jaxsel.models.outcomes.links import Link
 from jaxsel.models.outcomes.ordinal import Ordinal
-from jaxsel.models.selection.integrals import log_integral, mean_if_unobserved
+from jaxsel.models.selection.integrals import Rules, log_integral, mean_if_unobserved
 from jaxsel.numerics.quadrature.logistic_normal import log_logistic_normal
 from jaxsel.numerics.special import expit, log_expit, log_ndtr
 from jaxsel.numerics.types import Array, ArrayLike
@@ -23,13 +23,13 @@ def log_unobserved(
     slope: Array,
     refine: ArrayLike = 0,
     wanted: ArrayLike = True,
-    may_search: bool = True,
+    rules: Rules = "all",
     are_few: bool = False,
 ) -> Array:
     """log P(not observed), where P(observed | y) is the inverse link of intercept + slope * y.
 
-    A row that is not `wanted` may be skipped, and is then zero. Unless it `may_search`, a row that
-    the quickest rule cannot serve is NaN. If the wanted rows `are_few`, the rules suit that.
+    A row that is not `wanted` may be skipped, and is then zero. One that none of the `rules`
+    can serve is NaN. If the wanted rows `are_few`, the rules suit that.
     """
     if isinstance(family, Gaussian):
         centre, spread = intercept + slope * family.mean(eta), slope * jnp.exp(auxiliary[0])
@@ -48,11 +48,11 @@ def log_unobserved(
     rows = jnp.broadcast_shapes(*(each.shape for each in arguments))
     arguments = [jnp.broadcast_to(each, rows) if each.ndim else each for each in arguments]
     wanted = jnp.broadcast_to(wanted, rows)
-    found = log_integral(family, response_link, arguments, wanted, refine, may_search, are_few)
+    found = log_integral(family, response_link, arguments, wanted, refine, rules, are_few)
     return jnp.where(wanted, found, 0.0)
 
 
-def can_need_search(family: Family) -> bool:
+def needs_rules(family: Family) -> bool:
     return not isinstance(family, Gaussian | Binomial | Ordinal)
 
 
