@@ -9,7 +9,7 @@ import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 from scipy.special import bernoulli, erfcx
 
-from jaxsel.numerics.derivatives import Derivatives, stored, with_known_derivatives
+from jaxsel.numerics.derivatives import Derivatives, stored, stored_apart, with_known_derivatives
 from jaxsel.numerics.types import Array, ArrayLike
 
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
@@ -193,8 +193,7 @@ def _stirling_derivatives(x: Array) -> Derivatives:
         polynomial(series, up * up) * up ** (order + 1) + jnp.where(is_small, extra, 0.0)
         for order, (series, extra) in enumerate(zip(STIRLING, recurrence, strict=True))
     )
-    # With a shape of its own, the value's kernel does not overwrite its input, and is vectorised.
-    return Derivatives(stored(value[None])[0], gradient[None], hessian[None, None])
+    return Derivatives(stored_apart(value), gradient[None], hessian[None, None])
 
 
 def stirling_error(x: Array) -> Array:

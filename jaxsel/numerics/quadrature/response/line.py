@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsel.numerics.derivatives import Derivatives, scalar_derivatives, stored
+from jaxsel.numerics.derivatives import Derivatives, scalar_derivatives, stored_apart
 from jaxsel.numerics.quadrature.response.sums import (
     INTERCEPT,
     MASS_TOLERANCE,
@@ -189,8 +189,7 @@ def _trapezoid(
         step = slope * (length + _TAIL_POWER * (up + down)) / _NODES
         logs, y = scalar_derivatives(partial(integrand.log_density, x), parameter), integrand.y(x)
         weights = scalar_derivatives(integrand.weight, a + b * y)
-        # With a shape of its own, this kernel does not overwrite its input, and is vectorised.
-        mass = stored((jnp.exp(logs.value) * step)[None])[0]
+        mass = stored_apart(jnp.exp(logs.value) * step)
         sums += node_sums(_KINDS, mass, logs, weights, y)
         is_even = turn & (turn + 1) == 0
         settled = is_settled(sums, before, turn + 1)
