@@ -29,7 +29,7 @@ def pytest_configure(config):
 
 
 def compile_quickly():
-    """Most programs run here for less time than LLVM takes to optimise them, but for refits.
+    """Optimise only refits: the rest run here for less time than LLVM would spend on them.
 
     Any other choice of tests, such as CI's `-m ""`, compiles as users do.
     """

@@ -33,15 +33,17 @@ def simulated():
         ("score", "gaussian", "gumbel", -1589.33847,
          {"sigma": (2.049077, 0.071079), "tau": (0.432774, 0.068803)}, (0.91847, 0.58133, 1.2556),
          (0.58226, 1.25778), (11.380096, 11.200578, 11.559615)),
-        ("cost", "gamma", "clayton", -2124.58221,
+        pytest.param("cost", "gamma", "clayton", -2124.58221,
          {"shape": (2.016, 0.14508), "tau": (0.428403, 0.051873)}, (6.30964, 5.22219, 7.39709),
-         (5.24943, 7.43315), (12.26475, 11.57922, 12.95029)),
+         (5.24943, 7.43315), (12.26475, 11.57922, 12.95029),
+         marks=pytest.mark.slow),
         ("stay", "lognormal", "frank", -1554.68759,
          {"sigma": (0.618735, 0.020533), "tau": (-0.506308, 0.057139)}, (2.54551, 2.08024, 3.01078),
          (2.09467, 3.03167), (3.643575, 3.446822, 3.840328)),
-        ("cured", "binomial", "clayton", -799.92110,
+        pytest.param("cured", "binomial", "clayton", -799.92110,
          {"outcome:x": (0.341816, 0.051161), "tau": (0.41108, 0.10709)},
-         (0.143448, 0.075218, 0.211678), (0.074448, 0.211174), (0.527789, 0.485356, 0.570222)),
+         (0.143448, 0.075218, 0.211678), (0.074448, 0.211174), (0.527789, 0.485356, 0.570222),
+         marks=pytest.mark.slow),
         pytest.param("grade", "ordinal", "gumbel", -1159.13840,
          {"cut[1]": (0.439622, 0.079189), "tau": (0.49031, 0.07437)}, (0.370105, 0.21306, 0.527151),
          (0.212084, 0.526241), (1.670327, 1.588746, 1.751908), marks=pytest.mark.slow),
@@ -55,6 +57,7 @@ def test_copulas(simulated, outcome, family, copula, loglik, parameters, effect,
     check_contrast(fit.mean(of="observed_mean"), observed)
 
 
+@pytest.mark.slow
 def test_fixed_tau_and_its_bootstrap(simulated):
     # Frank's parameter is solved for from tau. Draws of the wrong sign would shift the mean.
     fit = js.heckman(
@@ -94,6 +97,7 @@ def test_negating_the_outcome_negates_tau(simulated):
     assert (negated.loglik, negated.params["tau"]) == approx((fit.loglik, -fit.params["tau"]))
 
 
+@pytest.mark.slow
 def test_sensitivity_runs_over_tau(simulated):
     effect = js.heckman(*SCORE, simulated, copula="gumbel", tau=0).mean()
     table = effect.sensitivity([-0.3, 0, 0.4]).set_index("tau")

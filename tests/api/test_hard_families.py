@@ -39,6 +39,7 @@ def test_poisson_with_a_large_mean():
     )
 
 
+@pytest.mark.slow
 def test_negative_binomial_with_a_long_tail():
     # The missing counts are the large ones, far beyond the mean plus a few deviations.
     check_family(
@@ -78,6 +79,7 @@ def test_gamma_with_shape_below_one():
     )
 
 
+@pytest.mark.slow
 def test_student_t_with_heavy_tails():
     # With 2.9 degrees of freedom, a missing outcome keeps one whole heavy tail.
     check_family(

@@ -179,6 +179,7 @@ def test_unidentified_risk():
     assert tuple(ci.ends) == ("crossing", "crossing")
 
 
+@pytest.mark.slow
 def test_unidentified_difference_with_a_slope_for_each_arm():
     # The flat part spans the worst-case bounds, -0.0125 to 0.3875.
     fit = js.selection("y ~ arm", "~ arm", binary_trial(), family="binomial", by="arm")

@@ -160,6 +160,7 @@ def test_a_cut_has_a_profile(plain):
         )
 
 
+@pytest.mark.slow
 def test_replicates_may_lack_a_category():
     data = graded(40).assign(y=[0, 2, 4] + [1, 1, 3, 3, 1, 3] * 6 + [3])
     effect = js.glm("y ~ arm", data, "ordinal").compare("arm", 0, 1)

@@ -74,6 +74,7 @@ def test_a_one_sided_test(means):
     assert_near(row, "type_i_error", 0.05)
 
 
+@pytest.mark.slow
 def test_two_risks():
     risks, each = np.array([0.3, 0.45]), 120
     params = {"Intercept": special.logit(0.3), "arm": np.diff(special.logit(risks)).item()}
@@ -92,6 +93,7 @@ def test_two_risks():
     assert_near(only_row(effect.sample_size(0.8, df=np.inf, seed=4)), "n", closed, allowance=6)
 
 
+@pytest.mark.slow
 def test_a_departure_biases_the_analysis_by_what_integration_says():
     params = PRESSURE | {"response:arm": 0}
     plan = js.plan(js.selection, "y ~ arm", "~ arm", ARMS, delta=0, by="arm", params=params)

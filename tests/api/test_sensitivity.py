@@ -97,6 +97,10 @@ def test_a_grid_by_arm_holds_every_combination():
 def test_the_default_grid_is_centred_on_missing_at_random():
     slopes = effect(fit_at("normal", 0.3)).sensitivity()["delta"].to_numpy()
     assert len(slopes) == 21 and slopes == approx(-slopes[::-1])
+
+
+@pytest.mark.slow
+def test_the_default_grid_of_two_arms_has_every_pair():
     assert len(effect(by_arm()).sensitivity()) == 21 * 21
 
 

@@ -153,6 +153,7 @@ def test_each_arm_has_its_own_spread_in_a_tail(switching, study):
     assert switching.effect(of=js.at_most(0)).estimate == approx(lows[1] - lows[0])
 
 
+@pytest.mark.slow
 def test_simulation_draws_the_treatment_with_the_outcome(switching):
     drawn = switching.effect("treated").bootstrap(200, seed=1, parameters=True)
     errors = (drawn.parameters - switching.params) / switching.se

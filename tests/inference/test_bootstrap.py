@@ -87,6 +87,7 @@ def skewed():
     return pd.DataFrame({"y": y, "site": site, "copies": rng.integers(0, 4, 120)})
 
 
+@pytest.mark.slow
 def test_resampled_means_have_their_exact_variance(skewed):
     own = js.fit(normal_mean, {"mu": 0.0}, skewed["y"].to_numpy()).contrast("mu")
     by_site = skewed.groupby("site")["y"].mean()

@@ -80,6 +80,7 @@ def test_a_variance_is_tested_on_its_boundary():
         slopes.lr_test(js.glm("Reaction ~ Days + (1 | Days)", SLEEP))
 
 
+@pytest.mark.slow
 def test_bootstraps_draw_new_effects_or_whole_groups():
     mean = js.glm("Reaction ~ Days + (1 | Subject)", SLEEP).mean()
     for options in ({}, {"resample": "subjects"}):
@@ -114,6 +115,7 @@ def test_a_normal_tail_has_both_variances():
     assert fit.mean({"Days": 9}, of=js.at_least(350)).estimate == approx(expected)
 
 
+@pytest.mark.slow
 def test_binary_dropout_is_simulated_from_its_likelihood():
     data = case("random_dropout").assign(
         any=lambda d: d["attacks"].gt(1).where(d["attacks"].notna()) * 1.0
@@ -127,6 +129,7 @@ def test_binary_dropout_is_simulated_from_its_likelihood():
     assert np.sign(shifts.round(6)).tolist() == [1, 0, -1]
 
 
+@pytest.mark.slow
 def test_ordinal_dropout_at_random_has_the_outcomes_own_fit():
     data = case("random_dropout").assign(grade=lambda d: d["attacks"].clip(upper=2))
     formula, long = "grade ~ week + (1 | patient)", {"subject": "patient", "visit": "week"}
@@ -149,6 +152,7 @@ def test_a_custom_predictor_equals_the_built_in_model():
     assert own.mean().estimate == approx(plain.mean().estimate, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_numpyro_in_the_non_centred_form():
     import numpyro
     from numpyro.distributions import HalfNormal, Normal

@@ -293,7 +293,13 @@ def fitted(name):
     return CASES[name].fit()
 
 
-SLOW = {"three effects", "selection, delta estimated", "count dropout, delta estimated"}
+SLOW = {
+    "three effects",
+    "binary selection",
+    "count dropout",
+    "selection, delta estimated",
+    "count dropout, delta estimated",
+}
 
 
 @pytest.mark.parametrize(
@@ -322,7 +328,13 @@ CONTRASTS = {
 }
 
 
-@pytest.mark.parametrize("name, contrast, answer", CONTRASTS.values(), ids=CONTRASTS)
+@pytest.mark.parametrize(
+    "name, contrast, answer",
+    [
+        pytest.param(*each, id=title, marks=[pytest.mark.slow] * (each[0] in SLOW))
+        for title, each in CONTRASTS.items()
+    ],
+)
 def test_other_contrasts(name, contrast, answer):
     check_limits(contrast(fitted(name)), *answer)
 
@@ -363,6 +375,7 @@ def test_zero_variance_with_a_binomial_outcome():
     check_limits(fit.compare(*ARMS), 0.166667, (0.0669296, 0.266404), (0.0660658, 0.265101))
 
 
+@pytest.mark.slow
 def test_a_shared_parameter_dropout_model_of_ones_own():
     # Beat the Blues: a patient's own level of depression also sets the chance of staying.
     wide, months = load_btheb(), np.array([0, 2, 4, 6, 8])
