@@ -49,7 +49,7 @@ def slow(*values):
     ("events", "scale"),
     [
         ((4, 12), "difference"),
-        ((0, 3), "difference"),
+        slow((0, 3), "difference"),
         slow((0, 0), "difference"),
         slow((0, 20), "difference"),
         slow((1, 19), "difference"),

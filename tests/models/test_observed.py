@@ -60,10 +60,10 @@ def measure(row, complement=False):
         ("binomial", "logit", "probit"),
         ("binomial", "cloglog", "logit"),
         ("poisson", "log", "logit"),
-        ("negative_binomial", "log", "probit"),
+        pytest.param("negative_binomial", "log", "probit", marks=pytest.mark.slow),
         ("lognormal", "identity", "logit"),
         ("gamma", "log", "probit"),
-        ("student_t", "identity", "logit"),
+        pytest.param("student_t", "identity", "logit", marks=pytest.mark.slow),
     ],
 )
 def test_every_family_agrees_with_quadrature(name, link, response):
