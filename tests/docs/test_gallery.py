@@ -13,7 +13,7 @@ from support import check_parameters
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error::jaxsel.FitWarning")]
 
-IMPORTS, *SECTIONS = (Path(__file__).parents[1] / "docs" / "gallery.md").read_text().split("\n## ")
+IMPORTS, *SECTIONS = (Path(__file__).parents[2] / "docs" / "gallery.md").read_text().split("\n## ")
 
 
 def run(title):

@@ -91,7 +91,7 @@ def check_rows(result, expected):
 
 def case(name):
     """A simulated data set from `cases/`."""
-    return pd.read_csv(Path(__file__).parent / "cases" / f"{name}.csv")
+    return pd.read_csv(Path(__file__).parents[1] / "cases" / f"{name}.csv")
 
 
 def load_birthwt():

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 # Last, so that an installed jaxsel is still the one under test.
-sys.path.append(str(Path(__file__).parents[1]))
+sys.path.append(str(Path(__file__).parents[2]))
 
 from validation import page, phrase_book  # noqa: E402
 from validation.agreement import agree  # noqa: E402

@@ -21,7 +21,7 @@ from jaxsel.api.planning.contrast import PlannedContrast
 from jaxsel.api.planning.plan import Plan
 from jaxsel.api.tipping import TippingPoint
 
-REFERENCE = Path(__file__).parents[1] / "docs" / "reference.md"
+REFERENCE = Path(__file__).parents[2] / "docs" / "reference.md"
 RESULTS = [
     TippingPoint,
     ConstrainedFit,
