@@ -124,7 +124,7 @@ def _log_density(family: Family, x: Array, *parameters: Array) -> Array:
 def _bulk(family: Family, parameter: Array, depth: ArrayLike) -> line.Bulk:
     size = jnp.exp(capped(parameter))  # sigma, the shape or the degrees of freedom
     if isinstance(family, Lognormal):
-        reach = size * jnp.sqrt(2 * depth)
+        reach: Array = size * jnp.sqrt(2 * depth)
         return line.Bulk(-reach, reach, 2 * size)
     if isinstance(family, Gamma):
         # Chernoff's bound on each tail.
