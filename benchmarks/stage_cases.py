@@ -24,8 +24,8 @@ from benchmarks.workload import (
 
 DELTA = -0.2
 ROWS, SUBJECTS, CLINICS = (300, 10_000), (80, 1_000), (12, 150)
-# With a discrete or gamma outcome, a copula costs ten times as much for each row.
-FEWER_ROWS = (300, 3_000)
+# For models whose rows have an integral; and for copulas that are searched for several maxima too.
+FEWER_ROWS, FEWEST_ROWS = (300, 3_000), (250, 1_000)
 WEAK_ROWS = 80
 LONG = {"subject": "id", "visit": "week"}
 
@@ -63,7 +63,10 @@ def glm(family: str) -> list[Case]:
 def departing(
     call: Callable[..., Any], data: Any, name: str, sizes: tuple[int, ...], **options: Any
 ) -> list[Case]:
-    """With the parameter `name` fixed, estimated with an instrument, and estimated without one."""
+    """With the parameter `name` fixed, estimated with an instrument, and estimated without one.
+
+    A grid holds the parameter, so it is the same for all of them.
+    """
     symbol = {"delta": "δ", "rho": "ρ", "tau": "τ"}[name]
     first = "arm " if call is js.endogenous_treatment else ""
     second = first + (RESPONSE.replace("arm + ", "") if first else RESPONSE)
@@ -72,7 +75,7 @@ def departing(
     weak = effect(call, "y ~ arm + x0", f"{first}~ x0", **options)
     return [
         *sized(sizes, f"{symbol} fixed", data, fixed, departure=()),
-        Case(f"{symbol} estimated", data, estimated, sizes[-1], departure=()),
+        Case(f"{symbol} estimated", data, estimated, sizes[-1]),
         Case(f"{symbol} estimated, no instrument", data, weak, WEAK_ROWS, is_regular=False),
     ]
 
@@ -180,8 +183,8 @@ MODELS: dict[str, list[Case]] = {
     "selection, gamma": selection("gamma", FEWER_ROWS),
     "heckman, normal": heckman("gaussian", "gaussian"),
     "heckman, lognormal, Frank": heckman("lognormal", "frank"),
-    "heckman, binary, Clayton": heckman("binomial", "clayton", FEWER_ROWS),
-    "heckman, gamma, Gumbel": heckman("gamma", "gumbel", FEWER_ROWS),
+    "heckman, binary, Clayton": heckman("binomial", "clayton", FEWEST_ROWS),
+    "heckman, gamma, Gumbel": heckman("gamma", "gumbel", FEWEST_ROWS),
     "endogenous_treatment": departing(
         js.endogenous_treatment, partial(tied_trial, "gaussian", is_treatment=True), "rho", ROWS
     ),
@@ -203,7 +206,9 @@ MODELS: dict[str, list[Case]] = {
     "survival, spline, risk": survival("spline", js.at_most(24)),
     "survival, informative censoring": [
         *survival("weibull", js.at_most(24), "ρ fixed", dropout="lost ~ arm + z", rho=0.5),
-        survival("weibull", js.at_most(24), "ρ estimated", dropout="lost ~ arm + z", rho=None)[-1],
+        survival("weibull", js.at_most(24), "ρ estimated", dropout="lost ~ arm + z", rho=None)[
+            -1
+        ]._replace(departure=None),
     ],
     "js.custom, normal selection": departing(
         custom_selection, partial(family_trial, "gaussian", delta=DELTA), "delta", FEWER_ROWS
