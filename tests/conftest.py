@@ -8,6 +8,7 @@ from pathlib import Path
 import jax
 import pytest
 
+from jaxsel.models.selection.model import Selection
 from jaxsel.numerics import compiled
 
 # So that a failed check in `support` shows its values. This must come before its first import.
@@ -28,8 +29,15 @@ def pytest_configure(config):
         compile_quickly()
 
 
+def runs_long(function, static):
+    """Refits, and the normal and binary selection models, which many tests search and profile."""
+    owner = static[0] if static else None
+    is_searched = isinstance(owner, Selection) and owner.family.name in ("gaussian", "binomial")
+    return is_searched or function.__module__.startswith("jaxsel.inference.")
+
+
 def compile_quickly():
-    """Optimise only refits: the rest run here for less time than LLVM would spend on them.
+    """Most programs run here for less time than LLVM would take to optimise them.
 
     Any other choice of tests, such as CI's `-m ""`, compiles as users do.
     """
@@ -38,11 +46,11 @@ def compile_quickly():
     os.environ["XLA_FLAGS"] = " ".join([*map(str.lower, flags), os.environ.get("XLA_FLAGS", "")])
     first_call = compiled._first_call
 
-    def optimising_refits(function, *arguments):
-        compiled._WIDE_VECTORS[level] = int(function.__module__.startswith("jaxsel.inference."))
-        return first_call(function, *arguments)
+    def choosing_level(function, static, *arguments):
+        compiled._WIDE_VECTORS[level] = int(runs_long(function, static))
+        return first_call(function, static, *arguments)
 
-    compiled._first_call = optimising_refits
+    compiled._first_call = choosing_level
 
 
 def pytest_collection_finish():

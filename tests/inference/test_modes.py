@@ -105,7 +105,7 @@ def test_swapped_labels_are_not_a_lower_maximum():
     assert "multiple_maxima" in wald.flags and not mean.wald().flags
 
 
-@pytest.mark.parametrize("decimals", [1, 8])
+@pytest.mark.parametrize("decimals", [1, pytest.param(8, marks=pytest.mark.slow)])
 def test_neither_a_fit_nor_its_profile_adopts_a_spike(decimals):
     for seed in range(5, 10):
         rng = np.random.default_rng(seed)
