@@ -52,7 +52,7 @@ def study_specs(
 
 
 def measure_columns(measures: Mapping[str, Measure]) -> dict[str, float]:
-    columns = {}
+    columns: dict[str, float] = {}
     for name, measure in measures.items():
         columns |= {name: measure.mean, f"{name}_mc_error": measure.monte_carlo_error}
     return columns
