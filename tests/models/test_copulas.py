@@ -112,6 +112,14 @@ def test_derivatives_are_finite_everywhere_and_continuous_across_zero(name):
         assert_allclose(here.hessian[2][:, is_usual], bend[:, is_usual], rtol=1e-3, atol=3)
 
 
+@pytest.mark.parametrize("name", ["clayton", "gumbel"])
+def test_a_vanishing_probability_keeps_falling(name):
+    """On a floor, a fit could give up some rows at no further cost, and find a maximum there."""
+    z = np.linspace(5, 60, 12)
+    above_and_selected = compiled_probabilities(name, z, np.zeros(12), np.arctanh(0.3))[-1]
+    assert (np.diff(above_and_selected) < -1).all()
+
+
 def test_frank_parameter():
     for theta in [0.05, 1.0, 5.0, 30.0, 400.0, 1e4]:
         for sign in (1, -1):

@@ -141,7 +141,10 @@ class _Reflected(Copula):
         # With both above, it is what independence gives and then C(u, v) - uv.
         gain = jnp.where(x > y, y - over_x, x - over_y)
         both = jnp.expm1(-x) * jnp.expm1(-y) - jnp.expm1(-gain) * jnp.exp(gain - x - y)
-        high = jnp.log(jnp.where(both > _NEGLIGIBLE, both, _NEGLIGIBLE))
+        high = jnp.log(jnp.where(both > 0, both, 0.0) + _NEGLIGIBLE)
+        # Below that it falls as under independence. A level floor would make maxima of its own.
+        share = jnp.exp(math.log(_NEGLIGIBLE) - high)
+        high += share * (jnp.minimum(logs, 0.0).sum(0) - high)
         return jnp.where(above, high, log_one_minus_exp(log_over[0]) - x)
 
     def log_given(self, z: Array, index: Array, dependence: Array, selected: bool = True) -> Array:

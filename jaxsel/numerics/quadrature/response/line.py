@@ -204,4 +204,6 @@ def _trapezoid(
     )
     sums /= passes
     # All the mass that the grid misses could have had weight one.
-    return checked_log(sums, len(_KINDS), settled & (jnp.exp(-jnp.asarray(depth)) < tolerance * sums[0]))
+    return checked_log(
+        sums, len(_KINDS), settled & (jnp.exp(-jnp.asarray(depth)) < tolerance * sums[0])
+    )
