@@ -76,6 +76,7 @@ compiled_probabilities = jax.jit(probabilities, static_argnums=0)
 @pytest.mark.parametrize("name", ARCHIMEDEAN)
 def test_probabilities_keep_their_digits_in_the_tails(name):
     z, index = np.random.default_rng(0).uniform(-5, 5, (2, 12))
+    z[0], index[0] = 9, -10
     for tau in TAUS:
         with mp.workdps(400):
             cdf, slope = textbook(name, tau)
@@ -91,6 +92,7 @@ def test_probabilities_keep_their_digits_in_the_tails(name):
 @pytest.mark.parametrize("name", ARCHIMEDEAN)
 def test_zero_is_independence(name):
     z, index = np.random.default_rng(1).uniform(-5, 5, (2, 12))
+    z[0], index[0] = 9, -10
     sides = special.log_ndtr([-index, index])
     expected = [*sides, *(special.log_ndtr(s * z) + side for s in (1, -1) for side in sides)]
     assert_allclose(compiled_probabilities(name, z, index, np.float64(0)), expected, atol=1e-9)

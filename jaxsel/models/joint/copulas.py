@@ -34,6 +34,8 @@ CopulaName: TypeAlias = Literal["gaussian", "frank", "clayton", "gumbel"]
 CORNER = 1e-4
 # Added to a term that vanishes at independence. The square of its reciprocal is still finite.
 _NEGLIGIBLE = 1e-100
+# With both upper tails smaller than this, a difference would leave their overlap under nine digits.
+_FAR_TAIL = 1e-6
 
 
 @dataclass(frozen=True)
@@ -128,6 +130,10 @@ class _Reflected(Copula):
     def _excess(self, log_x: Array, log_y: Array, odds: Array) -> tuple[Array, Array]:
         """The logs of A - x, and of -log P(not selected | z). `odds` is tau / (1 - tau)."""
 
+    @abstractmethod
+    def _mended(self, gain: Array, x: Array, y: Array, odds: Array) -> Array:
+        """`gain` is x + y - A. Far in the upper tail, its rounding error can exceed x y."""
+
     def _given(self, selected: bool, z: Array, index: Array, odds: Array) -> Array:
         _, log_rate = self._excess(log_minus_log_ndtr(z), log_minus_log_ndtr(-index), odds)
         return log_one_minus_exp(log_rate) if selected else -jnp.exp(log_rate)
@@ -139,7 +145,7 @@ class _Reflected(Copula):
         if not selected:
             return jnp.where(above, log_one_minus_exp(log_over[1]) - y, -x - over_x)
         # With both above, it is what independence gives and then C(u, v) - uv.
-        gain = jnp.where(x > y, y - over_x, x - over_y)
+        gain = self._mended(jnp.where(x > y, y - over_x, x - over_y), x, y, odds)
         both = jnp.expm1(-x) * jnp.expm1(-y) - jnp.expm1(-gain) * jnp.exp(gain - x - y)
         high = jnp.log(jnp.where(both > 0, both, 0.0) + _NEGLIGIBLE)
         # Below that it falls as under independence. A level floor would make maxima of its own.
@@ -202,6 +208,10 @@ class Clayton(_Reflected):
         log_excess = log_log1p(theta, leading)
         return log_excess, log_excess + jnp.log1p(theta)
 
+    def _mended(self, gain: Array, x: Array, y: Array, odds: Array) -> Array:
+        series = 2 * odds * x * y * (1 - odds * (x + y))
+        return jnp.where((1 + odds) * (x + y) < _FAR_TAIL, series, gain)
+
 
 class Gumbel(_Reflected):
     name = "gumbel"
@@ -212,6 +222,10 @@ class Gumbel(_Reflected):
         log_ratio = log_x + log_exprel(jnp.exp(log_growth))
         log_rate = jnp.log(jnp.exp(log_ratio) + odds + _NEGLIGIBLE)
         return log_growth + log_ratio, log_growth + log_rate
+
+    def _mended(self, gain: Array, x: Array, y: Array, odds: Array) -> Array:
+        """With any dependence at all, the gain is far larger than its error."""
+        return jnp.where((odds == 0) & (x + y < _FAR_TAIL), 0.0, gain)
 
 
 GAUSSIAN = GaussianCopula()
