@@ -142,6 +142,7 @@ class Replicates:
         is_local: Whether one solve from there finds the mode that the full search would.
         third: The fit's third derivatives, which a replicate's resemble. They only guide steps.
         has_jax_samplers: Whether a user's simulator keeps JAX's own gamma and Poisson draws.
+        fit_blocks: How many blocks the fit's own compiled code takes.
     """
 
     model: Model
@@ -151,6 +152,7 @@ class Replicates:
     is_local: bool
     third: np.ndarray
     has_jax_samplers: bool = False
+    fit_blocks: int = 0
 
     def seeded(self, seed: int, *stream: int) -> "Replicates":
         return replace(self, seed=seed_words(seed, *stream))
@@ -174,6 +176,15 @@ class Replicates:
         size = self.batch_size
         return max(size, min(_REFITS_FOR_DATASET * size, _ENOUGH_REFITS)) if self.is_local else size
 
+    @property
+    def _searches_one_by_one(self) -> bool:
+        """With the fit's own code, where a few hard replicates would not repay compiling more.
+
+        A scan gives that code many points of one data set at a time, so little is lost.
+        """
+        model = self.model
+        return self.is_local and (model.likelihood.runs_on_host or model.estimates_sensitivity)
+
     def _arguments(self, indices: Array, most: int) -> tuple[Any, ...]:
         padded = np.resize(indices, padded_size(len(indices), most)).astype(np.uint32)
         recipe = _Recipe(self.seed, self.source, self.model.data)
@@ -188,9 +199,8 @@ class Replicates:
 
         def search_batch(places: Array) -> Solution:
             objective = self.draw(indices[places]) if drawn is None else drawn.subset(places)
-            if self.is_local and self.model.likelihood.runs_on_host:
-                # A few hard ones would not repay the compiling of a program for a batch.
-                objective = objective.one_by_one(len(places), blocks=0)
+            if self._searches_one_by_one:
+                objective = objective.one_by_one(len(places), self.fit_blocks)
             return highest_modes(objective, len(places))
 
         def searched(places: Array) -> Solution:
@@ -247,7 +257,7 @@ def _local_refits_suffice(mle: MLE, replicates: Replicates) -> bool:
         objective = pilot.draw(indices)
         local = replace(pilot, is_local=True).refit(indices, objective)
         # So few are searched with the fit's own program, since another would have to be compiled.
-        apart = objective.one_by_one(len(indices), len(mle.model.data.weight))
+        apart = objective.one_by_one(len(indices), pilot.fit_blocks)
         full = replace(pilot, is_local=False).refit(indices, apart)
         is_beaten = full.loglik.value > local.optimum + _PILOT_GAIN
         if is_beaten.any() or not Mode.of(local).converged.all():
@@ -270,7 +280,8 @@ def _replicates(mle: MLE, model: Model, source: Any) -> Replicates:
             "The fit did not converge, so there is nothing to simulate from or resample."
         )
     start, third = mle.mode.warm_start, _third_derivatives(mle)
-    replicates = Replicates(model, source, start, seed_words(0), True, third)
+    blocks = len(mle.model.data.weight)
+    replicates = Replicates(model, source, start, seed_words(0), True, third, fit_blocks=blocks)
     if not isinstance(source, Resampling):
         check_simulator(mle, replicates)
     return replace(replicates, is_local=_local_refits_suffice(mle, replicates))
