@@ -89,4 +89,4 @@ def bootstrap() -> list[Row]:
         return [skipped(work, Timing([ours.first, ours.median / REPLICATES], []), "TMB")]
     frame = trial(ROWS, seed=0)
     fit = wald_answer(*fit_and_effect(frame))
-    return beside_refits(work, ours, fit, run_r("tmb_bootstrap.R", [frame]), target=30)
+    return beside_refits(work, ours, fit, run_r("tmb_bootstrap.R", [frame]), target=50)

@@ -26,6 +26,8 @@ from benchmarks.workload import (
 )
 
 CALLS = 2
+# A small analysis takes milliseconds, so one timing of it is too noisy.
+SMALL_ROWS, SMALL_CALLS = 1_000, 16
 # The length of a weakly identified search varies tenfold between data sets.
 WEAK_CALLS = 6
 DELTA = -0.2
@@ -45,7 +47,8 @@ def timed(
 
 
 def family_frames(family: str, rows: int, delta: float | None = None) -> list[pd.DataFrame]:
-    return list(fresh(partial(family_trial, family, delta=delta), rows, CALLS))
+    calls = SMALL_CALLS if rows <= SMALL_ROWS else CALLS
+    return list(fresh(partial(family_trial, family, delta=delta), rows, calls))
 
 
 def analyse_glm(family: str, formula: str, frame: pd.DataFrame) -> Answer:
