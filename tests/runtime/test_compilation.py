@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import jax
+import numpy as np
 import pytest
 from support import dropout, effect, heckman, logistic, make_trial, make_visits, selection
 
@@ -60,6 +61,20 @@ def test_a_bootstrap_of_a_few_more_rows_compiles_nothing(resample, compiled):
         compiled.clear()
         effect(logistic(make_trial(size))).bootstrap(20, seed=1, resample=resample)
     assert compiled == []
+
+
+def test_replicates_that_need_the_full_search_use_the_fits_own_code(compiled, monkeypatch):
+    # Replicates of this many rows are stored in more blocks than the fit's data.
+    fit = js.selection("change ~ arm + baseline", "~ arm + distance", make_trial(3000))
+    replicates = fit._state.fit.simulator()
+    local = replicates.refit(np.arange(3))
+    assert replicates.is_local
+    compiled.clear()
+    monkeypatch.setattr("jaxsel.inference.simulation.replicates.TRUSTED_STEP", -1)
+    searched = replicates.refit(np.arange(3))
+    assert compiled == [] and searched.decrement.max() < 1e-10
+    assert searched.optimum == pytest.approx(local.optimum, abs=1e-3)
+    assert len(replicates.draw(np.arange(1)).alone(0, replicates.fit_blocks).weight) == 16
 
 
 def test_another_slope_contrast_or_seed_compiles_nothing(trial, compiled):
