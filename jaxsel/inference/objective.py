@@ -68,7 +68,7 @@ class Objective:
         return replace(self.model, data=jax.tree.map(lambda leaf: leaf[place], self.host_datasets))
 
     def alone(self, dataset_index: int, blocks: int) -> Data:
-        """One data set, in the fit's number of `blocks` if they hold it, so that its code serves."""
+        """One data set, in the fit's number of `blocks` if they hold it, so its code serves."""
         data = self.model_of(dataset_index).data
         stored = len(data.weight)
         padded = np.minimum(np.arange(blocks if blocks >= data.n_blocks else stored), stored - 1)
