@@ -194,10 +194,15 @@ class Estimates:
         return np.full(len(roots), np.inf)
 
     @cached_property
+    def _rescaled(self) -> "Estimates | None":
+        """Never itself, since that cycle would hold the data until Python next collects garbage."""
+        estimand = for_profile(self.estimand, self.values, self.delta_method.se)
+        return None if estimand is self.estimand else Estimates(self.fits, estimand)
+
+    @property
     def smooth(self) -> "Estimates":
         """On a working scale that suits a profile, which is the same on any."""
-        estimand = for_profile(self.estimand, self.values, self.delta_method.se)
-        return self if estimand is self.estimand else Estimates(self.fits, estimand)
+        return self._rescaled or self
 
     @cached_property
     def local(self) -> LocalSearch:
