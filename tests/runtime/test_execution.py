@@ -124,7 +124,7 @@ class TestDask:
         assert_local_draws(effect(selection(trial)), 600, client.get_executor(), resample=resample)
 
     def test_data_is_sent_about_once_for_each_worker(self, client):
-        assert_local_draws(own_mean(), 2000, watched := Watched(client.get_executor()))
+        assert_local_draws(own_mean(), 8000, watched := Watched(client.get_executor()))
         assert len(watched.sizes) > 50
         assert 1 <= sum(size > 8 * 20_000 for size in watched.sizes) <= 4
 
@@ -147,6 +147,6 @@ class TestDask:
                 os.kill(workers.pop(), signal.SIGKILL)
 
         watched = Watched(client.get_executor(), kill_one)
-        assert_local_draws(own_mean(centre=2.0), 2000, watched)
+        assert_local_draws(own_mean(centre=2.0), 8000, watched)
         assert sum(size > 8 * 20_000 for size in watched.sizes) <= 6
         assert len(workers) == 1
