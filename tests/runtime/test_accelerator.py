@@ -164,12 +164,12 @@ from jaxsel.numerics import devices
 assert os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"
 effect = js.two_binomial((40, 60), (200, 200))
 expected = effect.bootstrap(256, seed=1).draws
-used, refit = [], replicates._refit_locally
+used, refit = [], replicates.refit_locally
 def watched(*arguments):
     packed = refit(*arguments)
     used.extend(device.id for device in packed.rows.devices())
     return packed
-replicates._refit_locally, replicates.Replicates.refit_batch_size = watched, 64
+replicates.refit_locally, replicates.Replicates.refit_batch_size = watched, 64
 devices.on_accelerator = lambda: True
 jax.clear_caches()
 np.testing.assert_allclose(effect.bootstrap(256, seed=1).draws, expected, rtol=1e-9)

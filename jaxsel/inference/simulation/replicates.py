@@ -1,11 +1,10 @@
 """New data sets from a fitted model, and the fit's own estimator applied to them in batches."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import scipy
 
@@ -14,33 +13,22 @@ from jaxsel.inference.mle.climbs import highest_modes
 from jaxsel.inference.mle.mode import Mode
 from jaxsel.inference.mle.result import MLE
 from jaxsel.inference.objective import Objective
+from jaxsel.inference.simulation.batches import LOCAL_TOLERANCE, Recipe, draw_batch, refit_locally
 from jaxsel.inference.simulation.resampling import Resampling, resampling
 from jaxsel.inference.simulation.score_check import check_simulator
 from jaxsel.inference.spec import IntervalSpec
-from jaxsel.models.likelihood import Likelihood
 from jaxsel.models.model import Model
-from jaxsel.models.space import SearchSpace
-from jaxsel.models.user.programs.evaluation import jax_samplers
 from jaxsel.numerics import devices
 from jaxsel.numerics.batching import (
-    Packed,
     concatenate,
     evenly_split,
-    map_batch,
-    map_packed,
     padded_size,
     put,
 )
-from jaxsel.numerics.blocks import Data
-from jaxsel.numerics.compiled import compiled
 from jaxsel.numerics.linalg import quadratic_form
 from jaxsel.numerics.types import Array
-from jaxsel.optimize import Iterate, Solution, WarmMaximize, solve_traced
+from jaxsel.optimize import Solution
 
-# A local refit stops this close to its mode and takes the last Newton step on trust, which leaves
-# it within a thousandth of a standard error.
-_LOCAL_TOLERANCE = 1e-3
-_LOCAL_STEPS = 12
 # A longer last step may be heading for infinity, and is not trusted.
 TRUSTED_STEP = 0.05
 # A rare group runs off in short steps, but they stay above this share of the way already gone.
@@ -73,59 +61,6 @@ _COPIES = 4
 # number the host's share is slight, and longer batches would only leave cores idle.
 _REFITS_FOR_DATASET = 4
 _ENOUGH_REFITS = 256
-
-
-class _Recipe(NamedTuple):
-    """The arrays that every data set is drawn from."""
-
-    seed: Array
-    source: Any
-    data: Data
-
-    def draw(self, likelihood: Likelihood, index: Array) -> Data:
-        """Data set `index`, which depends on nothing else but the seed."""
-        seed, source, data = self
-        key = jax.random.fold_in(jax.random.wrap_key_data(jnp.asarray(seed)), index)
-        if not isinstance(source, Resampling):
-            return likelihood.simulate(key, source, data)
-        times = source.times_drawn(key)
-        resample = data._replace(weight=times[source.group] * source.weight)
-        return resample.with_shared(times_drawn=times)
-
-
-@compiled(2, wide_vectors=True)
-def _draw_batch(
-    likelihood: Likelihood, has_jax_samplers: bool, indices: Array, count: Array, recipe: _Recipe
-) -> Data:
-    with jax_samplers(has_jax_samplers):
-        return map_batch(partial(recipe.draw, likelihood), indices, count)
-
-
-@compiled(2, wide_vectors=True)
-def _refit_locally(
-    likelihood: Likelihood,
-    has_jax_samplers: bool,
-    indices: Array,
-    count: Array,
-    recipe: _Recipe,
-    space: SearchSpace,
-    third: Array,
-    start: Array,
-) -> Packed:
-    """It draws each data set itself, as storing a batch and reading it back takes longer."""
-
-    def refit(index: Array) -> Solution:
-        data = recipe.draw(likelihood, index)
-
-        def evaluate(point: Array) -> Iterate:
-            loglik = likelihood.derivatives(space.coefficients(point), data)
-            return Iterate(point, space.pull_back(loglik))
-
-        problem = WarmMaximize(_LOCAL_TOLERANCE, third)
-        return solve_traced(problem, evaluate, start, space.free, space.bound, _LOCAL_STEPS)
-
-    with jax_samplers(has_jax_samplers):
-        return map_packed(refit, indices, count)
 
 
 def seed_words(seed: int, *stream: int) -> np.ndarray:
@@ -187,12 +122,12 @@ class Replicates:
 
     def _arguments(self, indices: Array, most: int) -> tuple[Any, ...]:
         padded = np.resize(indices, padded_size(len(indices), most)).astype(np.uint32)
-        recipe = _Recipe(self.seed, self.source, self.model.data)
+        recipe = Recipe(self.seed, self.source, self.model.data)
         return self.model.likelihood, self.has_jax_samplers, padded, np.int64(len(indices)), recipe
 
     def draw(self, indices: Array) -> Objective:
         """At most one batch of data sets, numbered from zero."""
-        return Objective(self.model, _draw_batch(*self._arguments(indices, self.batch_size)))
+        return Objective(self.model, draw_batch(*self._arguments(indices, self.batch_size)))
 
     def refit(self, indices: Array, drawn: Objective | None = None) -> Solution:
         """The maximum of each of a batch of data sets, which may be `drawn` already."""
@@ -210,10 +145,10 @@ class Replicates:
             return searched(np.arange(len(indices)))
         space = self.model.space._replace(starts=self.model.space.starts[:0])
         arguments = self._arguments(indices, self.refit_batch_size)
-        found = _refit_locally(*arguments, space, self.third, self.start).unpacked(len(indices))
+        found = refit_locally(*arguments, space, self.third, self.start).unpacked(len(indices))
         # Slow, failed and runaway replicates are batched again, with the full search.
         travelled = np.abs(found.point - self.start).max(1) + _LEAST_TRAVEL
-        runaway = np.where(found.decrement < _LOCAL_TOLERANCE, _RUNAWAY_SHARE * travelled, np.inf)
+        runaway = np.where(found.decrement < LOCAL_TOLERANCE, _RUNAWAY_SHARE * travelled, np.inf)
         is_long = found.step_length > np.minimum(runaway, TRUSTED_STEP)
         if not len(hard := np.flatnonzero(~found.converged | is_long)):
             return found
