@@ -21,7 +21,7 @@ from jax.experimental.serialize_executable import deserialize_and_load, serializ
 from jax.extend.backend import register_backend_cache
 
 from jaxsel.numerics import cache_folder, devices, sizing
-from jaxsel.numerics.fingerprint import SOFTWARE, digest, fingerprint
+from jaxsel.numerics.fingerprint import SOFTWARE, array_text, digest, fingerprint
 from jaxsel.progress import progress
 
 Executable: TypeAlias = Callable[..., Any]
@@ -108,6 +108,11 @@ def _serialized(executable: Any, text: str, device: Any, arrays: tuple[Any, ...]
     return None
 
 
+def _whole_program(lowered: Any, text: str) -> str:
+    """Later versions of JAX leave large constants out of the text, but store them with the code."""
+    return " ".join([text, str(lowered.out_tree), *map(array_text, lowered._lowering.const_args)])
+
+
 @progress("Compiling")
 def _first_call(
     function: Callable[..., Any], static: tuple[Any, ...], arrays: tuple[Any, ...], wide: bool
@@ -142,7 +147,7 @@ def _first_call(
     text = cache(lambda: first().as_text())
     known = fingerprint((function, *static))
     # What a name or a snapshot does not determine is told apart by the whole traced program.
-    program = "" if known.is_complete else f"{text()} {first().out_tree}"
+    program = "" if known.is_complete else _whole_program(first(), text())
     types = [jax.typeof(leaf) for leaf in leaves]
     key = digest(environment, known.digest, program, repr((options, structure, types)))
     if (content := cache_folder.read(folder, key)) and (found := _tried(content, device, arrays)):

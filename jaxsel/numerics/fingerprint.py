@@ -32,6 +32,14 @@ def digest_of_numbers(values: Array) -> str:
     return digest(str(numbers.shape), numbers.astype("<f8", copy=False).tobytes())
 
 
+def array_text(array: Array) -> str:
+    """Its type, its shape and its exact bits, or their digest."""
+    is_key = jax.dtypes.issubdtype(getattr(array, "dtype", float), jax.dtypes.prng_key)
+    values = np.asarray(jax.random.key_data(array) if is_key else array)
+    content = values.tobytes()
+    return f"{values.dtype.str}{values.shape}{digest(content) if values.ndim else content.hex()}"
+
+
 def _source() -> str | None:
     package = Path(__file__).parents[1]
     try:

@@ -10,8 +10,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Primitive, primitives
 
 from jaxsel.models.user.programs.reading import called_function, has_editable_rule
-from jaxsel.numerics.fingerprint import digest
-from jaxsel.numerics.types import Array
+from jaxsel.numerics.fingerprint import array_text, digest
 
 INTEGRAL = "jaxsel_expectation"
 # The operations whose derivatives come with JAX or jaxsel. Others have rules that no program shows.
@@ -53,13 +52,6 @@ def _joined(parts: list[Description]) -> Description:
     )
 
 
-def _array_text(array: Array) -> str:
-    is_key = jax.dtypes.issubdtype(getattr(array, "dtype", float), jax.dtypes.prng_key)
-    values = np.asarray(jax.random.key_data(array) if is_key else array)
-    content = values.tobytes()
-    return f"{values.dtype.str}{values.shape}{digest(content) if values.ndim else content.hex()}"
-
-
 def describe(value: Any) -> Description:
     """Of a program, a constant or an equation's parameter."""
     if value is None or isinstance(value, int | float | str | np.dtype | Enum):
@@ -73,7 +65,7 @@ def describe(value: Any) -> Description:
             return Description(repr(value))
         return _joined([describe(each) for each in value])
     if hasattr(value, "__array__") and not isinstance(value, type):
-        return Description(_array_text(value))
+        return Description(array_text(value))
     module = getattr(value, "__module__", None) or ""
     is_jax = module.startswith(("jax.", "jaxlib."))
     if callable(value) and not isinstance(value, jax.sharding.Mesh):
@@ -106,13 +98,13 @@ def describe_operation(equation: Any) -> dict[str, Description]:
 def _of_program(program: Any) -> Description:
     body = getattr(program, "jaxpr", program)
     numbers: dict[Any, int] = {}
-    words = [_array_text(each) for each in getattr(program, "consts", ())]
+    words = [array_text(each) for each in getattr(program, "consts", ())]
     parts: list[Description] = []
 
     def mention(atoms: Any) -> None:
         for atom in atoms:
             if isinstance(atom, Literal):
-                words.append(_array_text(atom.val))
+                words.append(array_text(atom.val))
             elif atom in numbers:
                 words.append(str(numbers[atom]))
             else:
