@@ -52,7 +52,7 @@ def in_python(x):
         (lambda x: special.betainc(x, 2.0, 0.3), "betainc.*beta_cdf.*t_cdf"),
         (lambda x: odeint(lambda c, t, k: -k * c, 1.0, np.arange(2.0), x)[1], "odeint.*diffrax"),
         (in_python, "pure_callback.*custom_jvp"),
-        (lambda x: jnp.nextafter(x, 0.0), "nextafter.*custom_jvp"),
+        (lambda x: jax.lax.zeta(x + 1, 1.0), "zeta.*custom_jvp"),
     ],
     ids=["gammaincc", "betainc", "odeint", "callback", "other"],
 )

@@ -21,6 +21,8 @@ _SAFE = frozenset(
     gt igamma igammac integer_pow is_finite le lgamma log log1p logistic lt max min mul ne neg
     nextafter not optimization_barrier or polygamma pow regularized_incomplete_beta rem round rsqrt
     select_n sign sin sinh sqrt square stop_gradient sub tan tanh xor zeta
+    bitcast_convert_type shift_left shift_right_arithmetic shift_right_logical
+    cospi log2 polynomial sinpi
     argmax argmin reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum dot_general
     broadcast_in_dim concatenate dynamic_slice slice split squeeze stack transpose unstack
     """.split()  # noqa: SIM905
