@@ -7,6 +7,7 @@ import numpy as np
 from jaxsel.inference import advice
 from jaxsel.inference.mle.checks import FitChecks
 from jaxsel.inference.mle.result import MLE
+from jaxsel.inference.mle.spikes import COLLAPSED
 from jaxsel.models.random_effects.model import structure_of
 from jaxsel.models.sensitivity import SensitivityParameter
 from jaxsel.numerics.types import TINY, Array
@@ -25,8 +26,6 @@ _MOST_NAMES = 6
 _NAMED_SHARE = 0.2
 # Under separation, parameters other than coefficients move by less than this share of the most.
 _STILL_SHARE = 0.01
-# A unit's curvature is near one, and reaches this once a scale has shrunk a millionfold.
-_COLLAPSED = 1e12
 # From here on, a difference of log-gammas has too few digits left to climb by.
 _RUN_OFF = 1e7
 
@@ -96,7 +95,8 @@ def _has_collapsed(mle: MLE) -> bool:
     """Whether only rounding stopped a scale on its way to zero."""
     if not mle.model.traits.has_scale or mle.mode.diverges or not mle.flat_directions.any():
         return False
-    return bool(mle.curvature.eigenvalues.max() > _COLLAPSED * (mle.model.nobs or 1))
+    # The coordinates give each unit a curvature near one.
+    return bool(mle.curvature.eigenvalues.max() > COLLAPSED * (mle.model.nobs or 1))
 
 
 def _doubt_of_sign(mle: MLE) -> str:

@@ -13,6 +13,7 @@ import numpy as np
 from jaxsel.numerics import devices
 from jaxsel.numerics.batching import sum_batch
 from jaxsel.numerics.derivatives import Derivatives
+from jaxsel.numerics.lanes import gather_lines
 from jaxsel.numerics.matrices import aligned_zeros
 from jaxsel.numerics.types import Array
 
@@ -197,13 +198,10 @@ def put_last(data: Data, flag: Array) -> Data:
     place = jnp.where(flag, ahead[-1] + index - ahead, ahead - 1)
     source = jnp.zeros_like(index).at[place].set(index, unique_indices=True)
     source = source.reshape(*data.weight.shape, 1)
-    # Each unit's values go straight to the middle axis. Indexing would need a transpose after it.
-    to_middle = jax.lax.GatherDimensionNumbers((1,), (0,), (0,))
 
     def reorder(blocks: Array) -> Array:
         by_unit = jnp.moveaxis(blocks, -1, 1).reshape(flag.size, -1)
-        sizes = 1, by_unit.shape[1]
-        moved = jax.lax.gather(by_unit, source, to_middle, sizes, mode="promise_in_bounds")
-        return moved.reshape(blocks.shape)
+        # Each unit's values go straight to the middle axis. Indexing would need a transpose after.
+        return gather_lines(by_unit, source).reshape(blocks.shape)
 
     return data._replace(columns=jax.tree.map(reorder, data.columns), weight=reorder(data.weight))

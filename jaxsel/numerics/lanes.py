@@ -18,7 +18,12 @@ from jaxsel.numerics.types import Array
 _MOST_SLICES = 16
 # The doubles in the widest vector register.
 _VECTOR = 8
-_WHOLE_LINES = jax.lax.GatherDimensionNumbers((1,), (0,), (0,))
+
+
+def gather_lines(matrix: Array, lines: Array) -> Array:
+    """`matrix[lines[..., 0]]` with each line along the second axis. No index is checked."""
+    axes, sizes = jax.lax.GatherDimensionNumbers((1,), (0,), (0,)), (1, matrix.shape[1])
+    return jax.lax.gather(matrix, lines, axes, sizes, mode="promise_in_bounds")
 
 
 def lane_count(rows: int) -> int:
@@ -36,7 +41,7 @@ def product_sums(factors: Sequence[tuple[Array, np.ndarray]]) -> Array:
 
     def part(matrix: Array, lines: Array, first: int) -> Array:
         sliced = jax.lax.slice_in_dim(matrix, first, first + lanes, axis=1)
-        return jax.lax.gather(sliced, lines, _WHOLE_LINES, (1, lanes), mode="promise_in_bounds")
+        return gather_lines(sliced, lines)
 
     products = (
         reduce(jax.lax.mul, (part(*factor, first) for factor in chosen))

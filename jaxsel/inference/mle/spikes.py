@@ -29,7 +29,7 @@ _NEARLY_ALL = 0.9
 # Fewer than this share of all units gain as much. More do where a robust fit sheds its outliers.
 _WIDESPREAD = 0.4
 # With tied values a spike has any number of units. Its scale then shrinks a millionfold and more.
-_COLLAPSED = 1e12
+COLLAPSED = 1e12
 # A mode that is higher by less than this is as high.
 _LEAST_GAIN = 1e-6
 # Each unit's curvature is a difference of its scores over this many standard errors.
@@ -87,7 +87,7 @@ def are_spikes(
     usual = np.where(ordinary.converged, _sharpness(ordinary.information, ordinary.free), 0.0)
     ratios = _sharpness(found.loglik.hessian, found.free) / np.maximum(usual, model.nobs or 1)
     is_higher = (found.best_loglik > ordinary.loglik) | ~ordinary.converged
-    spikes = (ratios > _COLLAPSED) & is_higher
+    spikes = (ratios > COLLAPSED) & is_higher
     gains = found.loglik.value - ordinary.loglik
     if not model.traits.known_smooth and (higher := (gains > _LEAST_GAIN) & ~spikes).any():
         index = None if dataset_index is None else dataset_index[higher]

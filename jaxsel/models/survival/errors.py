@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
-from jaxsel.numerics.derivatives import Derivatives, stored, with_known_derivatives
+from jaxsel.numerics.derivatives import Derivatives, stored_apart, with_known_derivatives
 from jaxsel.numerics.elementary import log_gamma
 from jaxsel.numerics.normal_quantile import ndtri_exp
 from jaxsel.numerics.special import LOG_ROOT_TWO_PI, log_expit, log_ndtr
@@ -74,7 +74,7 @@ def _restricted_share(errors: Errors, z: Array, sigma: Array) -> Derivatives:
     lengths = jnp.stack([jnp.full_like(z, -below), jnp.minimum(z - middle, above)])
     w = middle + lengths * _NODES[:, None, None]
     # XLA would not vectorise this if it were reshaped for the product, or overwrote its input.
-    integrand = stored(jnp.exp(sigma * (w - z) + errors.log_density(w))[None])[0]
+    integrand = stored_apart(jnp.exp(sigma * (w - z) + errors.log_density(w)))
     sums = jnp.tensordot(np.stack([_WEIGHTS * _NODES**power for power in range(3)]), integrand, 1)
     mass, first, second = ((jnp.abs(lengths) * lengths**k * sums[k]).sum(0) for k in range(3))
     gap = middle - z
